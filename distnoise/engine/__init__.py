@@ -1,0 +1,1 @@
+"""Ask the partitions, add up the answers."""

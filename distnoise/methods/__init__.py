@@ -1,0 +1,1 @@
+"""What each method asks, and what a partition does for it."""

@@ -1,0 +1,1 @@
+"""What a scan leaves behind, and applying it to the input."""

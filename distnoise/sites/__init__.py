@@ -1,0 +1,1 @@
+"""Parties that may not share rows."""

@@ -1,0 +1,1 @@
+"""Reading, understanding, encoding and rewriting tables."""
