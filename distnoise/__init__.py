@@ -1,1 +1,39 @@
 """Find and fix wrong class labels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from distnoise.errors import DistnoiseError, InputError
+from distnoise.version import __version__
+
+if TYPE_CHECKING:
+    from distnoise.api import scan
+
+# Imported on first use, so that `distnoise --help` loads no numerical library.
+_HOMES = {
+    "scan": "api",
+    "apply": "report.apply",
+    "ScanResult": "report.result",
+    "Policy": "sites.policy",
+    "estimate_noise_rate": "estimators.rate",
+    "CommitteeFilter": "estimators.filters",
+    "PartitioningFilter": "estimators.filters",
+    "ClassificationFilter": "estimators.filters",
+    "CostGuidedFilter": "estimators.filters",
+    "CNCNOS": "estimators.filters",
+    "ClusterCorrector": "estimators.filters",
+    "MrKNN": "estimators.multilabel",
+    "MLKNN": "estimators.multilabel",
+}
+
+__all__ = ["DistnoiseError", "InputError", "__version__", "scan"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'distnoise' has no attribute {name!r}")
+    return getattr(import_module(f"distnoise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

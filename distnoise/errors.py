@@ -1,5 +1,8 @@
 """The errors that distnoise raises on purpose. Each message is one line that names the cause."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class DistnoiseError(Exception):
     """A job could not finish, for a reason outside the input: a lost site, a full disk."""
@@ -7,3 +10,16 @@ class DistnoiseError(Exception):
 
 class InputError(DistnoiseError, ValueError):
     """The data or the options cannot be used as given. The command line exits with 2."""
+
+
+def nearest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice most like a misspelt name, or else lists the first few."""
+    by_folded = {choice.strip().casefold(): choice for choice in choices}
+    if close := get_close_matches(name.strip().casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from: {listing(by_folded.values())}."
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")

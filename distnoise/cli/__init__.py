@@ -1,1 +1,24 @@
-"""The commands: the only code that prints."""
+"""The commands: the only code that prints. Each imports what it needs only when it runs."""
+
+import signal
+import sys
+from importlib import import_module
+
+import typer
+
+from distnoise.cli.app import app
+from distnoise.cli.text import printable
+from distnoise.errors import DistnoiseError, InputError
+
+for _commands in ("scan", "apply", "rate", "demo", "sites"):
+    import_module(f"{__name__}.{_commands}")
+
+
+def main() -> None:
+    # A batch system ends a job with SIGTERM, which should clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="distnoise")
+    except (DistnoiseError, OSError) as error:
+        typer.echo(f"distnoise: {printable(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,157 @@
+"""`scan`, the one call behind the command line, the estimators and users' own programs."""
+
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from distnoise.engine.inputs import Reading
+from distnoise.engine.job import Progress, no_progress
+from distnoise.engine.session import Where, open_session
+from distnoise.engine.settings import Settings
+from distnoise.errors import InputError, nearest
+from distnoise.methods import make_method
+from distnoise.methods.base import Method
+from distnoise.methods.columns.roles import DATE_ORDERS
+from distnoise.methods.run import Plan, run_job
+from distnoise.report.folder import VERDICTS, scan_folder
+from distnoise.report.result import ScanResult
+from distnoise.report.summary import describe_input, new_job_name, summarise
+from distnoise.table.options import ReadOptions
+
+Path = str | os.PathLike[str]
+Names = Hashable | Sequence[Hashable]
+
+
+def scan(
+    data: Any,
+    label: Any = None,
+    *,
+    method: Any = "committee",
+    out: Path | None = None,
+    id: Hashable = None,
+    group: Hashable = None,
+    ignore: Names = (),
+    pred_probs: Any = None,
+    decisions: Path | None = None,
+    random_state: int | None = None,
+    client: Any = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    storage_options: dict[str, Any] | None = None,
+    date_order: str | None = None,
+    policy: Any = None,
+    kit: Path | None = None,
+    site_timeout: float = 60.0,
+    allow_missing_sites: bool = False,
+    progress: Progress = no_progress,
+    **parameters: Any,
+) -> ScanResult:
+    """Judge every label of a table. docs/python.md describes each argument.
+
+    `data` is a pandas or Dask frame, a NumPy or SciPy matrix, a path, glob or URL or a list of them, a dict from
+    site name to one of those, or with `kit` the name of a data set at remote sites. `label` names the label column
+    or several; beside a matrix it holds the labels. `method` is a name or an estimator. Other keywords are the
+    method's parameters, or say how to read a file: `separator`, `decimal`, `header_row`, `sheet`, `encoding`,
+    `format`. Files are written only when `out` is given.
+    """
+    options = ReadOptions(
+        **{key: parameters.pop(key) for key in ReadOptions.__struct_fields__ if key in parameters}
+    )
+    if date_order not in (None, *DATE_ORDERS):
+        raise InputError(f"There is no date order {date_order!r}. {nearest(str(date_order), DATE_ORDERS)}")
+    seed = getattr(method, "random_state", None) if random_state is None else random_state
+    plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress)
+    if kit is None and label is None:
+        raise InputError("Name the label column with --label.")
+    if not _is_names(label):
+        from distnoise.table.matrices import with_labels
+
+        data, label = with_labels(data, label)
+    settings = Settings(
+        labels=_names(label),
+        id_column=None if id is None else str(id),
+        group=None if group is None else str(group),
+        ignore=_names(ignore),
+        seed=plan.seed,
+        sample_rows=plan.method.sample_rows,
+    )
+    reading = Reading(options, storage_options, pred_probs)
+    where = Where(client, scheduler, workers)
+    if kit is None and not isinstance(data, Mapping):
+        if policy is not None:
+            raise InputError("A disclosure policy applies to sites only. Pass the data as a dict of sites.")
+        return _scan_own_data(data, plan, settings, reading, where, out, decisions)
+
+    if where != Where() or decisions is not None or pred_probs is not None:
+        raise InputError("Sites take no cluster, decisions or probabilities from the analyst.")
+    if kit is None:
+        from distnoise.sites.in_process import scan_sites
+
+        return scan_sites(data, plan, settings, reading, policy, out)
+    from distnoise.sites.analyst import scan_remote_sites
+
+    return scan_remote_sites(kit, data, plan, settings, out, site_timeout, allow_missing_sites)
+
+
+def _scan_own_data(
+    data: Any,
+    plan: Plan,
+    settings: Settings,
+    reading: Reading,
+    where: Where,
+    out: Path | None,
+    decisions: Path | None,
+) -> ScanResult:
+    plan.progress("open", None)
+    with open_session(data, settings, reading, where) as session:
+        files = session.input.files
+        if decisions is not None:
+            from distnoise.report.decisions import confirmed_rows
+
+            session.confirm(confirmed_rows(decisions, files, settings.labels, reading.storage_options))
+        urls = [file.url for file in files]
+        with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:
+            outcome = run_job(session.start(folder and folder.destination), plan)
+            summary = summarise(outcome, new_job_name(), session.input.schema)
+            summary |= describe_input(files, settings, reading)
+            shortlist = session.shortlist()
+            if folder is not None:
+                plan.progress("report", None)
+                folder.finish(summary, shortlist)
+        written = None if out is None else os.fspath(out)
+        verdicts = session.verdicts(outcome.channel.facts, written and f"{written}/{VERDICTS}")
+        return ScanResult(summary, verdicts, written, shortlist)
+
+
+def choose_method(method: Any, parameters: dict[str, Any]) -> Method:
+    if parameters.get("costs", 0) is None:
+        del parameters["costs"]
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        if not hasattr(method, "method_name"):
+            raise InputError(
+                "`method` takes a name or one of distnoise's estimators. Pass a classifier as `learner`."
+            )
+        method, parameters = method.method_name, method.method_parameters() | parameters
+    if parameters.get("costs") is not None:
+        from distnoise.methods.costs import cost_table
+
+        parameters["costs"] = cost_table(parameters["costs"])
+    return make_method(method, parameters)
+
+
+def _seed(random_state: Any) -> int:
+    if hasattr(random_state, "bytes"):
+        return int.from_bytes(random_state.bytes(4))
+    return int(random_state or 0)
+
+
+def _is_names(label: Any) -> bool:
+    return not hasattr(label, "shape") or label.shape == ()
+
+
+def _names(names: Any) -> list[str]:
+    several = isinstance(names, list | tuple | set) or getattr(names, "ndim", 0) == 1
+    return list(dict.fromkeys(map(str, names if several else [] if names is None else [names])))

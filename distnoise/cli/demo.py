@@ -1,0 +1,1 @@
+"""`distnoise demo`."""

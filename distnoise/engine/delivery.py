@@ -1,0 +1,136 @@
+"""The last pass: read, encode, judge and write each piece where it lies."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distnoise.engine.messages import FoldByRow, Judge, Spared
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import add
+from distnoise.engine.settings import PROBABILITIES
+from distnoise.engine.shortlist import merge_shortlists, shortlist_batch
+from distnoise.engine.threads import in_threads
+from distnoise.engine.totals import Totals, totals_of
+from distnoise.engine.verdicts import verdict_columns
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.table import values
+
+VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
+VERDICT_NAMES |= {"action", "reason", "sampled", "cells"}
+
+
+@dataclass(frozen=True)
+class Destination:
+    filesystem: Any = None
+    """An fsspec file system; None writes nothing."""
+    folder: str = ""
+    """Gets one Parquet file for each piece, named so that they sort in input order."""
+    keep: bool = False
+    """Whether to hand the verdicts back in `Delivery.tables`."""
+    shortlist: bool = False
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Only `totals` is a reply. The rest is per row, and a runner takes care where it goes."""
+
+    totals: Totals = field(default_factory=dict)
+    shortlist: pa.Table | None = None
+    tables: dict[tuple[int, int], pa.Table] = field(default_factory=dict)
+    """By (store, piece)."""
+
+    def plus(self, other: Self) -> Self:
+        shortlists = [table for table in (self.shortlist, other.shortlist) if table is not None]
+        shortlist = merge_shortlists(shortlists) if shortlists else None
+        return type(self)(add(self.totals, other.totals), shortlist, self.tables | other.tables)
+
+
+def part_name(store: int, piece: int) -> str:
+    return f"part-{store:06d}-{piece:06d}.parquet"
+
+
+def deliver_piece(
+    partition: Partition, piece: int, destination: Destination, on_rows: Callable[[int], None] | None
+) -> Delivery:
+    def judge(batch: tuple[pa.Table, Array]) -> tuple[pa.Table, Delivery]:
+        return _judge_batch(replace(partition, threads=1), piece, *batch, destination.shortlist)
+
+    kept: list[pa.Table] = []
+
+    def deliveries() -> Iterator[Delivery]:
+        with ExitStack() as stack:
+            writer = None
+            for table, delivery in in_threads(judge, partition.store.batches(piece), partition.threads):
+                if destination.filesystem is not None:
+                    if writer is None:
+                        path = f"{destination.folder}/{part_name(partition.store.number, piece)}"
+                        file = stack.enter_context(destination.filesystem.open(path, "wb"))
+                        repetitive = [
+                            name for name in table.column_names if name not in ("row", "noise_score")
+                        ]
+                        writer = stack.enter_context(
+                            pq.ParquetWriter(file, table.schema, use_dictionary=repetitive)
+                        )
+                    writer.write_table(table)
+                if destination.keep:
+                    kept.append(table)
+                if on_rows:
+                    on_rows(table.num_rows // len(partition.settings.labels))
+                yield delivery
+
+    delivery = reduce(Delivery.plus, deliveries(), Delivery())
+    return replace(delivery, tables={(partition.store.number, piece): pa.concat_tables(kept)} if kept else {})
+
+
+def _judge_batch(
+    partition: Partition, piece: int, batch: pa.Table, positions: Array, shortlist: bool
+) -> tuple[pa.Table, Delivery]:
+    settings, read = partition.settings, partition.store.pieces[piece]
+    encoded = partition.encode(batch, positions)
+    row = positions - partition.store.starts[piece] + read.first_row
+    place = {"row": pa.array(row)}
+    if read.source:
+        place["source"] = pa.repeat(read.source, len(row))
+    if (name := settings.id_column) is not None:
+        place[f"{name}_id" if name in VERDICT_NAMES else name] = values.plain(batch[name])
+
+    tables, totals = [], {}
+    for number, target in enumerate(partition.encoding.targets):
+        about = replace(partition, target=number)
+        rows = encoded.about(number, fold_by_row=bool(about.facts(FoldByRow)))
+        verdicts = about.fact(Judge).verdicts(about, rows)
+        verdicts.spare(rows.labels, about.facts(Spared))
+        if confirmed := settings.confirmed.get((read.source, target.column)):
+            verdicts.overrule(
+                np.isin(row, confirmed) & (rows.labels >= 0), "confirmed by a reviewer", score=0.0
+            )
+        given = values.plain(batch[target.column])
+        which = {"label": pa.repeat(target.column, len(row))} if len(settings.labels) > 1 else {}
+        tables.append(pa.table(place | which | verdict_columns(verdicts, given, rows.labels, target)))
+        totals[target.column] = totals_of(verdicts, given, rows.labels, len(target.classes))
+
+    table = tables[0] if len(tables) == 1 else _interleave(tables)
+    if not shortlist:
+        return table, Delivery(totals)
+    own_row, label = np.divmod(np.arange(table.num_rows), len(tables))
+    order = positions[own_row] * len(tables) + label
+    cells = batch.select([name for name in batch.column_names if not name.startswith(PROBABILITIES)])
+    draws = hashing.uniform(order, settings.seed, settings.site, "review")
+    return table, Delivery(totals, shortlist_batch(table, order, draws, cells, own_row))
+
+
+def _interleave(tables: list[pa.Table]) -> pa.Table:
+    """One verdict per (row, label column), row by row. Label columns of several types share the type of text."""
+    if len({table["given_label"].type for table in tables}) > 1:
+        labels = ("given_label", "predicted_label")
+        schema = pa.schema(f.with_type(pa.string()) if f.name in labels else f for f in tables[0].schema)
+        tables = [table.cast(schema) for table in tables]
+    stacked = pa.concat_tables(tables)
+    return stacked.take(np.arange(stacked.num_rows).reshape(len(tables), -1).T.ravel())

@@ -1,0 +1,80 @@
+"""What a method sees on the coordinator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.messages import Fact, Request
+from distnoise.engine.replies import Reply, add
+from distnoise.engine.runner import Runner
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.table.encoding import Encoding
+
+Progress = Callable[[str, float | None], None]
+"""Told the stage, and the share of it that is done where that is known."""
+
+
+def no_progress(stage: str, done: float | None) -> None:
+    pass
+
+
+@dataclass
+class Channel:
+    """The line to the partitions, and what has been said on it."""
+
+    runner: Runner
+    seed: int
+    progress: Progress = no_progress
+    target: int = -1
+    facts: list[Fact] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    stages: list[str] = field(default_factory=list)
+    """One entry for each round so far."""
+
+    def ask_by_site(self, request: Request[Reply]) -> dict[str, Reply]:
+        """One round. Without sites the only key is the empty string."""
+        self.progress(request.stage, None)
+        self.stages.append(request.stage)
+        return self.runner.ask(msgspec.structs.replace(request, target=self.target), self.facts)
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        """One round, with the answers of all partitions added up."""
+        return reduce(add, self.ask_by_site(request).values())
+
+    def publish(self, fact: Fact) -> None:
+        """Costs no round: the fact travels with the next request."""
+        self.facts.append(msgspec.structs.replace(fact, target=self.target))
+
+    def warn(self, sentence: str) -> None:
+        if sentence not in self.warnings:
+            self.warnings.append(sentence)
+
+    def random(self, *purpose: object) -> np.random.Generator:
+        return np.random.default_rng(hashing.salt(self.seed, self.target, *purpose))
+
+
+@dataclass(kw_only=True)
+class Job(Channel):
+    """A channel about one label column, once the columns are agreed."""
+
+    encoding: Encoding
+    partitions: dict[str, Array] = field(default_factory=dict)
+    """For each partition that has labelled rows to learn from, by name in order: its class counts."""
+    rows: int
+    """Of the whole input."""
+    sampled: bool
+    """Whether the partitions learn from fewer rows than the input has."""
+
+    @property
+    def classes(self) -> list[str]:
+        return self.encoding.targets[self.target].classes
+
+    @property
+    def class_counts(self) -> Array:
+        """Of the rows to learn from."""
+        counts: Array = np.sum(list(self.partitions.values()), axis=0)
+        return counts

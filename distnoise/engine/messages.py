@@ -1,0 +1,63 @@
+"""What the coordinator sends: facts that partitions remember, and requests that they answer.
+
+An answer is a pure function of the partition's rows, the facts published so far and the request. Whatever else a
+partition keeps is a cache, so any worker that is given the facts again can stand in for a lost one. Fields are plain
+typed data and arrays, since sites accept nothing else.
+"""
+
+from typing import TYPE_CHECKING, ClassVar, Generic
+
+import msgspec
+
+from distnoise.engine.replies import Reply
+from distnoise.table.encoding import Encoding
+
+if TYPE_CHECKING:
+    from distnoise.engine.partition import Partition
+    from distnoise.engine.rows import Rows
+    from distnoise.engine.verdicts import Verdicts
+
+EVERY_TARGET = -1
+
+
+class Fact(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    target: int = EVERY_TARGET
+    """The label column that this concerns. `Job` fills it in."""
+
+
+class Request(msgspec.Struct, Generic[Reply], frozen=True, tag=True, kw_only=True):
+    stage: ClassVar[str]
+    """Names the task on Dask's dashboard, and the step in the progress bar."""
+    target: int = EVERY_TARGET
+
+    def answer(self, partition: "Partition") -> Reply:
+        """Runs beside the rows, and returns only what `replies` defines."""
+        raise NotImplementedError
+
+
+class Judge(Fact):
+    """A method's last fact: with the earlier ones, all that it takes to judge any row."""
+
+    def verdicts(self, partition: "Partition", rows: "Rows") -> "Verdicts":
+        """Judge one batch. A row's verdict must not depend on which other rows are in the batch."""
+        raise NotImplementedError
+
+
+class Agreed(Fact):
+    """How every partition encodes its rows."""
+
+    encoding: Encoding
+    share: float = 1.0
+    """The part of the drawn sample to learn from; under 1 where encoded rows are very wide."""
+
+
+class FoldByRow(Fact):
+    """Identical rows are independent evidence here, not copies."""
+
+
+class Spared(Fact):
+    """Classes whose rows are never flagged, each with the reason."""
+
+    reasons: dict[int, str]
+    review: bool = False
+    """Whether a flag turns into `review`; otherwise the class cannot be judged at all."""

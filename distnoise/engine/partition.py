@@ -1,0 +1,136 @@
+"""What a request sees while it runs beside the rows."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pyarrow as pa
+
+from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow
+from distnoise.engine.rows import Rows, encode_rows
+from distnoise.engine.settings import Settings
+from distnoise.engine.store import Drawn, Store, draw_sample, row_ids
+from distnoise.engine.threads import Item, Result, in_threads
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.table.encoding import Encoding
+
+AnyFact = TypeVar("AnyFact", bound=Fact)
+
+
+class Cache:
+    """Values computed at most once, however many threads want them."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._values:
+                self._values[key] = compute()
+            return cast(Result, self._values[key])
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._values
+
+    def drop(self, unwanted: Callable[[Any], bool]) -> None:
+        for key in [key for key in list(self._values) if unwanted(key)]:
+            self._values.pop(key, None)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One hand of one store, seen for one label column."""
+
+    store: Store
+    hand: int
+    settings: Settings
+    published: list[Fact]
+    cache: Cache
+    target: int = EVERY_TARGET
+    threads: int = 1
+    host_threads: int = 1
+
+    @property
+    def name(self) -> str:
+        """As in `Job.partitions`."""
+        return f"{self.settings.site}/{self.store.number:06d}.{self.hand}"
+
+    def facts(self, kind: type[AnyFact]) -> list[AnyFact]:
+        targets = (self.target, EVERY_TARGET)
+        return [fact for fact in self.published if fact.target in targets and isinstance(fact, kind)]
+
+    def fact(self, kind: type[AnyFact]) -> AnyFact:
+        """The latest of its kind."""
+        return self.facts(kind)[-1]
+
+    def memo(self, key: Hashable, compute: Callable[[], Result], *, all_targets: bool = False) -> Result:
+        """Keep something derived from this partition's rows. `key` must tell apart all that it depends on."""
+        target = EVERY_TARGET if all_targets else self.target
+        return self.cache.get(self._key(target, key), compute)
+
+    def _key(self, target: int, key: Hashable) -> Hashable:
+        return self.name, target, len(self.facts(Agreed)), key
+
+    @property
+    def is_encoded(self) -> bool:
+        return self._key(EVERY_TARGET, "encoded") in self.cache
+
+    def model(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Keep something derived from the facts alone, once for all the partitions of this process."""
+        return self.cache.get(("model", self.target, len(self.facts(Agreed)), key), compute)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Use this partition's share of the cores. How work is cut into items must not depend on that share."""
+        return list(in_threads(function, items, self.threads))
+
+    def random(self, *purpose: object) -> np.random.Generator:
+        return np.random.default_rng(hashing.salt(self.settings.seed, self.name, self.target, *purpose))
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.fact(Agreed).encoding
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.encoding.targets[self.target].classes)
+
+    @property
+    def drawn(self) -> Drawn:
+        """The sample before encoding."""
+        hands = self.cache.get(
+            ("drawn", self.store.number), lambda: draw_sample(self.store, self.settings, self.host_threads)
+        )
+        return hands[self.hand]
+
+    @property
+    def sample(self) -> Rows:
+        """The labelled rows to learn from: all of them in a small table, a seeded share in a large one."""
+        by_row = bool(self.facts(FoldByRow))
+
+        def labelled() -> Rows:
+            rows = self.memo("encoded", self._encode_sample, all_targets=True)
+            rows = rows.about(self.target, fold_by_row=by_row)
+            # At a site, a class of very few rows stays out of every sum.
+            usable = (rows.labels >= 0) & self.shareable(rows.labels - rows.labels.min(initial=0))
+            return rows if usable.all() else rows.take(usable)
+
+        return self.memo(("sample", by_row), labelled)
+
+    def _encode_sample(self) -> Rows:
+        table, ids = self.drawn.table, row_ids(self.drawn.positions, self.settings)
+        if (share := self.fact(Agreed).share) < 1:
+            chosen = hashing.uniform(ids, "thinning") < share
+            table, ids = table.filter(chosen), ids[chosen]
+        return encode_rows(table, ids, self.encoding, self.settings)
+
+    def encode(self, batch: pa.Table, positions: Array) -> Rows:
+        return encode_rows(batch, row_ids(positions, self.settings), self.encoding, self.settings)
+
+    def shareable(self, groups: Array) -> Array:
+        """Which rows lie in a group that is large enough to be summed."""
+        large: Array = np.bincount(groups)[groups] >= self.settings.min_rows
+        return large

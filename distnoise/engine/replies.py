@@ -1,0 +1,137 @@
+"""Everything that a partition can send back: rules and sums, never a row.
+
+A reply is one of the parts below, or a tuple or a string-keyed dict of replies. Each part says how many rows
+stand behind its numbers, which is what a site's disclosure policy acts on. All sums are integers, so the total
+does not depend on the order of adding.
+"""
+
+from collections import Counter
+from typing import Any, Self, TypeVar, cast
+
+import msgspec
+import numpy as np
+
+from distnoise.models.kernel import Array
+from distnoise.models.trees import Tree
+
+FIXED_POINT = 2.0**20
+Reply = TypeVar("Reply")
+
+
+def to_fixed(values: Array | float) -> Array:
+    fixed: Array = np.rint(np.asarray(values, np.float64) * FIXED_POINT).astype(np.int64)
+    return fixed
+
+
+def from_fixed(values: Array) -> Array:
+    return values / FIXED_POINT
+
+
+class Part(msgspec.Struct, frozen=True, tag=True):
+    def plus(self, other: Self) -> Self:
+        raise NotImplementedError
+
+
+class Counts(Part):
+    """Numbers of rows by outcome, such as flagged or parsed. They must say nothing of a row's features."""
+
+    values: Array
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(self.values + other.values)
+
+
+class Sums(Part):
+    """Sums over groups of rows: the leaves of trees, clusters, classes, or simply all rows."""
+
+    rows: Array
+    """(groups,) the number of rows in each group."""
+    values: Array
+    """(groups, ...) integers: class counts, or `to_fixed` sums."""
+    families: Array | None = None
+    """Where each run of groups that share out the same rows starts, such as one tree. None: all are one run."""
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(self.rows + other.rows, self.values + other.values, self.families)
+
+
+class RuleCounts(Part):
+    """Class counts under rules, without the zeros: `cells` is rule * classes + class, ascending."""
+
+    classes: int
+    cells: Array
+    counts: Array
+    families: Array
+    """The first rule of each tree."""
+
+    def plus(self, other: Self) -> Self:
+        cells = np.r_[self.cells, other.cells]
+        order = np.argsort(cells, kind="stable")
+        starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
+        counts = np.add.reduceat(np.r_[self.counts, other.counts][order], starts)
+        return type(self)(self.classes, cells[order][starts], counts, self.families)
+
+
+class Grams(Part):
+    """For each group of rows, the upper triangle of the sum of its features' outer products."""
+
+    rows: Array
+    width: int
+    triangles: Array
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(self.rows + other.rows, self.width, self.triangles + other.triangles)
+
+
+class Levels(Part):
+    """How many rows have each class, category level or word."""
+
+    rows: dict[str, int]
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(dict(Counter(self.rows) + Counter(other.rows)))
+
+
+class Sketch(Part):
+    """The spread of a column's numbers: rounded points, each the middle of `rows` values of one `part`."""
+
+    parts: Array
+    points: Array
+    rows: Array
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(
+            np.r_[self.parts, other.parts], np.r_[self.points, other.points], np.r_[self.rows, other.rows]
+        )
+
+
+class Trees(Part):
+    """Rules induced in partitions, under numbers that the request dealt out."""
+
+    by_number: dict[int, Tree]
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(self.by_number | other.by_number)
+
+
+class RuleLists(Part):
+    """Ordered lists of rules that may overlap, under numbers that the request dealt out.
+
+    Each list is (rules, 3) of class, rows covered and rows right, with (conditions, 5) of the rule's position,
+    feature, low, high and inside.
+    """
+
+    by_number: dict[int, tuple[Array, Array]]
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(self.by_number | other.by_number)
+
+
+def add(first: Reply, second: Reply) -> Reply:
+    """Add two replies to one request. A key that only one of two dicts has is kept."""
+    left, right = cast(Any, first), cast(Any, second)
+    if isinstance(left, Part):
+        return cast(Reply, left.plus(right))
+    if isinstance(left, dict):
+        return cast(Reply, left | right | {key: add(left[key], right[key]) for key in left if key in right})
+    return cast(Reply, tuple(add(one, other) for one, other in zip(left, right, strict=True)))

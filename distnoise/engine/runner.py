@@ -1,0 +1,73 @@
+"""How a job reaches its partitions, and the runner that needs no process and no socket."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from distnoise.engine.delivery import Delivery, Destination
+from distnoise.engine.host import Host, hands_of, pieces_of
+from distnoise.engine.messages import Fact, Request
+from distnoise.engine.replies import Reply
+from distnoise.engine.settings import PROBABILITIES, Settings
+from distnoise.engine.store import Store
+from distnoise.engine.threads import usable_cores
+from distnoise.engine.totals import Totals
+
+NO_SITE = ""
+
+
+class Runner(ABC):
+    """Replies come back summed for each site; without sites there is one sum, under NO_SITE.
+
+    `facts` is all that the job has published. It only grows, so a runner need send only what a process lacks.
+    """
+
+    mixed = False
+    """Whether the partitions were dealt at random from the whole input, unlike Dask partitions and sites."""
+    min_rows = 1
+    """The fewest rows that a rule or sum may rest on under the strictest site's policy."""
+    unasked_rows = 0
+    """The rows of the stores that are judged but not learnt from."""
+    probability_classes: Sequence[str] = ()
+    """The classes for which the user brought probabilities."""
+
+    def describe(self, stores: Sequence[Store]) -> None:
+        """Set the attributes above from a user's own stores."""
+        self.mixed = all(store.mixed for store in stores)
+        self.unasked_rows = sum(store.rows for store in stores if not store.learns)
+        named = (name for name in stores[0].schema.names if name.startswith(PROBABILITIES))
+        self.probability_classes = [name.removeprefix(PROBABILITIES) for name in named]
+
+    @abstractmethod
+    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]: ...
+
+    @abstractmethod
+    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+        """Judge every row. A second call replaces the verdicts of the first."""
+
+
+class EmbeddedRunner(Runner):
+    def __init__(self, stores: Sequence[Store], settings: Settings, destination: Destination) -> None:
+        self.describe(stores)
+        self._stores = stores
+        self._destination = destination
+        self._host = Host(settings, usable_cores())
+        self._delivery = Delivery()
+
+    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
+        self._host.facts[:] = facts
+        return {NO_SITE: self._host.answer(request, hands_of(self._stores))}
+
+    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+        self._host.facts[:] = facts
+        self._delivery = self._host.deliver(self._destination, pieces_of(self._stores), on_rows)
+        return {NO_SITE: self._delivery.totals}
+
+    def shortlist(self) -> pa.Table | None:
+        return self._delivery.shortlist
+
+    def verdicts(self) -> pa.Table:
+        """All verdicts in input order, if the destination keeps them."""
+        tables = self._delivery.tables
+        return pa.concat_tables(tables[place] for place in sorted(tables))

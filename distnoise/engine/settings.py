@@ -1,0 +1,29 @@
+"""What a user decides about a job, apart from the method."""
+
+import msgspec
+
+SAMPLE_ROWS = 600_000
+SAMPLE_CELLS = 40_000_000
+PROBABILITIES = "distnoise: probability of "
+"""Prefix of the columns under which a user's own probabilities travel beside the rows."""
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    labels: list[str]
+    id_column: str | None = None
+    group: str | None = None
+    ignore: list[str] = []
+    seed: int = 0
+    sample_rows: int = SAMPLE_ROWS
+    """Methods learn from at most about this many rows in all; the others are streamed through their models."""
+    confirmed: dict[tuple[str, str], list[int]] = {}
+    """Rows that a reviewer found right, by (source, label column)."""
+    site: str = ""
+    min_rows: int = 1
+    """The fewest rows that a rule or sum may rest on. Only a site's policy raises it."""
+    text_columns: list[str] | None = None
+    """The only columns that may be read as free text; None allows all."""
+
+    def is_feature(self, column: str) -> bool:
+        named = (*self.labels, self.id_column, self.group, *self.ignore)
+        return column not in named and not column.startswith(PROBABILITIES)

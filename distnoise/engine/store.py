@@ -1,0 +1,114 @@
+"""Where rows lie, and the seeded sample that methods learn from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from distnoise.engine.settings import SAMPLE_CELLS, Settings
+from distnoise.engine.threads import in_threads
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.table.piece import Piece, cells_per_row
+
+DEAL_ABOVE_ROWS = 100_000
+HANDS = 4
+STRIPE_ROWS = 100_000
+SAMPLED_STRIPES = 200
+
+
+@dataclass(frozen=True)
+class Store:
+    """Rows that one task may read all of: a set of files, a table in memory, or one partition of a Dask frame."""
+
+    pieces: list[Piece]
+    schema: pa.Schema
+    number: int = 0
+    """Its place among the job's stores."""
+    first_row: int = 0
+    """How many rows the earlier stores have."""
+    hands: int = 1
+    """The sample is dealt at random into this many partitions, so that each has a fair mix of classes."""
+    weight: float = 1.0
+    """Its share of the job's sample."""
+    learns: bool = True
+    """Whether its partitions are asked. If not, its rows are only judged."""
+    mixed: bool = True
+    """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
+
+    @cached_property
+    def starts(self) -> Array:
+        """Each piece's position in the whole input, and then the end of the last."""
+        return self.first_row + np.cumsum([0, *(piece.rows for piece in self.pieces)])
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1]) - self.first_row
+
+    def batches(self, piece: int, columns: list[str] | None = None) -> Iterator[tuple[pa.Table, Array]]:
+        """Each batch of one piece, with its rows' positions in the whole input."""
+        start = int(self.starts[piece])
+        for batch in self.pieces[piece].batches(columns):
+            if batch.num_rows:
+                yield batch, np.arange(start, start + batch.num_rows)
+            start += batch.num_rows
+
+
+def whole_store(pieces: list[Piece], schema: pa.Schema) -> Store:
+    rows = sum(piece.rows for piece in pieces)
+    return Store(pieces, schema, hands=HANDS if rows > DEAL_ABOVE_ROWS else 1)
+
+
+def row_ids(positions: Array, settings: Settings) -> Array:
+    return hashing.scramble(positions, settings.seed, settings.site, "rows")
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Rows as they were read, in input order."""
+
+    table: pa.Table
+    positions: Array
+
+
+def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
+    """One table for each hand. Which rows are drawn depends on their positions alone, not on the pieces."""
+    columns = [name for name in store.schema.names if name not in (*settings.ignore, settings.id_column)]
+    quota = store.weight * min(settings.sample_rows, SAMPLE_CELLS / _width(store, columns))
+    # Past some size, reading all of the input to learn from a sliver of it would take longer than judging it.
+    stripes = np.arange(store.first_row // STRIPE_ROWS, store.starts[-1] // STRIPE_ROWS + 1)
+    stride = max(1.0, store.rows / STRIPE_ROWS / SAMPLED_STRIPES)
+    stripes = stripes[np.arange(0, len(stripes), stride).astype(int)]
+    share = min(1.0, quota * stride / max(store.rows, 1))
+
+    def draw(piece: int) -> list[list[Drawn]]:
+        first, last = store.starts[piece] // STRIPE_ROWS, store.starts[piece + 1] // STRIPE_ROWS
+        if not ((first <= stripes) & (stripes <= last)).any():
+            return []
+        dealt = []
+        for batch, positions in store.batches(piece, columns):
+            hand = (hashing.uniform(row_ids(positions, settings), "sample") / share * store.hands).astype(int)
+            if stride > 1:
+                hand[~np.isin(positions // STRIPE_ROWS, stripes)] = store.hands
+            chosen = (np.flatnonzero(hand == number) for number in range(store.hands))
+            dealt.append([Drawn(batch.take(rows), positions[rows]) for rows in chosen])
+        return dealt
+
+    nothing = Drawn(store.schema.empty_table().select(columns), np.empty(0, np.int64))
+    batches = [dealt for piece in in_threads(draw, range(len(store.pieces)), threads) for dealt in piece]
+    return [
+        Drawn(
+            pa.concat_tables(part.table for part in hand), np.concatenate([part.positions for part in hand])
+        )
+        for hand in zip(*batches or [[nothing] * store.hands], strict=True)
+    ]
+
+
+def _width(store: Store, columns: list[str]) -> int:
+    vectors = [name for name in columns if values.kind_of(store.schema.field(name).type) == "vector"]
+    batches = (batch for piece in store.pieces if vectors for batch in piece.batches(vectors))
+    first = next(batches, None)
+    return len(columns) + (0 if first is None else cells_per_row(first))

@@ -1,0 +1,83 @@
+"""A method's findings for a batch of rows, and the table that users get from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.engine.messages import Spared
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.table.encoding import UNKNOWN_CLASS, UNLABELLED, Target
+
+ACTIONS = ("keep", "review", "relabel", "remove")
+KEEP, REVIEW, RELABEL, REMOVE = range(len(ACTIONS))
+
+
+@dataclass
+class Verdicts:
+    """One entry per row. For rows without a usable label only `predicted` counts; the engine clears the rest."""
+
+    predicted: Array
+    """Class numbers."""
+    scores: Array
+    flagged: Array
+    actions: Array
+    reasons: Array
+    """Strings in an array of objects, empty for rows that are kept. See `reasons_for`."""
+    columns: dict[str, Array] = field(default_factory=dict)
+    """The method's own verdict columns. `review_priority`, if there, orders the review sheet."""
+
+    def overrule(self, rows: Array, reason: str, score: float | None = None, action: int = KEEP) -> None:
+        self.flagged[rows], self.actions[rows], self.reasons[rows] = False, action, reason
+        if score is not None:
+            self.scores[rows] = score
+
+    def spare(self, labels: Array, spared: list[Spared]) -> None:
+        for fact in spared:
+            for label, reason in fact.reasons.items():
+                if fact.review:
+                    self.overrule((labels == label) & self.flagged, reason, action=REVIEW)
+                else:
+                    self.overrule(labels == label, reason, score=0.0)
+        self.overrule(labels == UNKNOWN_CLASS, "cannot judge: too few rows have this label", score=0.0)
+        self.overrule(labels == UNLABELLED, "no label was given", score=np.nan)
+
+
+def reasons_for(causes: Array, wanted: Array, describe: Callable[[int], str]) -> Array:
+    """Word each distinct cause among the `wanted` rows once."""
+    reasons = np.full(len(causes), "", object)
+    distinct, position = np.unique(causes[wanted], return_inverse=True)
+    reasons[wanted] = np.array([describe(int(cause)) for cause in distinct], object)[position]
+    return reasons
+
+
+def verdict_columns(
+    verdicts: Verdicts, given: pa.Array, labels: Array, target: Target
+) -> dict[str, pa.Array]:
+    classes = typed_classes(target.classes, given.type)
+    # A row that is judged right keeps its own spelling, so that the two columns differ only where the class does.
+    predicted = pc.if_else(verdicts.predicted == labels, given, classes.take(verdicts.predicted))
+    worded = np.flatnonzero((verdicts.actions != KEEP) | (labels < 0) | (verdicts.scores == 0))
+    position = np.zeros(len(labels), np.int64)
+    position[worded] = np.arange(1, len(worded) + 1)
+    return {
+        "given_label": given,
+        "predicted_label": predicted,
+        "noise_score": pa.array(verdicts.scores.astype(np.float64), from_pandas=True),
+        "is_label_issue": pa.array(verdicts.flagged),
+        "action": pa.array(ACTIONS).take(verdicts.actions),
+        "reason": pa.array(["", *verdicts.reasons[worded]], pa.string()).take(position),
+        **{name: pa.array(column) for name, column in verdicts.columns.items()},
+    }
+
+
+def typed_classes(classes: list[str], dtype: pa.DataType) -> pa.Array:
+    """Classes travel as text; this gives them the label column's own type again."""
+    text = pa.array(classes, pa.string())
+    if values.kind_of(dtype) == "number":
+        # Another site may have a class that this one's numeric labels cannot hold.
+        text = pc.if_else(np.isnan(values.numbers(text)), None, text)
+    return pc.cast(text, dtype)

@@ -1,0 +1,1 @@
+"""Agreeing on classes and columns, which every method starts from."""

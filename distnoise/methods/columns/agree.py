@@ -1,0 +1,201 @@
+"""The opening rounds of every job: three, however many columns there are."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from distnoise.engine.job import Channel, Job
+from distnoise.engine.messages import Agreed, FoldByRow
+from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch, add
+from distnoise.errors import InputError, listing
+from distnoise.methods.columns import roles
+from distnoise.methods.columns.classes import agree_on_classes
+from distnoise.methods.columns.requests import Inspect, Profile, Survey
+from distnoise.table.encoding import CategoryColumn, Column, Encoding, NumberColumn, TextColumn
+from distnoise.table.traits import Traits
+
+MAX_FEATURES = 20_000
+ENCODED_SAMPLE_BYTES = 64_000_000
+
+
+@dataclass
+class Agreement:
+    jobs: list[Job]
+    """One for each label column."""
+    ignored: dict[str, str]
+    """The columns that were set aside, with the reason."""
+
+
+def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
+    by_site = channel.ask_by_site(Survey())
+    survey = reduce(add, by_site.values())
+    asked_rows, drawn = map(int, survey["rows"].values)
+    rows = asked_rows + channel.runner.unasked_rows
+    if rows == 0:
+        raise InputError("The table is empty: it has no rows.")
+    _require_same_labels(by_site)
+    labels = {name: (_traits(kinds.values()), levels) for name, (kinds, levels) in survey["labels"].items()}
+    targets = [
+        agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()
+    ]
+    label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
+
+    traits = {name: _traits(kinds.values()) for name, kinds in survey["columns"].items()}
+    found = {
+        name: roles.role_of(name, _kinds_with_cells(kinds), traits[name], label_sorted, date_order)
+        for name, kinds in _in_common_order(survey["columns"], by_site).items()
+    }
+    found |= _unreconciled(channel, found, by_site)
+    if len(found) == 1 and set(found.values()) <= {roles.ID_REASON, roles.ORDER_REASON}:
+        # With nothing else to go by, a lone column of numbers is meant as the feature.
+        found |= {name: NumberColumn(name, "number") for name in found if traits[name].numbers}
+    wanted = _kept(found)
+    if sum(getattr(column, "length", 1) for column in wanted) > MAX_FEATURES:
+        raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
+
+    profiles = channel.ask(Profile(wanted))
+    most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
+    for column in wanted:
+        own = traits[column.name]
+        filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
+        found[column.name] = roles.filled_in(column, profiles[column.name], has_gaps=filled < most_present)
+
+    def publish() -> list[tuple[Job, dict[str, Any]]]:
+        encoding = Encoding(_kept(found), targets)
+        if len(encoding.features) > MAX_FEATURES:
+            raise InputError(
+                f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore."
+            )
+        share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
+        channel.publish(Agreed(encoding, share))
+        jobs = [
+            Job(
+                **vars(channel) | {"target": target},
+                encoding=encoding,
+                rows=rows,
+                sampled=drawn * share < rows,
+            )
+            for target in range(len(targets))
+        ]
+        return [(job, job.ask(Inspect(_suspected_copies(job)))) for job in jobs]
+
+    inspected = publish()
+    if copies := [name for job, seen in inspected for name in _label_copies(job, seen)]:
+        found |= dict.fromkeys(copies, "agrees one to one with the label, wrong labels included")
+        inspected = publish()
+    for job, seen in inspected:
+        job.partitions = {
+            name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()
+        }
+        if _twins_are_evidence(seen["twins"], job, profiles):
+            job.publish(FoldByRow())
+    return Agreement(
+        [job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)}
+    )
+
+
+def _kept(found: dict[str, Column | str]) -> list[Column]:
+    return [column for column in found.values() if not isinstance(column, str)]
+
+
+def _traits(counts: Iterable[Counts]) -> Traits:
+    return Traits.from_counts(reduce(add, counts).values)
+
+
+def _kinds_with_cells(kinds: dict[str, Counts]) -> list[str]:
+    return [kind for kind, counts in kinds.items() if kind == "other" or _traits([counts]).present]
+
+
+def _in_common_order(columns: dict[str, Any], by_site: dict[str, Any]) -> dict[str, Any]:
+    """Sites may order their columns differently, which must not matter."""
+    return columns if len(by_site) == 1 else dict(sorted(columns.items()))
+
+
+def _require_same_labels(by_site: dict[str, Any]) -> None:
+    (first, expected), *others = ((site, list(survey["labels"])) for site, survey in by_site.items())
+    for site, labels in others:
+        if labels != expected:
+            raise InputError(
+                f"Site {site!r} has the label {listing(labels)}, but site {first!r} has {listing(expected)}."
+            )
+
+
+def _unreconciled(
+    channel: Channel, found: dict[str, Column | str], by_site: dict[str, Any]
+) -> dict[str, str]:
+    """The columns that some site cannot supply, each with the site and the cause."""
+    reasons = {}
+    for name, role in found.items():
+        held = {
+            site: _traits(own["columns"][name].values())
+            for site, own in by_site.items()
+            if name in own["columns"]
+        }
+        numeric = [
+            site for site, traits in held.items() if traits.numbers == traits.present and traits.distinct > 20
+        ]
+        wordy = [
+            site for site, traits in held.items() if traits.present > 0 == traits.numbers + max(traits.dates)
+        ]
+        if lacking := [site for site in by_site if site not in held]:
+            reasons[name] = f"site {listing(lacking)} does not have it"
+        elif numeric and wordy:
+            reasons[name] = f"site {listing(wordy)} has text in it, and site {listing(numeric)} has numbers"
+        elif isinstance(role, TextColumn) and (
+            shy := [site for site, own in by_site.items() if name in own["no_text"]]
+        ):
+            reasons[name] = f"free text, which the policy of site {listing(shy)} does not release"
+        else:
+            continue
+        channel.warn(f"The column {name!r} was left out: {reasons[name]}.")
+    return reasons
+
+
+def _suspected_copies(job: Job) -> list[int]:
+    """Features with about as many values as there are classes."""
+    values = job.encoding.code_counts - 1 - job.encoding.is_category
+    return [
+        feature
+        for feature, (column, _) in enumerate(job.encoding.features)
+        if column.width == 1 and len(job.classes) / 2 < values[feature] <= len(job.classes)
+    ]
+
+
+def _label_copies(job: Job, seen: dict[str, Any]) -> list[str]:
+    rows = sum(own.values.sum() for own in seen["classes"].values())
+
+    def is_copy(feature: int, counts: RuleCounts) -> bool:
+        codes, labels = np.divmod(counts.cells, counts.classes)
+        named = codes > job.encoding.is_category[feature]
+        one_to_one = len(set(codes[named])) == len(set(labels[named])) == named.sum() > 1
+        return bool(one_to_one and counts.counts[named].sum() > 0.8 * rows)
+
+    agreement = {int(feature): counts for feature, counts in seen["agreement"].items()}
+    return [
+        job.encoding.features[feature][0].name for feature, own in agreement.items() if is_copy(feature, own)
+    ]
+
+
+def _twins_are_evidence(twins: Counts, job: Job, profiles: dict[str, Sketch | Levels]) -> bool:
+    """Whether identical rows arose independently. Holding them out together would then leave nothing to learn from."""
+    rows, distinct, with_label, partitions = twins.values
+    if rows == 0 or rows < 2 * distinct:
+        return False
+    chance = 1.0
+    for column, position in job.encoding.features:
+        profile = profiles[column.name]
+        if isinstance(column, NumberColumn):
+            counts = column.bins[position].rows
+        elif isinstance(column, CategoryColumn) and isinstance(profile, Levels) and position == 0:
+            counts = np.array(list(profile.rows.values()))
+        else:
+            continue
+        chance *= np.sum((counts / counts.sum()) ** 2)
+    has_text = any(isinstance(column, TextColumn) for column in job.encoding.columns)
+    expected_by_chance = rows * chance >= 8 and not has_text
+    # Copies carry one label between them.
+    labelled_apart = with_label - distinct > 0.05 * distinct
+    return bool(expected_by_chance or labelled_apart or distinct / partitions <= 50)

@@ -1,0 +1,69 @@
+"""From pooled counts of labels to the list of classes."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from distnoise.engine.job import Channel
+from distnoise.errors import InputError, listing
+from distnoise.methods.columns.requests import MAX_CLASSES
+from distnoise.table import values
+from distnoise.table.encoding import Target
+from distnoise.table.traits import Traits
+
+
+def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:
+    """For each value, commonest first: its spellings, commonest first, and its rows."""
+    ranked = sorted(rows, key=lambda spelling: (-rows[spelling], spelling != spelling.strip(), spelling))
+    spellings, total = defaultdict(list), Counter[str]()
+    for spelling, key in zip(ranked, values.spelling_keys(ranked).to_pylist(), strict=True):
+        spellings[key].append(spelling)
+        total[key] += rows[spelling]
+    return [(spellings[key], count) for key, count in total.most_common()]
+
+
+def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[str, int]) -> Target:
+    _refuse_measurements(column, traits)
+    merged = [spellings for spellings, _ in merge_spellings(rows)]
+    if len(merged) > MAX_CLASSES:
+        raise InputError(
+            f"The label column {column!r} has more than {MAX_CLASSES:,} classes, which is the limit."
+        )
+    shared = " with enough rows for a site to name it" if channel.runner.min_rows > 1 else ""
+    if not merged:
+        raise InputError(f"The label column {column!r} has no labels{shared}.")
+    if len(merged) == 1:
+        raise InputError(
+            f"The label column {column!r} has only one class{shared}, {merged[0][0]!r}; it takes two."
+        )
+    if variants := [" = ".join(map(repr, spellings)) for spellings in merged if len(spellings) > 1]:
+        channel.warn(f"Spellings that differ only in case or spaces were merged: {'; '.join(variants[:20])}.")
+    # The tidy spelling names the class, even where a stray space is commoner.
+    names = [min(spellings, key=lambda spelling: spelling != spelling.strip()) for spellings in merged]
+    numbers = values.numbers(pa.array(names, pa.string()))
+    keys = values.spelling_keys(names).to_pylist() if np.isnan(numbers).any() else numbers.tolist()
+    return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))])
+
+
+def _refuse_measurements(column: str, traits: Traits) -> None:
+    distinct = traits.distinct / traits.partitions
+    mostly_unique = distinct > 20 and traits.repeated < traits.present / 2
+    if traits.numbers >= 0.9 * traits.present and (
+        mostly_unique
+        or (traits.integers < traits.numbers and distinct > 10 and traits.distinct > traits.present / 10)
+        or (traits.integers < traits.numbers / 2 and distinct > 50)
+    ):
+        raise InputError(
+            f"The label column {column!r} is continuous, not a set of classes. Name a column of classes, "
+            "or cut this one into ranges first."
+        )
+    if mostly_unique and traits.repeated < traits.present / 10:
+        raise InputError(
+            f"The label column {column!r} is not a set of classes: nearly every row has its own value."
+        )
+
+
+def warn_of_unknown_classes(channel: Channel, names: list[str]) -> None:
+    if names:
+        channel.warn(f"Cannot judge the classes {listing(sorted(names))}: they have too few rows.")

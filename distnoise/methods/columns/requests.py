@@ -1,0 +1,139 @@
+"""What partitions are asked about their columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.engine.messages import Request
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch
+from distnoise.models import hashing
+from distnoise.models.binning import sketch
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.table.encoding import CategoryColumn, Column, NumberColumn
+from distnoise.table.traits import Traits, measure
+
+MAX_CLASSES = 10_000
+LOOKED_AT_ROWS = 20_000
+LOOKED_AT_CELLS = 2_000_000
+OFFERED_LEVELS = 4096
+
+
+class Survey(Request[dict[str, Any]]):
+    """The kinds and traits of the columns, and the classes."""
+
+    stage = "survey"
+
+    def answer(self, partition: Partition) -> dict[str, Any]:
+        settings, store, table = partition.settings, partition.store, partition.drawn.table
+        looked_at = _looked_at(partition, LOOKED_AT_ROWS)
+        share_seen = looked_at.num_rows / max(store.rows, 1)
+
+        def traits(name: str) -> dict[str, Counts]:
+            cells = values.plain(looked_at[name])
+            kind = values.kind_of(cells.type)
+            if kind == "vector":
+                lengths = pc.list_value_length(cells).drop_null().to_numpy()
+                whole = np.bincount(lengths[lengths > 0], minlength=1)
+                return {f"vector {whole.argmax()}": Counts(Traits(present=int(whole.max())).to_counts())}
+            return {kind: Counts((Traits() if kind == "other" else measure(cells, share_seen)).to_counts())}
+
+        features = [name for name in table.column_names if settings.is_feature(name)]
+        allowed = settings.text_columns
+        return {
+            "rows": Counts(np.array([store.rows if partition.hand == 0 else 0, table.num_rows])),
+            "columns": dict(zip(features, partition.map(traits, features), strict=True)),
+            "no_text": {name: () for name in features if allowed is not None and name not in allowed},
+            "labels": {name: (traits(name), _classes(table[name])) for name in settings.labels},
+        }
+
+
+def _looked_at(partition: Partition, rows: int) -> pa.Table:
+    table, positions = partition.drawn.table, partition.drawn.positions
+    rows = max(rows // partition.store.hands, 1000)
+    if table.num_rows <= rows:
+        return table
+    return table.filter(hashing.uniform(positions, "looked at") < rows / table.num_rows)
+
+
+def _classes(column: pa.ChunkedArray) -> Levels:
+    if values.kind_of(column.type) in ("vector", "other"):
+        return Levels({})
+    return _levels(values.texts(values.plain(column)), least=1, most=2 * MAX_CLASSES)
+
+
+def _levels(text: pa.Array, least: int, most: int) -> Levels:
+    spellings, rows = text.drop_null().value_counts().flatten()
+    counts = rows.to_numpy()
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    commonest = commonest[counts[commonest] >= least]
+    return Levels(dict(zip(spellings.take(commonest).to_pylist(), counts[commonest].tolist(), strict=True)))
+
+
+class Profile(Request[dict[str, Sketch | Levels]]):
+    """The spread of each numeric column, and the common levels or words of the others."""
+
+    stage = "profile"
+    columns: list[Column]
+
+    def answer(self, partition: Partition) -> dict[str, Sketch | Levels]:
+        numbers = sum(column.length for column in self.columns if isinstance(column, NumberColumn))
+        looked_at = _looked_at(partition, min(4 * LOOKED_AT_ROWS, 2 * LOOKED_AT_CELLS // max(numbers, 1)))
+
+        def profile(column: Column) -> Sketch | Levels:
+            if isinstance(column, NumberColumn):
+                matrix = column.numbers(values.plain(looked_at[column.name]))
+                return _sketch(matrix, partition.settings.min_rows)
+            # A value that occurs once predicts nothing, and may identify its row.
+            if isinstance(column, CategoryColumn):
+                return _levels(
+                    values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS
+                )
+            rows, words = values.words(values.plain(looked_at[column.name]))
+            once_a_row = pa.table({"row": rows, "word": words}).group_by(["row", "word"], use_threads=False)
+            return _levels(values.plain(once_a_row.aggregate([])["word"]), 2, OFFERED_LEVELS)
+
+        return dict(
+            zip((column.name for column in self.columns), partition.map(profile, self.columns), strict=True)
+        )
+
+
+def _sketch(matrix: Array, min_rows: int) -> Sketch:
+    with np.errstate(over="ignore"):
+        # Binning is in single precision, so that a file's format cannot move a value across an edge.
+        points, rows = zip(
+            *(sketch(part, min_rows) for part in matrix.T.astype(np.float32, order="C")), strict=True
+        )
+    parts = np.repeat(np.arange(len(points)), [len(own) for own in points])
+    return Sketch(parts, np.concatenate(points), np.concatenate(rows))
+
+
+class Inspect(Request[dict[str, Any]]):
+    """Class counts, how identical rows behave, and how the suspected copies of the label agree with it."""
+
+    stage = "inspect"
+    suspected: list[int]
+
+    def answer(self, partition: Partition) -> dict[str, Any]:
+        rows, n_classes = partition.sample, partition.n_classes
+        labels = rows.labels
+
+        def by_code(feature: int) -> RuleCounts:
+            counts = np.bincount(rows.codes[:, feature].astype(np.int64) * n_classes + labels)
+            return RuleCounts(n_classes, np.flatnonzero(counts), counts[counts > 0], np.zeros(1, np.int64))
+
+        return {
+            "classes": {partition.name: Counts(np.bincount(labels, minlength=n_classes))},
+            "twins": Counts(_twins(rows.keys, labels) * (partition.settings.group is None)),
+            "agreement": {str(feature): by_code(feature) for feature in self.suspected},
+        }
+
+
+def _twins(keys: Array, labels: Array) -> Array:
+    """[rows, distinct rows, distinct pairs of row and label, partitions]."""
+    pairs = keys + hashing.scramble(labels, "label")
+    distinct = [np.count_nonzero(np.diff(np.sort(hashes))) + 1 for hashes in (keys, pairs)]
+    return np.array([len(keys), *distinct, 1]) * (len(keys) > 0)

@@ -1,0 +1,89 @@
+"""From pooled traits to each column's role, and from pooled profiles to its encoding."""
+
+import re
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.replies import Levels, Sketch
+from distnoise.errors import InputError
+from distnoise.methods.columns.classes import merge_spellings
+from distnoise.models.binning import shared_bins
+from distnoise.table.cells import DATE_FORMATS
+from distnoise.table.encoding import LEVELS_A_FEATURE, Bins, CategoryColumn, Column, NumberColumn, TextColumn
+from distnoise.table.traits import Traits
+
+MAX_LEVELS = 8 * LEVELS_A_FEATURE
+MAX_WORDS = 1024
+DATE_ORDERS = ("day-first", "month-first")
+ID_REASON = "an ID: every row has its own value"
+ORDER_REASON = "follows the order of the rows, which are sorted by label"
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|no|nr|row|serial|unnamed)($|[\W_]))|[a-z]I[Dd]$")
+
+
+def role_of(
+    name: str, kinds: list[str], traits: Traits, label_sorted: bool, date_order: str | None
+) -> Column | str:
+    """An empty encoding of the right kind, or the reason to set the column aside."""
+    if "other" in kinds:
+        return "its type holds neither numbers, text nor dates"
+    if traits.present == 0:
+        return "empty"
+    if vectors := [kind for kind in kinds if kind.startswith("vector")]:
+        if len(kinds) > 1:
+            return "its lists are not all of one length"
+        return NumberColumn(name, "vector", length=int(vectors[0].split()[1]))
+    distinct = traits.distinct / traits.partitions
+    is_date = "date" in kinds or max(traits.dates) >= 0.8 * traits.present > traits.numbers
+    # A few words among many different numbers mark missing values. Among few numbers they are levels.
+    is_number = traits.numbers == traits.present or (
+        distinct > 20 and traits.distinct_numbers > 0.8 * traits.distinct
+    )
+    if distinct >= 50 and label_sorted and traits.ordered >= 0.9 * traits.present:
+        return ORDER_REASON
+    if is_date:
+        return NumberColumn(name, "date", date_format=_date_format(name, traits, date_order))
+    if is_number:
+        serial = max(traits.ordered, traits.consecutive) == traits.numbers or _ID_NAME.search(name)
+        if traits.present >= 50 and traits.repeated == 0 and traits.integers == traits.numbers and serial:
+            return ID_REASON
+        return NumberColumn(name, "number")
+    if traits.phrases > traits.present / 2 and (
+        traits.repeated < 0.8 * traits.present or distinct > LEVELS_A_FEATURE
+    ):
+        return TextColumn(name)
+    return ID_REASON if traits.repeated < traits.present / 50 else CategoryColumn(name)
+
+
+def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
+    parsed = dict(zip(DATE_FORMATS, traits.dates, strict=True))
+    best = max(parsed, key=parsed.__getitem__)
+    if best == "day first" and parsed["month first"] == parsed[best]:
+        if date_order is None:
+            raise InputError(
+                f"The dates in column {name!r} can be read with the day or the month first. "
+                f"Pass --date-order {' or '.join(DATE_ORDERS)}, or leave the column out with --ignore."
+            )
+        return date_order.replace("-", " ")
+    return best
+
+
+def filled_in(column: Column, profile: Sketch | Levels, has_gaps: bool) -> Column | str:
+    """The column with its bins, levels or words, or the reason to set it aside."""
+    if isinstance(profile, Sketch):
+        order = np.argsort(profile.parts, kind="stable")
+        parts, starts = np.unique(profile.parts[order], return_index=True)
+        bins = [
+            Bins(int(part), *shared_bins(profile.points[own], profile.rows[own]))
+            for part, own in zip(parts, np.split(order, starts[1:]), strict=False)
+        ]
+        bins = [own for own in bins if len(own.edges)] or bins[: int(has_gaps)]
+        if not bins:
+            return "constant" if len(parts) else "too few of its cells are filled"
+        return msgspec.structs.replace(column, bins=bins, has_gaps=has_gaps)
+    common = [spellings[0] for spellings, _ in merge_spellings(profile.rows)]
+    if not common:
+        return "none of its values is common enough to learn from"
+    if isinstance(column, TextColumn):
+        return TextColumn(column.name, common[:MAX_WORDS])
+    return CategoryColumn(column.name, common[:MAX_LEVELS]) if len(common) > 1 or has_gaps else "constant"

@@ -1,0 +1,1 @@
+"""The default method: several kinds of model vote, and a noise model weighs their votes."""

@@ -1,0 +1,94 @@
+"""Numbers to bytes: local sketches, the shared bins that follow from them, and the binning itself."""
+
+import numpy as np
+
+from distnoise.models.kernel import Array, kernel
+
+MAX_BINS = 255
+SKETCH_POINTS = 512
+
+
+def sketch(values: Array, min_rows: int) -> tuple[Array, Array]:
+    """Summarise values as (points, rows): the rounded middles of groups of at least `min_rows` values."""
+    ordered = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    if len(ordered) < max(min_rows, 1):
+        return np.empty(0), np.empty(0, np.int64)
+    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
+    if len(starts) > SKETCH_POINTS or np.diff(starts, append=len(ordered)).min() < min_rows:
+        starts = _group_starts(ordered, min_rows)
+    rows = np.diff(starts, append=len(ordered))
+    points, group = np.unique(ordered[starts + rows // 2], return_inverse=True)
+    gaps = np.diff(points) if len(points) > 1 else np.maximum(np.abs(points), 1) / 1000
+    room = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])[: len(points)]
+    return _round_within(points, room), np.bincount(group, rows).astype(np.int64)
+
+
+def _group_starts(ordered: Array, min_rows: int) -> Array:
+    """Equal groups, but finer towards both ends, where rare classes often lie."""
+    count = len(ordered)
+    size = max(min_rows, count // SKETCH_POINTS)
+    tail = min_rows * 2 ** np.arange(int(np.log2(size / min_rows)))
+    return np.unique(np.r_[np.arange(count // size) * size, tail, count - tail])
+
+
+def _round_within(values: Array, room: Array) -> Array:
+    """Drop as many digits as will move each value by at most a quarter of its `room`."""
+    digits = -np.floor(np.log10(room / 2))
+    scale = 10.0 ** np.abs(digits)
+    return np.where(digits > 0, np.rint(values * scale) / scale, np.rint(values / scale) * scale)
+
+
+def shared_bins(points: Array, rows: Array) -> tuple[Array, Array, Array]:
+    """Merge sketches into (edges, centres, rows) of at most MAX_BINS bins. No edge is one of the points."""
+    points, group = np.unique(points, return_inverse=True)
+    rows = np.bincount(group, rows)
+    ends = np.arange(len(points) - 1)
+    if len(points) > MAX_BINS:
+        # A very common value would otherwise use up the bins of its neighbours, and a thin tail get none.
+        weight = np.cumsum(np.clip(rows, np.median(rows), rows.sum() / MAX_BINS))
+        ends = np.unique(np.searchsorted(weight, weight[-1] * np.arange(1, MAX_BINS) / MAX_BINS))
+        ends = ends[ends < len(points) - 1]
+    edges = _round_within((points[ends] + points[ends + 1]) / 2, points[ends + 1] - points[ends])
+    starts = np.r_[0, ends + 1]
+    in_bin = np.add.reduceat(rows, starts)
+    return edges, np.add.reduceat(rows * points, starts) / in_bin, in_bin
+
+
+def edge_table(edges: list[Array]) -> Array:
+    """(features, 256) edges as `bin_values` searches them."""
+    table = np.full((len(edges), 256), np.inf, np.float32)
+    for row, own in zip(table, edges, strict=True):
+        row[: len(own)] = own
+    return table
+
+
+def bin_values(values: Array, edges: Array) -> Array:
+    """(rows, features) numbers to bytes: 0 for NaN, else 1 + the number of edges below the value."""
+    with np.errstate(over="ignore"):
+        singles = np.ascontiguousarray(values, np.float32).view()
+    # Arrow's memory is read-only and NumPy's is not; one kind spares a second compilation.
+    singles.flags.writeable = False
+    return _search(singles, edges)
+
+
+@kernel
+def _search(values: Array, edges: Array) -> Array:
+    rows, features = values.shape
+    codes = np.empty((rows, features), np.uint8)
+    column = np.empty(64, np.float32)
+    below = np.empty(64, np.uint32)
+    for start in range(0, rows, 64):
+        size = min(64, rows - start)
+        for feature in range(features):
+            own = edges[feature]
+            for i in range(size):
+                column[i] = values[start + i, feature]
+                below[i] = 0
+            # Halving for many rows in step keeps the loads independent and free of branches.
+            for level in range(8):
+                step = np.uint32(128 >> level)
+                for i in range(size):
+                    below[i] += step * np.uint32(own[np.uint32(below[i] + step - 1)] < column[i])
+            for i in range(size):
+                codes[start + i, feature] = below[i] + 1 if column[i] == column[i] else 0
+    return codes

@@ -1,0 +1,133 @@
+"""Trees of rules on binned bytes, and routing rows through them.
+
+A node is one 64-bit word: a feature, a range of codes, and its first child. A row whose code lies in the range goes
+to the first child, any other row to the second. A leaf is its own first child and its range holds every code, so that
+rows can be routed in step without a test for leaves.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from distnoise.models.kernel import Array, kernel
+
+
+class Tree(msgspec.Struct, frozen=True):
+    nodes: Array
+    """uint64, root first; children come after their parent. See `pack`."""
+    rows: Array
+    """For each node, how many of the rows that the tree was grown on it covers."""
+
+    @property
+    def is_leaf(self) -> Array:
+        leaf: Array = unpack(self.nodes)[3] == np.arange(len(self.nodes))
+        return leaf
+
+    def parents(self) -> Array:
+        """Each node's parent; -1 for the root."""
+        inner = np.flatnonzero(~self.is_leaf)
+        first = unpack(self.nodes[inner])[3]
+        parents = np.full(len(self.nodes), -1)
+        parents[first] = parents[first + 1] = inner
+        return parents
+
+    def conditions(self, node: int) -> list["Condition"]:
+        """What a row must meet to reach `node`, from the root down."""
+        parents, path = self.parents(), []
+        while (parent := int(parents[node])) >= 0:
+            feature, low, high, first = map(int, unpack(self.nodes[parent]))
+            path.append(Condition(feature, low, high, inside=node == first))
+            node = parent
+        return path[::-1]
+
+
+class Condition(msgspec.Struct, frozen=True):
+    """`low <= codes[feature] <= high`, or its opposite."""
+
+    feature: int
+    low: int
+    high: int
+    inside: bool = True
+
+
+@kernel
+def pack(feature: int, low: int, high: int, first_child: int) -> np.uint64:
+    return np.uint64(first_child << 32 | feature << 16 | (high - low) << 8 | low)
+
+
+@kernel
+def leaf(node: int) -> np.uint64:
+    return pack(0, 0, 255, node)
+
+
+def unpack(nodes: Array) -> tuple[Array, Array, Array, Array]:
+    """(feature, low, high, first child) of each node."""
+    words = nodes.astype(np.int64)
+    return words >> 16 & 0xFFFF, words & 0xFF, (words & 0xFF) + (words >> 8 & 0xFF), words >> 32
+
+
+class Forest:
+    """Trees laid end to end. Node `i` of tree `t` is number `starts[t] + i`."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.trees = list(trees)
+        sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
+        self.starts = np.r_[0, np.cumsum(sizes)]
+        nodes = np.concatenate([np.empty(0, np.uint64), *(tree.nodes for tree in trees)])
+        self.nodes = nodes + (np.repeat(self.starts[:-1], sizes).astype(np.uint64) << np.uint64(32))
+
+    def leaves(self, codes: Array) -> Array:
+        """(trees, rows) numbers of the leaves that the rows reach."""
+        return _leaves(self.nodes, self.starts, codes)
+
+    def with_inner_nodes(self, by_leaf: Array) -> Array:
+        """Fill in each inner node as the sum of its children."""
+        totals = by_leaf.copy()
+        _sum_upward(self.nodes, totals)
+        return totals
+
+
+ROUTE_ROWS = 256
+
+
+@kernel
+def route(nodes: Array, root: int, codes: Array, offsets: Array, size: int, reached: Array) -> None:
+    """Send the `size` rows that begin at `offsets` of the flat `codes` from `root` to their leaves."""
+    for i in range(size):
+        reached[i] = root
+    # A child's number is above its parent's, so rows stop moving; the bound guards against a malformed tree.
+    for _ in range(256):
+        moving = np.uint64(0)
+        for i in range(size):
+            word = nodes[reached[i]]
+            code = codes[offsets[i] + (word >> np.uint64(16) & np.uint64(0xFFFF))]
+            outside = np.uint8(code - np.uint8(word)) > np.uint8(word >> np.uint64(8))
+            reached[i] = (word >> np.uint64(32)) + np.uint64(outside)
+            moving |= ~word
+        if not moving & np.uint64(0xFF00):
+            break
+
+
+@kernel
+def _leaves(nodes: Array, starts: Array, codes: Array) -> Array:
+    rows, width = codes.shape
+    flat = codes.reshape(-1)
+    leaves = np.empty((len(starts) - 1, rows), np.uint32)
+    offsets = np.empty(ROUTE_ROWS, np.uint64)
+    for start in range(0, rows, ROUTE_ROWS):
+        size = min(ROUTE_ROWS, rows - start)
+        for i in range(size):
+            offsets[i] = (start + i) * width
+        for tree in range(len(starts) - 1):
+            route(nodes, starts[tree], flat, offsets, size, leaves[tree, start : start + size])
+    return leaves
+
+
+@kernel
+def _sum_upward(nodes: Array, totals: Array) -> None:
+    for node in range(len(nodes) - 1, -1, -1):
+        first = np.int64(nodes[node] >> np.uint64(32))
+        if first != node:
+            for column in range(totals.shape[1]):
+                totals[node, column] = totals[first, column] + totals[first + 1, column]

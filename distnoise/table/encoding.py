@@ -1,0 +1,150 @@
+"""The one encoder: every kind of column becomes a fixed number of bytes per row. Code 0 means missing."""
+
+from functools import cached_property
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.models.binning import bin_values, edge_table
+from distnoise.models.kernel import Array
+from distnoise.table import values
+
+LEVELS_A_FEATURE = 254
+OTHER_LEVEL = 1
+FIRST_LEVEL = 2
+WORD_PRESENT = 2
+
+
+class Bins(msgspec.Struct, frozen=True):
+    """One numeric feature. Code `i + 1` stands for the values above `edges[i - 1]`, up to `edges[i]`."""
+
+    part: int
+    """Which number of the cell: the position in a vector, or in DATE_PARTS."""
+    edges: Array
+    centres: Array
+    rows: Array
+
+
+class NumberColumn(msgspec.Struct, frozen=True, tag=True, dict=True):
+    name: str
+    kind: str
+    """number, date or vector."""
+    bins: list[Bins] = []
+    length: int = 1
+    date_format: str = ""
+    has_gaps: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.bins)
+
+    def numbers(self, cells: pa.Array) -> Array:
+        if self.kind == "vector":
+            return values.vectors(cells, self.length)
+        if self.kind == "date":
+            return values.date_parts(cells, self.date_format)
+        return values.numbers(cells)[:, None]
+
+    @cached_property
+    def _edges(self) -> Array:
+        return edge_table([bins.edges for bins in self.bins])
+
+    def encode(self, cells: pa.Array) -> Array:
+        matrix = self.numbers(cells)
+        if matrix.shape[1] != self.width:
+            matrix = matrix[:, [bins.part for bins in self.bins]]
+        return bin_values(matrix, self._edges)
+
+
+class CategoryColumn(msgspec.Struct, frozen=True, tag=True):
+    """Levels, commonest first. Each run of LEVELS_A_FEATURE of them takes one byte."""
+
+    name: str
+    levels: list[str] = []
+
+    @property
+    def width(self) -> int:
+        return -(-len(self.levels) // LEVELS_A_FEATURE)
+
+    def encode(self, cells: pa.Array) -> Array:
+        level = values.positions_in(cells, values.spelling_keys(self.levels))
+        codes = np.repeat(np.where(level == -1, 0, OTHER_LEVEL).astype(np.uint8)[:, None], self.width, 1)
+        known = np.flatnonzero(level >= 0)
+        feature, code = np.divmod(level[known], LEVELS_A_FEATURE)
+        codes[known, feature] = code + FIRST_LEVEL
+        return codes
+
+
+class TextColumn(msgspec.Struct, frozen=True, tag=True):
+    """Free text: one feature for each word of a shared vocabulary."""
+
+    name: str
+    words: list[str] = []
+
+    @property
+    def width(self) -> int:
+        return len(self.words)
+
+    def encode(self, cells: pa.Array) -> Array:
+        rows, found = values.words(cells)
+        word = pc.index_in(found, pa.array(self.words, found.type)).fill_null(-1).to_numpy()
+        codes = np.full((len(cells), self.width), WORD_PRESENT - 1, np.uint8)
+        codes[rows[word >= 0], word[word >= 0]] = WORD_PRESENT
+        return codes
+
+
+Column = NumberColumn | CategoryColumn | TextColumn
+
+
+class Target(msgspec.Struct, frozen=True):
+    """A label column. Each class is named by its commonest spelling."""
+
+    column: str
+    classes: list[str]
+
+    def encode(self, table: pa.Table) -> Array:
+        """Class numbers; UNLABELLED for a blank cell and UNKNOWN_CLASS for a class outside `classes`."""
+        return values.positions_in(values.plain(table[self.column]), values.spelling_keys(self.classes))
+
+
+UNLABELLED = -1
+UNKNOWN_CLASS = -2
+
+
+class Encoding(msgspec.Struct, frozen=True, dict=True):
+    columns: list[Column]
+    targets: list[Target]
+
+    @cached_property
+    def features(self) -> list[tuple[Column, int]]:
+        """For each byte of an encoded row: its column, and its position within that column's bytes."""
+        return [(column, position) for column in self.columns for position in range(column.width)]
+
+    @cached_property
+    def is_category(self) -> Array:
+        """For each feature: whether its codes are names, which have no order."""
+        return np.array([isinstance(column, CategoryColumn) for column, _ in self.features], bool)
+
+    @cached_property
+    def code_counts(self) -> Array:
+        """For each feature: one more than its highest code."""
+        return np.array([_code_count(*feature) for feature in self.features], np.int64)
+
+    def encode(self, table: pa.Table) -> Array:
+        """(rows, features) bytes."""
+        by_feature = np.empty((len(self.features), table.num_rows), np.uint8)
+        start = 0
+        for column in self.columns:
+            by_feature[start : start + column.width] = column.encode(values.plain(table[column.name])).T
+            start += column.width
+        return np.ascontiguousarray(by_feature.T)
+
+
+def _code_count(column: Column, position: int) -> int:
+    if isinstance(column, NumberColumn):
+        return len(column.bins[position].centres) + 1
+    if isinstance(column, CategoryColumn):
+        return FIRST_LEVEL + min(LEVELS_A_FEATURE, len(column.levels) - position * LEVELS_A_FEATURE)
+    return WORD_PRESENT + 1

@@ -1,0 +1,78 @@
+"""Counts that tell what a column is: a measurement, a category, a date, free text or an ID."""
+
+from dataclasses import astuple, dataclass, fields
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.table.cells import DATE_FORMATS, count_dates
+
+_WORD_BREAK = r"\S\s+\S|[\p{Han}\p{Hiragana}\p{Katakana}]{2}"
+
+
+@dataclass
+class Traits:
+    """Numbers of cells, so that the traits of partitions add up."""
+
+    present: int = 0
+    distinct: int = 0
+    repeated: int = 0
+    """Cells whose value occurs more than once."""
+    numbers: int = 0
+    distinct_numbers: int = 0
+    integers: int = 0
+    ordered: int = 0
+    """All the numbers, if they only rise or only fall down the rows; else none."""
+    consecutive: int = 0
+    """All the numbers, if they fill their range as serial numbers do; else none."""
+    phrases: int = 0
+    """Cells of several words."""
+    changes: int = 0
+    """Cells that differ from the one above."""
+    partitions: int = 1
+    dates: tuple[int, ...] = (0,) * len(DATE_FORMATS)
+
+    def to_counts(self) -> Array:
+        return np.array([*astuple(self)[:-1], *self.dates], np.int64)
+
+    @classmethod
+    def from_counts(cls, counts: Array) -> Self:
+        plain, scalars = counts.tolist(), len(fields(cls)) - 1
+        return cls(*plain[:scalars], dates=tuple(plain[scalars:]))  # type: ignore[misc]
+
+
+def measure(cells: pa.Array, share_seen: float) -> Traits:
+    """`cells` are in input order, and are this share of the column."""
+    kind, traits = values.kind_of(cells.type), Traits()
+    if kind == "text":
+        cells = values.spelling_key(values.texts(cells).drop_null())
+        traits.phrases = pc.match_substring_regex(cells, _WORD_BREAK).true_count
+        traits.dates = tuple(count_dates(cells))
+    numbers = values.date_parts(cells, "")[:, 0] if kind == "date" else values.numbers(cells)
+    if kind == "text" and max(traits.dates) > np.isfinite(numbers).sum():
+        moments = values.date_parts(cells, DATE_FORMATS[np.argmax(traits.dates)])[:, 0]
+        traits.ordered = _ordered(moments[np.isfinite(moments)])
+    numbers = numbers[np.isfinite(numbers)]
+    distinct_numbers, repeats = np.unique(numbers, return_counts=True)
+    identities = numbers
+    if kind == "text":
+        identities = cells.dictionary_encode().indices.to_numpy()
+        repeats = np.bincount(identities)
+    traits.present, traits.distinct = len(identities), len(repeats)
+    traits.repeated = int(repeats[repeats > 1].sum())
+    traits.changes = int(np.count_nonzero(identities[1:] != identities[:-1]))
+    traits.numbers, traits.distinct_numbers = len(numbers), len(distinct_numbers)
+    traits.integers = 0 if kind == "date" else int(np.sum(numbers == np.rint(numbers)))
+    traits.ordered += _ordered(numbers)
+    if len(distinct_numbers) > 1 and np.median(np.diff(distinct_numbers)) * share_seen <= 3:
+        traits.consecutive = len(numbers)
+    return traits
+
+
+def _ordered(numbers: Array) -> int:
+    rising, falling = numbers[1:] >= numbers[:-1], numbers[1:] <= numbers[:-1]
+    return len(numbers) if rising.all() or falling.all() else 0

@@ -1,0 +1,114 @@
+"""Any Arrow column as numbers, text or words, cell by cell."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.models.kernel import Array
+from distnoise.table.cells import as_numbers, as_seconds
+
+SECONDS_A_DAY = 86_400
+DATE_PARTS = ("date", "month", "weekday", "hour")
+
+
+def plain(column: pa.ChunkedArray) -> pa.Array:
+    """One array without dictionary encoding."""
+    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def kind_of(dtype: pa.DataType) -> str:
+    """One of number, date, text, vector and other."""
+    is_ = pa.types
+    if is_.is_dictionary(dtype):
+        return kind_of(dtype.value_type)
+    if is_.is_integer(dtype) or is_.is_floating(dtype) or is_.is_decimal(dtype) or is_.is_duration(dtype):
+        return "number"
+    if is_.is_timestamp(dtype) or is_.is_date(dtype):
+        return "date"
+    if is_.is_list(dtype) or is_.is_large_list(dtype) or is_.is_fixed_size_list(dtype):
+        return "vector" if kind_of(dtype.value_type) == "number" else "other"
+    textual = (
+        is_.is_string,
+        is_.is_large_string,
+        is_.is_string_view,
+        is_.is_boolean,
+        is_.is_time,
+        is_.is_null,
+    )
+    return "text" if any(test(dtype) for test in textual) else "other"
+
+
+def texts(cells: pa.Array) -> pa.Array:
+    """Cells as text; NaN and blank cells are null."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    text = pc.cast(cells, pa.large_string())
+    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(text), ""), None, text)
+
+
+def spelling_key(text: pa.Array) -> pa.Array:
+    """What is left of text when letter case and spacing do not count."""
+    return pc.replace_substring_regex(pc.utf8_lower(pc.utf8_trim_whitespace(text)), r"[\s\p{Z}]+", " ")
+
+
+def spelling_keys(spellings: list[str]) -> pa.Array:
+    return spelling_key(pa.array(spellings, pa.large_string()))
+
+
+def positions_in(cells: pa.Array, keys: pa.Array) -> Array:
+    """Each cell's position among the spelling `keys`; -1 for a blank cell and -2 for any other."""
+    coded = pc.dictionary_encode(cells)
+    distinct = spelling_key(texts(coded.dictionary))
+    found = pc.if_else(distinct.is_null(), -1, pc.index_in(distinct, keys).fill_null(-2))
+    lookup = np.r_[found.to_numpy(), -1].astype(np.int32)
+    positions: Array = lookup[coded.indices.fill_null(len(distinct)).to_numpy()]
+    return positions
+
+
+def numbers(cells: pa.Array) -> Array:
+    """Floats, NaN where a cell is no number."""
+    if kind_of(cells.type) != "number":
+        return as_numbers(texts(cells))
+    if pa.types.is_duration(cells.type):
+        cells = pc.cast(pc.cast(cells, pa.duration("s"), safe=False), pa.int64())
+    if cells.type != pa.float32():
+        cells = pc.cast(cells, pa.float64(), safe=False)
+    values: Array = cells.to_numpy(zero_copy_only=False)
+    return values
+
+
+def vectors(cells: pa.Array, width: int) -> Array:
+    """(rows, width) floats; a missing list, or one of another length, is all NaN."""
+    whole = pc.equal(pc.list_value_length(cells), width).fill_null(False).to_numpy(zero_copy_only=False)
+    if whole.all():
+        return numbers(cells.flatten()).reshape(-1, width)
+    matrix = np.full((len(cells), width), np.nan, np.float32)
+    matrix[whole] = numbers(cells.filter(whole).flatten()).reshape(-1, width)
+    return matrix
+
+
+def date_parts(cells: pa.Array, date_format: str) -> Array:
+    """(rows, DATE_PARTS): days since 1970, month from 1, weekday from Monday = 1, and hour."""
+    if kind_of(cells.type) == "date":
+        stamps = pc.cast(cells, pa.timestamp("s", getattr(cells.type, "tz", None)), safe=False)
+        seconds = numbers(pc.cast(stamps, pa.int64()))
+    else:
+        seconds = as_seconds(texts(cells), date_format)
+    days = np.floor(np.nan_to_num(seconds) / SECONDS_A_DAY).astype(np.int64)
+    month = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
+    parts = np.column_stack([seconds / SECONDS_A_DAY, month, (days + 3) % 7 + 1, seconds // 3600 % 24])
+    parts[np.isnan(seconds)] = np.nan
+    return parts
+
+
+def words(cells: pa.Array) -> tuple[Array, pa.Array]:
+    """(row, word) for every lower-case word of every cell."""
+    # Chinese and Japanese put no spaces between words, so each of their characters stands as one.
+    spaced = pc.replace_substring_regex(
+        pc.utf8_lower(texts(cells)), r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 "
+    )
+    split = pc.utf8_split_whitespace(pc.replace_substring_regex(spaced, r"[^\p{L}\p{M}\p{N} ]+", " "))
+    flat = split.flatten()
+    real = pc.not_equal(flat, "")
+    return pc.list_parent_indices(split).filter(real).to_numpy(), flat.filter(real)
