@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -13,8 +14,9 @@ from distnoise.engine.store import Store, whole_store
 from distnoise.errors import InputError, nearest
 from distnoise.table import frames
 from distnoise.table.files import InputFile, open_files
+from distnoise.table.matrices import LabelledMatrix, is_sparse
 from distnoise.table.options import ReadOptions
-from distnoise.table.piece import MemoryPiece
+from distnoise.table.piece import Piece, in_pieces
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,11 @@ class Input:
 
 def open_input(data: Any, settings: Settings, reading: Reading) -> Input:
     if isinstance(data, pd.DataFrame):
-        table = frames.to_arrow(data)
-        require_columns(table.schema, settings)
-        for label in settings.labels:
-            position = table.column_names.index(label)
-            table = table.set_column(position, label, [frames.label_column(data.iloc[:, position])])
-        store = whole_store([MemoryPiece("", 0, table.num_rows, table)], table.schema)
-        return Input([store], to_frame=lambda verdicts: frames.on_frame(verdicts, data, settings.labels))
-    paths = [data] if isinstance(data, str | os.PathLike) else data
+        table = frames.to_arrow(data, settings.labels)
+        return _in_memory(in_pieces(table), table.schema, data, settings)
+    if isinstance(data, LabelledMatrix):
+        return _in_memory(*data.open(), data.labels, settings)
+    paths = _paths(data)
     opened = open_files(
         paths,
         labels=settings.labels,
@@ -58,6 +57,26 @@ def open_input(data: Any, settings: Settings, reading: Reading) -> Input:
     )
     require_columns(opened.schema, settings)
     return Input([whole_store(opened.pieces, opened.schema)], opened.files)
+
+
+def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, settings: Settings) -> Input:
+    require_columns(schema, settings)
+    stores = [whole_store(pieces, schema)]
+    return Input(stores, to_frame=lambda verdicts: frames.on_frame(verdicts, frame, settings.labels))
+
+
+def _paths(data: Any) -> list[str | os.PathLike[str]]:
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return paths
+    if isinstance(data, np.ndarray) or is_sparse(data):
+        raise InputError(
+            "A matrix has no label column to name. Pass its labels as an array: scan(X, np.array(y))."
+        )
+    raise InputError(
+        f"Cannot scan this {type(data).__name__}. Pass a pandas or Dask DataFrame, a NumPy or SciPy matrix, "
+        "or one or more paths."
+    )
 
 
 def require_columns(schema: pa.Schema, settings: Settings) -> None:

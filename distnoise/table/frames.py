@@ -12,14 +12,31 @@ from distnoise.errors import InputError, listing
 from distnoise.table import values
 
 
-def to_arrow(frame: pd.DataFrame) -> pa.Table:
+def is_dask(data: object) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def require_aligned(rows: pd.Index, other: pd.Index, what: str) -> None:
+    """Things beside a frame go by position, so an index that would pair them otherwise is refused."""
+    numbered = other.equals(pd.RangeIndex(len(other))) or rows.equals(pd.RangeIndex(len(rows)))
+    if not rows.equals(other) and (not numbered or other.isin(rows).all()):
+        raise InputError(
+            f"The {what} have another index than the data, so it is unclear which row each belongs to. "
+            "Reindex them like the data, or use .to_numpy() to go by position."
+        )
+
+
+def to_arrow(frame: pd.DataFrame, labels: Sequence[str] = ()) -> pa.Table:
     names = [str(name) for name in frame.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Several columns are called {listing(repeated)}. Give each its own name.")
-    return pa.table([_column(cells) for _, cells in frame.items()], names)
+    columns = [(label_column if str(name) in labels else _column)(cells) for name, cells in frame.items()]
+    return pa.table(columns, names)
 
 
 def _column(cells: pd.Series) -> pa.Array | pa.ChunkedArray:
+    if isinstance(cells.dtype, pd.SparseDtype):
+        cells = cells.sparse.to_dense()
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

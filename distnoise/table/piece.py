@@ -8,6 +8,7 @@ import pyarrow as pa
 
 BATCH_ROWS = 65_536
 BATCH_CELLS = 4_000_000
+BATCHES_A_PIECE = 2
 
 
 def batch_rows(cells_per_row: int) -> int:
@@ -36,6 +37,29 @@ class MemoryPiece(Piece):
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return in_batches(self.table if columns is None else self.table.select(columns))
+
+
+@dataclass(frozen=True)
+class SlicePiece(Piece):
+    """Some rows of a table in memory. Pieces share the whole, since a pickled slice carries all of it anyway."""
+
+    whole: pa.Table
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        table = self.whole.slice(self.first_row, self.rows)
+        return in_batches(table if columns is None else table.select(columns))
+
+
+def in_pieces(table: pa.Table) -> list[Piece]:
+    return [
+        SlicePiece("", start, rows, table) for start, rows in runs_of(table.num_rows, cells_per_row(table))
+    ]
+
+
+def runs_of(rows: int, cells_per_row: int) -> list[tuple[int, int]]:
+    """The first row and the length of each piece of a table in memory."""
+    step = BATCHES_A_PIECE * batch_rows(cells_per_row)
+    return [(start, min(step, rows - start)) for start in range(0, max(rows, 1), step)]
 
 
 def in_batches(table: pa.Table) -> Iterator[pa.Table]:
