@@ -43,6 +43,10 @@ class Rows:
         """Each row's fold. Copies and groups share one, in whichever partition they lie."""
         return hashing.buckets(self.keys, count, "folds", *purpose)
 
+    def by_fold(self, count: int, *purpose: object) -> list[Array]:
+        folds = self.folds(count, *purpose)
+        return [np.flatnonzero(folds == fold) for fold in range(count)]
+
     def about(self, target: int, *, fold_by_row: bool) -> Self:
         return replace(self, target=max(target, 0), keys=self.ids if fold_by_row else self.keys)
 

@@ -61,6 +61,11 @@ def leaf(node: int) -> np.uint64:
     return pack(0, 0, 255, node)
 
 
+def stump() -> Tree:
+    """The tree without a condition."""
+    return Tree(np.array([0xFF00], np.uint64), np.zeros(1, np.int32))
+
+
 def unpack(nodes: Array) -> tuple[Array, Array, Array, Array]:
     """(feature, low, high, first child) of each node."""
     words = nodes.astype(np.int64)
@@ -79,7 +84,12 @@ class Forest:
 
     def leaves(self, codes: Array) -> Array:
         """(trees, rows) numbers of the leaves that the rows reach."""
-        return _leaves(self.nodes, self.starts, codes)
+        return self.descend(np.repeat(self.starts[:-1, None].astype(np.uint32), len(codes), axis=1), codes)
+
+    def descend(self, at: Array, codes: Array) -> Array:
+        """Move (any, rows) uint32 node numbers down to their leaves, in place."""
+        _descend(self.nodes, at, codes)
+        return at
 
     def with_inner_nodes(self, by_leaf: Array) -> Array:
         """Fill in each inner node as the sum of its children."""
@@ -88,40 +98,46 @@ class Forest:
         return totals
 
 
-ROUTE_ROWS = 256
+ROUTE_ROWS = 128
 
 
 @kernel
-def route(nodes: Array, root: int, codes: Array, offsets: Array, size: int, reached: Array) -> None:
-    """Send the `size` rows that begin at `offsets` of the flat `codes` from `root` to their leaves."""
-    for i in range(size):
-        reached[i] = root
+def route(nodes: Array, flat_codes: Array, first_row: int, width: int, at: Array) -> None:
+    """Send consecutive rows from the nodes `at` to their leaves, all in step so that no load waits for another."""
     # A child's number is above its parent's, so rows stop moving; the bound guards against a malformed tree.
     for _ in range(256):
         moving = np.uint64(0)
-        for i in range(size):
-            word = nodes[reached[i]]
-            code = codes[offsets[i] + (word >> np.uint64(16) & np.uint64(0xFFFF))]
+        offset = np.uint64(first_row * width)
+        for i in range(len(at)):
+            word = nodes[at[i]]
+            code = flat_codes[offset + (word >> np.uint64(16) & np.uint64(0xFFFF))]
             outside = np.uint8(code - np.uint8(word)) > np.uint8(word >> np.uint64(8))
-            reached[i] = (word >> np.uint64(32)) + np.uint64(outside)
+            at[i] = (word >> np.uint64(32)) + np.uint64(outside)
             moving |= ~word
+            offset += np.uint64(width)
         if not moving & np.uint64(0xFF00):
             break
 
 
 @kernel
-def _leaves(nodes: Array, starts: Array, codes: Array) -> Array:
-    rows, width = codes.shape
+def _descend(nodes: Array, at: Array, codes: Array) -> None:
     flat = codes.reshape(-1)
-    leaves = np.empty((len(starts) - 1, rows), np.uint32)
-    offsets = np.empty(ROUTE_ROWS, np.uint64)
-    for start in range(0, rows, ROUTE_ROWS):
-        size = min(ROUTE_ROWS, rows - start)
-        for i in range(size):
-            offsets[i] = (start + i) * width
-        for tree in range(len(starts) - 1):
-            route(nodes, starts[tree], flat, offsets, size, leaves[tree, start : start + size])
-    return leaves
+    for start in range(0, codes.shape[0], 16 * ROUTE_ROWS):
+        for tree in range(at.shape[0]):
+            for first in range(start, min(start + 16 * ROUTE_ROWS, codes.shape[0]), ROUTE_ROWS):
+                route(nodes, flat, first, codes.shape[1], at[tree, first : first + ROUTE_ROWS])
+
+
+@kernel
+def split_rows(rows: Array, codes: Array, feature: int, low: int, high: int) -> int:
+    """Reorder `rows` so that those inside the range come first, and return how many they are."""
+    inside = 0
+    for i in range(len(rows)):
+        row = rows[i]
+        rows[i] = rows[inside]
+        rows[inside] = row
+        inside += np.uint8(codes[row, feature] - low) <= high - low
+    return inside
 
 
 @kernel
