@@ -1,0 +1,77 @@
+"""Verdicts for any row, by replaying the rounds until it is flagged or set aside."""
+
+import numpy as np
+
+from distnoise.engine.messages import Judge
+from distnoise.engine.partition import Partition
+from distnoise.engine.rows import Rows
+from distnoise.engine.verdicts import KEEP, REMOVE, REVIEW, Verdicts, reasons_for
+from distnoise.methods.partitioning.rounds import RoundRules, SetAside
+from distnoise.methods.partitioning.voting import ABSTAIN, Ballot
+from distnoise.models.kernel import Array
+from distnoise.table.wording import describe_counts, describe_rule
+
+
+class ReplayRounds(Judge):
+    commonest: int
+
+    def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
+        labels, count = rows.labels, len(rows)
+        verdicts = Verdicts(
+            np.where(labels >= 0, labels, self.commonest),
+            np.zeros(count),
+            np.zeros(count, bool),
+            np.full(count, KEEP),
+            np.full(count, "", object),
+            {name: np.zeros(count, np.int32) for name in ("local_errors", "global_errors")},
+        )
+        active, asides = np.arange(count), partition.facts(SetAside)
+        for rules in partition.facts(RoundRules):
+            ballot = rules.ballot(partition, rows, active)
+            flagged = ballot.flags(rules.scheme)
+            if rules.number < len(asides):
+                predicted = (labels[active] < 0) & (ballot.votes != ABSTAIN).any(axis=0)
+                leaving = flagged | predicted | asides[rules.number].leaving(rows, active, ballot.undisputed)
+            else:
+                leaving = np.ones(len(active), bool)
+            # The defaults above already fit a labelled row that nobody disputes.
+            told = np.flatnonzero(leaving & (~ballot.undisputed | (labels[active] < 0)))
+            _record(verdicts, active[told], labels, partition, rules, ballot.take(told))
+            active = active[~leaving]
+        return verdicts
+
+
+def _record(
+    verdicts: Verdicts, at: Array, labels: Array, partition: Partition, rules: RoundRules, ballot: Ballot
+) -> None:
+    """Enter the outcome of the last round that these rows took part in."""
+    book, votes, subsets = rules.book(partition), ballot.votes, len(ballot.votes)
+    flagged, errors = ballot.flags(rules.scheme), ballot.local_errors + ballot.global_errors
+    # Its own subset may have learnt the same mistake, as when one site mislabels a whole region.
+    shielded = (ballot.local_errors == 0) & (2 * ballot.global_errors > subsets)
+
+    against = (votes != ABSTAIN) & (votes != labels[at])
+    trust = np.r_[(book.right + 1) / (book.covered + 2), 0][ballot.rules] * against
+    backers = np.array([(votes == own).sum(axis=0) for own in votes]) * against
+    best, each = (backers + trust).argmax(axis=0), np.arange(len(at))
+    overruled = flagged | (backers[best, each] > ballot.agreeing)
+
+    def describe(cause: int) -> str:
+        rule, disputing = divmod(cause, subsets + 1)
+        conditions = partition.model(
+            ("rule text", rules.number, rule),
+            lambda: describe_rule(partition.encoding, book.conditions(rule)),
+        )
+        label = partition.encoding.targets[partition.target].classes[book.classes[rule]]
+        counts = describe_counts(conditions, label, book.right[rule], book.covered[rule], sampled=True)
+        return f"{counts}; disputed by {disputing} of {subsets} subsets"
+
+    causes = ballot.rules[best, each].astype(np.int64) * (subsets + 1) + errors
+    reasons = reasons_for(causes, flagged | shielded, describe)
+    reasons[shielded] += ", but not by its own"
+    verdicts.predicted[at[overruled]] = votes[best, each][overruled]
+    verdicts.scores[at] = (flagged + trust.sum(axis=0) / subsets) / 2
+    verdicts.flagged[at], verdicts.reasons[at] = flagged, reasons
+    verdicts.actions[at] = np.select([flagged, shielded], [REMOVE, REVIEW], KEEP)
+    verdicts.columns["local_errors"][at] = ballot.local_errors
+    verdicts.columns["global_errors"][at] = ballot.global_errors

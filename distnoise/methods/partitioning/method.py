@@ -1,0 +1,74 @@
+"""The coordinator's side: rounds of inducing and voting, until few rows are flagged."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from distnoise.engine.job import Job
+from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.class_mix import require_fair_mix, spare_tiny_classes
+from distnoise.methods.partitioning.judge import ReplayRounds
+from distnoise.methods.partitioning.rounds import CountVotes, InduceRules, RoundRules, SetAside
+from distnoise.methods.partitioning.subsets import deal_seats
+from distnoise.methods.partitioning.voting import Ranking, Scheme, best_rules, rules_above, set_aside_quotas
+from distnoise.models.kernel import Array
+from distnoise.models.rule_lists import no_rules
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+SMALLEST_CLASS = 10
+
+
+class Partitioning(Method, frozen=True, kw_only=True):
+    name = "partitioning"
+    sample_rows = 300_000
+
+    subsets: Annotated[int, Meta(ge=2, le=100)] = 5
+    scheme: Scheme = "majority"
+    selection: Literal["best-l", "threshold"] = "best-l"
+    theta: Annotated[float, Meta(gt=0, le=100)] = 0.7
+    ranking: Ranking = "pessimistic"
+    min_precision: Share = 0.6
+    min_coverage: Annotated[int, Meta(ge=1)] = 5
+    set_aside: Share = 0.5
+    stop_share: Share = 0.01
+    quiet_rounds: Annotated[int, Meta(ge=1)] = 3
+    max_rounds: Annotated[int, Meta(ge=1, le=40)] = 20
+
+    def learn(self, job: Job) -> Findings:
+        require_fair_mix(job, "the Partitioning Filter", "Use the method committee, which pools its counts.")
+        seats = deal_seats(job.partitions, self.subsets)
+        job.publish(seats)
+        reshuffled = seats.count > len(seats.by_store)
+        few = int(self.stop_share * job.class_counts.sum())
+        rounds: list[dict[str, int]] = []
+        for number in range(self.max_rounds):
+            induced = job.ask(InduceRules(number)).by_number
+            lists = [induced.get(subset) or no_rules() for subset in range(seats.count)]
+            good = self._good_rules([rules for rules, _ in lists])
+            if number == 0 and not good.any():
+                return cannot_judge(job, "no subset found a good rule that tells the classes apart")
+            job.publish(RoundRules(number, lists, good, self.scheme))
+            flags, undisputed = job.ask(CountVotes(number))
+            flagged = int(flags.values[0])
+            rounds.append({"rules": len(good), "good_rules": int(good.sum()), "flagged": flagged})
+
+            latest = [past["flagged"] for past in rounds[-self.quiet_rounds :]]
+            if (len(latest) == self.quiet_rounds and max(latest) <= few) or not (flagged or reshuffled):
+                break
+            if number + 1 < self.max_rounds:
+                quotas = set_aside_quotas(flagged, undisputed.values, self.set_aside)
+                job.publish(SetAside(number, quotas / np.maximum(undisputed.values, 1)))
+        else:
+            if flagged > few:
+                job.warn(
+                    f"The Partitioning Filter was still flagging rows when it reached max_rounds={number + 1}."
+                )
+        spare_tiny_classes(job, SMALLEST_CLASS)
+        job.publish(ReplayRounds(int(np.argmax(job.class_counts))))
+        return Findings(details={"scheme": self.scheme, "subsets": seats.count, "rounds": rounds})
+
+    def _good_rules(self, lists: list[Array]) -> Array:
+        if self.selection == "best-l":
+            return best_rules(lists, self.theta, self.ranking)
+        return rules_above(lists, self.min_precision, self.min_coverage)

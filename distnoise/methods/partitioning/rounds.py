@@ -1,0 +1,116 @@
+"""What a partition does in each round. A row's fate follows from the rounds' rules, its cells and its id alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distnoise.engine.messages import Fact, Request
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, RuleLists
+from distnoise.engine.rows import Rows
+from distnoise.methods.partitioning.subsets import Seats
+from distnoise.methods.partitioning.voting import Ballot, Scheme, vote
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.models.rule_induction import induce_rules
+from distnoise.models.rule_lists import RuleBook, RuleList
+
+SUBSET_ROWS = 25_000
+"""A larger subset induces its rules from this many of its rows."""
+
+
+class RoundRules(Fact):
+    number: int
+    lists: list[tuple[Array, Array]]
+    """One for each subset. The rules that are not good stay in, since they mask later ones."""
+    good: Array
+    scheme: Scheme
+
+    def book(self, partition: Partition) -> RuleBook:
+        return partition.model(("rule book", self.number), lambda: RuleBook(self.lists))
+
+    def ballot(self, partition: Partition, rows: Rows, active: Array) -> Ballot:
+        homes = partition.fact(Seats).homes(partition, rows.ids[active], self.number)
+        return vote(self.book(partition), self.good, rows.codes, active, rows.labels[active], homes)
+
+
+class SetAside(Fact):
+    """For each class, the chance that an undisputed row leaves after this round."""
+
+    number: int
+    chances: Array
+
+    def leaving(self, rows: Rows, active: Array, undisputed: Array) -> Array:
+        labels = rows.labels[active]
+        drawn = hashing.uniform(rows.ids[active], "set aside", self.number) < self.chances[labels.clip(0)]
+        leaving: Array = undisputed & drawn & (labels >= 0)
+        return leaving
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    active: Array
+    flagged: Array
+    undisputed: Array
+
+
+def _outcome(partition: Partition, number: int) -> _Outcome:
+    def compute() -> _Outcome:
+        rules, active = partition.facts(RoundRules)[number], _active(partition, number)
+        ballot = rules.ballot(partition, partition.sample, active)
+        return _Outcome(active, ballot.flags(rules.scheme), ballot.undisputed)
+
+    return partition.memo(("round", number), compute)
+
+
+def _active(partition: Partition, number: int) -> Array:
+    """The positions of the sample's rows that are still there when this round starts."""
+    if number == 0:
+        return np.arange(len(partition.sample))
+    last = _outcome(partition, number - 1)
+    aside = partition.facts(SetAside)[number - 1].leaving(partition.sample, last.active, last.undisputed)
+    active: Array = last.active[~(last.flagged | aside)]
+    return active
+
+
+class InduceRules(Request[RuleLists]):
+    stage = "induce rules"
+    number: int
+
+    def answer(self, partition: Partition) -> RuleLists:
+        seats = partition.fact(Seats)
+        # A store's hands share its subsets out, and each subset draws on all the hands.
+        subsets = seats.of(partition)[partition.hand :: partition.store.hands]
+        if not subsets:
+            return RuleLists({})
+        hands = [replace(partition, hand=hand) for hand in range(partition.store.hands)]
+        samples = [(hand.sample, _active(hand, self.number)) for hand in hands]
+        homes = [seats.homes(partition, rows.ids[active], self.number) for rows, active in samples]
+
+        def induce(subset: int) -> RuleList:
+            parts = []
+            for (rows, active), home in zip(samples, homes, strict=True):
+                own, most = active[home == subset], SUBSET_ROWS // len(hands)
+                if len(own) > most:
+                    own = np.sort(
+                        partition.random("subset", self.number, subset).choice(own, most, replace=False)
+                    )
+                parts.append((rows.codes[own], rows.labels[own]))
+            codes, labels = map(np.concatenate, zip(*parts, strict=True))
+            return induce_rules(codes, labels, partition.encoding.is_category, partition.settings.min_rows)
+
+        return RuleLists(dict(zip(subsets, partition.map(induce, subsets), strict=True)))
+
+
+class CountVotes(Request[tuple[Counts, Counts]]):
+    """How many rows the round flags, and how many of each class nobody disputes."""
+
+    stage = "vote"
+    number: int
+
+    def answer(self, partition: Partition) -> tuple[Counts, Counts]:
+        outcome = _outcome(partition, self.number)
+        good = partition.sample.labels[outcome.active[outcome.undisputed]]
+        return Counts(np.array([outcome.flagged.sum()])), Counts(
+            np.bincount(good, minlength=partition.n_classes)
+        )

@@ -1,0 +1,91 @@
+"""The filter's arithmetic: good rules, error counts, schemes, and how many good rows to set aside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from distnoise.models.kernel import Array
+from distnoise.models.pruned_tree import pessimistic_error
+from distnoise.models.rule_lists import RuleBook
+
+Scheme = Literal["majority", "peer-majority", "non-objection", "consensus"]
+Ranking = Literal["pessimistic", "precision"]
+ABSTAIN = -1
+
+
+def best_rules(lists: Sequence[Array], theta: float, ranking: Ranking) -> Array:
+    """Which rules are among the best L of their own list. Each list is (rules, 3) of class, covered and right."""
+    most = max(1, round(theta * sum(map(len, lists)) / len(lists)))
+    good = []
+    for rules in lists:
+        _, covered, right = rules.T
+        if ranking == "precision":
+            error = 1 - right / covered
+        else:
+            error = np.array([pessimistic_error(n, n - hits) for _, n, hits in rules.tolist()])
+        good.append(np.argsort(np.lexsort((-covered, error))) < most)
+    return np.concatenate(good)
+
+
+def rules_above(lists: Sequence[Array], min_precision: float, min_coverage: int) -> Array:
+    _, covered, right = np.concatenate(lists).T
+    good: Array = (right / covered >= min_precision) & (covered >= min_coverage)
+    return good
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One round's votes on some rows."""
+
+    rules: Array
+    """(subsets, rows) the first rule that matched."""
+    votes: Array
+    """(subsets, rows) its class, or ABSTAIN if there was none or it is not good."""
+    local_errors: Array
+    global_errors: Array
+    agreeing: Array
+
+    def take(self, rows: Array) -> "Ballot":
+        return Ballot(*(array[..., rows] for array in vars(self).values()))
+
+    def flags(self, scheme: Scheme) -> Array:
+        subsets, others = len(self.votes), self.global_errors
+        enough: Array
+        match scheme:
+            case "majority":
+                enough = 2 * (1 + others) > subsets
+            case "peer-majority":
+                enough = others >= (subsets - 1) // 2 + 1
+            case "non-objection":
+                enough = (self.agreeing == 0) & (others >= 1)
+            case "consensus":
+                enough = others == subsets - 1
+        return enough & self.local_errors.astype(bool)
+
+    @property
+    def undisputed(self) -> Array:
+        good: Array = self.local_errors + self.global_errors == 0
+        return good
+
+
+def vote(book: RuleBook, good: Array, codes: Array, rows: Array, labels: Array, homes: Array) -> Ballot:
+    """Vote on these `rows` of `codes`. `labels` and `homes`, their own subsets, have an entry for each of them."""
+    rules = book.first_matches(codes, rows)
+    votes = np.r_[np.where(good, book.classes, ABSTAIN), ABSTAIN].astype(np.int16)[rules]
+    cast = (votes != ABSTAIN) & (labels >= 0)
+    errors = cast & (votes != labels)
+    local = errors[homes, np.arange(len(rows))].astype(np.int32)
+    disputing = errors.sum(axis=0, dtype=np.int32)
+    return Ballot(rules, votes, local, disputing - local, cast.sum(axis=0, dtype=np.int32) - disputing)
+
+
+def set_aside_quotas(flagged: int, good: Array, share: float) -> Array:
+    """How many of each class's `good` rows leave the later rounds: equally many, while a class lasts."""
+    left = float(min(flagged, round(share * good.sum())))
+    quotas = np.zeros(len(good))
+    for done, label in enumerate(np.argsort(good, kind="stable")):
+        quotas[label] = min(good[label], left / (len(good) - done))
+        left -= quotas[label]
+    return quotas
