@@ -1,18 +1,163 @@
 """Progress and results on a terminal."""
 
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from distnoise.cli.text import printable
 from distnoise.engine.job import Progress, no_progress
+from distnoise.report.choices import as_texts
 from distnoise.report.result import ScanResult
+from distnoise.report.shown import counted, judged, percent, shortened, suspects
+from distnoise.report.summary import Summary
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+QUIET_SECONDS = 1.5
+SHOWN_ROWS = 5
+SHOWN_ENTRIES = 12
+LONGEST_NAME = 24
+LONGEST_REASON = 300
+
+
+class _LateBar:
+    """Remembers the latest progress, and draws nothing until `appear` is called."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: tuple[str, float | None] = ("start", None)
+        self._bar: Any = None
+
+    def update(self, stage: str, done: float | None) -> None:
+        with self._lock:
+            if self._bar is not None:
+                # rich cannot take a task's total away again, so each stage gets a task of its own.
+                if (stage, done is None) != (self._latest[0], self._latest[1] is None):
+                    self._bar.remove_task(self._task)
+                    self._add_task(stage, done)
+                self._bar.update(self._task, completed=done)
+            self._latest = stage, done
+
+    def appear(self) -> None:
+        from rich import progress as parts
+        from rich.console import Console
+
+        with self._lock:
+            self._bar = parts.Progress(
+                parts.SpinnerColumn(),
+                parts.TextColumn("{task.description}", markup=False),
+                parts.BarColumn(),
+                parts.TaskProgressColumn(),
+                console=Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._add_task(*self._latest)
+            self._bar.start()
+
+    def vanish(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def _add_task(self, stage: str, done: float | None) -> None:
+        self._task = self._bar.add_task(
+            printable(stage), total=None if done is None else 1, completed=done or 0
+        )
 
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    yield no_progress
+    """On a terminal only, and only once the work has lasted a while. Any thread may report progress."""
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    bar = _LateBar()
+    timer = threading.Timer(QUIET_SECONDS, bar.appear)
+    timer.start()
+    try:
+        yield bar.update
+    finally:
+        timer.cancel()
+        timer.join()
+        bar.vanish()
+
+
+def say(text: str = "", **style: Any) -> None:
+    """Print one line, in which nothing takes effect but `style`."""
+    # A console that is not UTF-8 should not lose a finished job's result over one letter.
+    encoding = sys.stdout.encoding or "utf-8"
+    typer.secho(printable(text).encode(encoding, "backslashreplace").decode(encoding), **style)
 
 
 def show_result(result: ScanResult) -> None:
-    typer.echo(repr(result))
+    summary = result.summary
+    rate = f"estimated noise rate {percent(summary['estimated_noise_rate'])}"
+    rows, flagged = counted(summary["rows"], "row"), summary.get("flagged", 0)
+    say(f"{rows}, {flagged:,} flagged, {rate if judged(summary) else 'cannot judge'}", bold=True)
+    if actions := [
+        f"{n:,} to {name}" for name, n in summary.get("actions", {}).items() if n and name != "keep"
+    ]:
+        say(", ".join(actions))
+    if result.shortlist is not None:
+        _show_suspects(summary, suspects(result.shortlist).slice(0, SHOWN_ROWS))
+    _show_rates("site", summary["sites"])
+    _show_rates("label", summary.get("by_label", {}))
+    if summary["ignored_columns"] or summary["warnings"]:
+        say()
+    for name, reason in list(summary["ignored_columns"].items())[:SHOWN_ENTRIES]:
+        say(f"Set aside {name!r}: {reason}")
+    if (unlisted := len(summary["ignored_columns"]) - SHOWN_ENTRIES) > 0:
+        say(f"Set aside {counted(unlisted, 'more column')}; see the report.")
+    for warning in summary["warnings"]:
+        say(f"Warning: {warning}", fg="yellow")
+    if result.out is not None:
+        _show_next_steps(result.out.rstrip("/"), has_rows=result.shortlist is not None)
+
+
+def _show_suspects(summary: Summary, rows: "pa.Table") -> None:
+    if not rows.num_rows:
+        return
+    names = ["source"] * (len(summary.get("inputs", [])) > 1) + ["row"]
+    names += ["label"] * (len(summary["labels"]) > 1) + ["given_label", "predicted_label"]
+    columns = {name.removesuffix("_label"): as_texts(rows[name]) for name in names}
+    columns["score"] = [f"{score:.3f}" for score in rows["noise_score"].to_pylist()]
+    columns["reason"] = as_texts(rows["reason"])
+    _show_table(columns, right={"row", "score"})
+
+
+def _show_rates(kind: str, entries: dict[str, Summary]) -> None:
+    if entries:
+        columns = {
+            kind: list(entries),
+            "rows": [f"{own['rows']:,}" for own in entries.values()],
+            "flagged": [f"{own['flagged']:,}" for own in entries.values()],
+            "noise rate": [percent(own["estimated_noise_rate"]) for own in entries.values()],
+        }
+        _show_table(columns, right={"rows", "flagged", "noise rate"})
+
+
+def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
+    padded = []
+    for title, cells in columns.items():
+        most = LONGEST_REASON if title in ("reason", "source") else LONGEST_NAME
+        texts = [title, *(shortened(printable(cell), most) for cell in cells)]
+        width = max(map(len, texts))
+        padded.append([text.rjust(width) if title in right else text.ljust(width) for text in texts])
+    say()
+    for number, row in enumerate(zip(*padded, strict=True)):
+        say("  ".join(row).rstrip(), dim=number == 0 or None)
+
+
+def _show_next_steps(out: str, has_rows: bool) -> None:
+    import shlex
+
+    say()
+    say(f"Report  {out}/report.html")
+    if has_rows:
+        say(f"Review  {out}/review.xlsx")
+        say(f"Clean   distnoise apply {shlex.quote(out)} --out FILE")

@@ -4,7 +4,24 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+import pyarrow as pa
+
+from distnoise.report.shown import suspects
 from distnoise.report.summary import Summary
+
+SHOWN_VERDICTS = (
+    "row",
+    "source",
+    "label",
+    "given_label",
+    "predicted_label",
+    "noise_score",
+    "action",
+    "reason",
+)
+RANKED_ROWS = 2_000_000
+"""Showing a result loads the verdicts of no more rows than this."""
 
 
 class ScanResult:
@@ -14,11 +31,19 @@ class ScanResult:
     """The scan's folder, if one was written."""
     shortlist: Any
     """An Arrow table of the most suspect rows with their cells; None unless a folder was written."""
+    data: Any
+    """What was scanned, as it was passed; `apply` cleans a frame from it."""
 
     def __init__(
-        self, summary: Summary, verdicts: Callable[[], Any], out: str | None = None, shortlist: Any = None
+        self,
+        summary: Summary,
+        verdicts: Callable[[], Any],
+        out: str | None = None,
+        shortlist: Any = None,
+        data: Any = None,
     ) -> None:
         self.summary, self._verdicts, self.out, self.shortlist = summary, verdicts, out, shortlist
+        self.data = data
 
     @cached_property
     def verdicts(self) -> Any:
@@ -27,4 +52,29 @@ class ScanResult:
 
     def __repr__(self) -> str:
         summary = self.summary
-        return f"<ScanResult of {summary['method']}: {summary.get('flagged', 0):,} flagged in {summary['rows']:,} rows>"
+        flagged, rows = summary.get("flagged", 0), summary["rows"]
+        return f"<ScanResult of {summary['method']}: {flagged:,} flagged in {rows:,} rows>"
+
+    def _repr_html_(self) -> str:
+        from distnoise.report.html import NOTEBOOK_ROWS, render_for_notebook
+
+        return render_for_notebook(self.summary, self._most_suspect(NOTEBOOK_ROWS), self.out)
+
+    def _most_suspect(self, count: int) -> pa.Table | None:
+        if self.shortlist is not None:
+            return suspects(self.shortlist).slice(0, count)
+        at_remote_sites = self.summary["sites"] and self.data is None
+        if (
+            at_remote_sites
+            or self.summary["rows"] > RANKED_ROWS
+            or not isinstance(self.verdicts, pd.DataFrame)
+        ):
+            return None
+        top = self.verdicts[self.verdicts["action"] != "keep"].nlargest(count, "noise_score")
+        table = pa.Table.from_pandas(
+            top.astype({"given_label": str, "predicted_label": str}).filter(SHOWN_VERDICTS),
+            preserve_index=False,
+        )
+        if self.summary["sites"]:
+            table = table.append_column("site", pa.array(top.index.get_level_values(0).astype(str)))
+        return table

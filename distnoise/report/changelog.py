@@ -1,0 +1,60 @@
+"""The log that `apply` leaves beside its output: JSON Lines, of which the first describes the whole."""
+
+import json
+import posixpath
+import shutil
+from collections.abc import Sequence
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+
+from distnoise.table.files import InputFile
+
+LOG_FORMAT = 1
+LOG_SUFFIX = ".changes.jsonl"
+
+
+def write_changes(changes: pa.Table, spool: IO[bytes]) -> None:
+    if changes.num_rows:
+        frame = changes.to_pandas(integer_object_nulls=True)
+        # In ASCII, so that printing the log sends no control character to a terminal.
+        spool.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
+
+
+def write_log(file: IO[bytes], heading: dict[str, Any], spool: IO[bytes]) -> None:
+    file.write(json.dumps({"format_version": LOG_FORMAT, **heading}).encode() + b"\n")
+    spool.seek(0)
+    shutil.copyfileobj(spool, file)
+
+
+def read_heading(filesystem: Any, output: str) -> dict[str, Any] | None:
+    """The first line of the log beside a file or folder, if there is such a log."""
+    try:
+        with filesystem.open(output + LOG_SUFFIX) as file:
+            heading = json.loads(file.readline())
+    except (OSError, ValueError):
+        return None
+    is_ours = isinstance(heading, dict) and heading.get("format_version") == LOG_FORMAT
+    return heading if is_ours and "outputs" in heading else None
+
+
+def confirmed_in_output(
+    files: Sequence[InputFile], versions: set[str], storage_options: dict[str, Any] | None
+) -> dict[tuple[str, str], list[int]] | None:
+    """The reviewed rows by their new numbers, if `apply` made `files` from this version of the data."""
+    if not files:
+        return None
+    filesystem, path = fsspec.url_to_fs(files[0].url, **storage_options or {})
+    while (heading := read_heading(filesystem, path)) is None and path != posixpath.dirname(path):
+        path = posixpath.dirname(path)
+    if heading is None or versions != {heading["data_version"]} or not heading["decisions"]:
+        return None
+    outputs = {output["fingerprint"]: output for output in heading["outputs"]}
+    if not all(file.fingerprint in outputs for file in files):
+        return None
+    return {
+        (file.source, label): rows
+        for file in files
+        for label, rows in outputs[file.fingerprint]["confirmed"].items()
+    }
