@@ -16,6 +16,7 @@ from distnoise.methods.columns.roles import DATE_ORDERS
 from distnoise.methods.run import Plan, run_job
 from distnoise.report.folder import VERDICTS, scan_folder
 from distnoise.report.result import ScanResult
+from distnoise.report.stamp import data_version
 from distnoise.report.summary import describe_input, new_job_name, summarise
 from distnoise.table.options import ReadOptions
 
@@ -105,23 +106,29 @@ def _scan_own_data(
 ) -> ScanResult:
     plan.progress("open", None)
     with open_session(data, settings, reading, where) as session:
-        files = session.input.files
+        files, confirmed = session.input.files, {}
         if decisions is not None:
             from distnoise.report.decisions import confirmed_rows
 
-            session.confirm(confirmed_rows(decisions, files, settings.labels, reading.storage_options))
+            confirmed = confirmed_rows(decisions, files, settings.labels, reading.storage_options, data=data)
+            session.confirm(confirmed)
         urls = [file.url for file in files]
         with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:
             outcome = run_job(session.start(folder and folder.destination), plan)
             summary = summarise(outcome, new_job_name(), session.input.schema)
             summary |= describe_input(files, settings, reading)
+            summary["confirmed"] = [
+                {"source": source, "label": label, "rows": rows}
+                for (source, label), rows in confirmed.items()
+            ]
             shortlist = session.shortlist()
             if folder is not None:
                 plan.progress("report", None)
+                summary["data_version"] = data_version(files, data)
                 folder.finish(summary, shortlist)
         written = None if out is None else os.fspath(out)
         verdicts = session.verdicts(outcome.channel.facts, written and f"{written}/{VERDICTS}")
-        return ScanResult(summary, verdicts, written, shortlist)
+        return ScanResult(summary, verdicts, written, shortlist, data=data)
 
 
 def choose_method(method: Any, parameters: dict[str, Any]) -> Method:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
 
 import msgspec
 import numpy as np
 
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.replies import Reply, add
+from distnoise.engine.replies import Reply
 from distnoise.engine.runner import Runner
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -37,13 +36,16 @@ class Channel:
 
     def ask_by_site(self, request: Request[Reply]) -> dict[str, Reply]:
         """One round. Without sites the only key is the empty string."""
-        self.progress(request.stage, None)
-        self.stages.append(request.stage)
-        return self.runner.ask(msgspec.structs.replace(request, target=self.target), self.facts)
+        return self.runner.ask(self._begin(request), self.facts)
 
     def ask(self, request: Request[Reply]) -> Reply:
         """One round, with the answers of all partitions added up."""
-        return reduce(add, self.ask_by_site(request).values())
+        return self.runner.ask_pooled(self._begin(request), self.facts)
+
+    def _begin(self, request: Request[Reply]) -> Request[Reply]:
+        self.progress(request.stage, None)
+        self.stages.append(request.stage)
+        return msgspec.structs.replace(request, target=self.target)
 
     def publish(self, fact: Fact) -> None:
         """Costs no round: the fact travels with the next request."""

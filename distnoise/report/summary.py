@@ -97,11 +97,8 @@ def _overall(totals: Totals, findings: Findings) -> Summary:
         return sum(own[part].values for own in totals.values())
 
     verdicts, unlabelled, flagged = total("rows")
-    _, _, score, flagged_score = sum(own["by_class"].values.sum(axis=0) for own in totals.values())
-    summed, summed_flags = (
-        sum(own["by_class"].rows.sum() for own in totals.values()),
-        sum(own["by_class"].values[:, 0].sum() for own in totals.values()),
-    )
+    summed_flags, _, score, flagged_score = total("all_classes")[0]
+    summed = sum(own["all_classes"].rows[0] for own in totals.values())
     calibrated = findings.scores_are_probabilities
     return {
         "rows": verdicts // len(totals),

@@ -63,6 +63,7 @@ class CategoryColumn(msgspec.Struct, frozen=True, tag=True):
 
     name: str
     levels: list[str] = []
+    shares: list[float] = []
 
     @property
     def width(self) -> int:
@@ -82,6 +83,7 @@ class TextColumn(msgspec.Struct, frozen=True, tag=True):
 
     name: str
     words: list[str] = []
+    shares: list[float] = []
 
     @property
     def width(self) -> int:
@@ -131,6 +133,20 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
     def code_counts(self) -> Array:
         """For each feature: one more than its highest code."""
         return np.array([_code_count(*feature) for feature in self.features], np.int64)
+
+    @cached_property
+    def code_shares(self) -> Array:
+        """(features, 256) about how the rows spread over each feature's codes."""
+        shares = np.zeros((len(self.features), 256))
+        for own, (column, position) in zip(shares, self.features, strict=True):
+            if isinstance(column, NumberColumn):
+                rows = column.bins[position].rows
+                own[1 : 1 + len(rows)] = rows / rows.sum()
+                continue
+            step = LEVELS_A_FEATURE if isinstance(column, CategoryColumn) else 1
+            named = column.shares[position * step : (position + 1) * step]
+            own[OTHER_LEVEL : FIRST_LEVEL + len(named)] = max(0, 1 - sum(named)), *named
+        return shares
 
     def encode(self, table: pa.Table) -> Array:
         """(rows, features) bytes."""

@@ -44,6 +44,15 @@ def space_of(encoding: Encoding, *, tame_tails: bool = False) -> Space:
     return Space(axes % MAX_DIMENSIONS, lengths, min(used, MAX_DIMENSIONS))
 
 
+def moments_of(encoding: Encoding, space: Space) -> tuple[Array, Array]:
+    """Each axis's rough mean and standard deviation, going by the pooled counts behind the encoding."""
+    mean, square = np.zeros(space.dimensions), np.zeros(space.dimensions)
+    for axes, lengths, shares in zip(space.axes, space.lengths, encoding.code_shares, strict=True):
+        mean += np.bincount(axes, shares * lengths, space.dimensions)
+        square += np.bincount(axes, shares * lengths**2, space.dimensions)
+    return mean.astype(np.float32), np.sqrt(np.maximum(square - mean**2, 0.01))
+
+
 def _standardised(bins: Bins, tame_tails: bool) -> Array:
     def standardise(values: Array) -> Array:
         centred: Array = values - np.average(values, weights=bins.rows)

@@ -9,12 +9,12 @@ import numpy as np
 
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
-from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch, add
+from distnoise.engine.replies import Counts, RuleCounts, add
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns import roles
 from distnoise.methods.columns.classes import agree_on_classes
 from distnoise.methods.columns.requests import Inspect, Profile, Survey
-from distnoise.table.encoding import CategoryColumn, Column, Encoding, NumberColumn, TextColumn
+from distnoise.table.encoding import Column, Encoding, NumberColumn, TextColumn
 from distnoise.table.traits import Traits
 
 MAX_FEATURES = 20_000
@@ -49,19 +49,21 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         for name, kinds in _in_common_order(survey["columns"], by_site).items()
     }
     found |= _unreconciled(channel, found, by_site)
-    if len(found) == 1 and set(found.values()) <= {roles.ID_REASON, roles.ORDER_REASON}:
+    if len(found) == 1 and next(iter(found.values())) in (roles.ID_REASON, roles.ORDER_REASON):
         # With nothing else to go by, a lone column of numbers is meant as the feature.
         found |= {name: NumberColumn(name, "number") for name in found if traits[name].numbers}
     wanted = _kept(found)
     if sum(getattr(column, "length", 1) for column in wanted) > MAX_FEATURES:
         raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
 
-    profiles = channel.ask(Profile(wanted))
+    looked_at, profiles = channel.ask(Profile(wanted))
     most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
     for column in wanted:
         own = traits[column.name]
         filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
-        found[column.name] = roles.filled_in(column, profiles[column.name], has_gaps=filled < most_present)
+        found[column.name] = roles.filled_in(
+            column, profiles[column.name], filled < most_present, looked_at.values[0]
+        )
 
     def publish() -> list[tuple[Job, dict[str, Any]]]:
         encoding = Encoding(_kept(found), targets)
@@ -90,7 +92,7 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         job.partitions = {
             name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()
         }
-        if _twins_are_evidence(seen["twins"], job, profiles):
+        if _twins_are_evidence(seen["twins"], job):
             job.publish(FoldByRow())
     return Agreement(
         [job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)}
@@ -179,23 +181,12 @@ def _label_copies(job: Job, seen: dict[str, Any]) -> list[str]:
     ]
 
 
-def _twins_are_evidence(twins: Counts, job: Job, profiles: dict[str, Sketch | Levels]) -> bool:
+def _twins_are_evidence(twins: Counts, job: Job) -> bool:
     """Whether identical rows arose independently. Holding them out together would then leave nothing to learn from."""
     rows, distinct, with_label, partitions = twins.values
     if rows == 0 or rows < 2 * distinct:
         return False
-    chance = 1.0
-    for column, position in job.encoding.features:
-        profile = profiles[column.name]
-        if isinstance(column, NumberColumn):
-            counts = column.bins[position].rows
-        elif isinstance(column, CategoryColumn) and isinstance(profile, Levels) and position == 0:
-            counts = np.array(list(profile.rows.values()))
-        else:
-            continue
-        chance *= np.sum((counts / counts.sum()) ** 2)
-    has_text = any(isinstance(column, TextColumn) for column in job.encoding.columns)
-    expected_by_chance = rows * chance >= 8 and not has_text
+    expected_by_chance = rows * np.prod(np.sum(job.encoding.code_shares**2, axis=1)) >= 8
     # Copies carry one label between them.
     labelled_apart = with_label - distinct > 0.05 * distinct
     return bool(expected_by_chance or labelled_apart or distinct / partitions <= 50)

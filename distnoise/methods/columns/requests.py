@@ -73,13 +73,13 @@ def _levels(text: pa.Array, least: int, most: int) -> Levels:
     return Levels(dict(zip(spellings.take(commonest).to_pylist(), counts[commonest].tolist(), strict=True)))
 
 
-class Profile(Request[dict[str, Sketch | Levels]]):
-    """The spread of each numeric column, and the common levels or words of the others."""
+class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]]):
+    """The rows looked at, the spread of each numeric column, and the common levels or words of the others."""
 
     stage = "profile"
     columns: list[Column]
 
-    def answer(self, partition: Partition) -> dict[str, Sketch | Levels]:
+    def answer(self, partition: Partition) -> tuple[Counts, dict[str, Sketch | Levels]]:
         numbers = sum(column.length for column in self.columns if isinstance(column, NumberColumn))
         looked_at = _looked_at(partition, min(4 * LOOKED_AT_ROWS, 2 * LOOKED_AT_CELLS // max(numbers, 1)))
 
@@ -96,9 +96,9 @@ class Profile(Request[dict[str, Sketch | Levels]]):
             once_a_row = pa.table({"row": rows, "word": words}).group_by(["row", "word"], use_threads=False)
             return _levels(values.plain(once_a_row.aggregate([])["word"]), 2, OFFERED_LEVELS)
 
-        return dict(
-            zip((column.name for column in self.columns), partition.map(profile, self.columns), strict=True)
-        )
+        names = (column.name for column in self.columns)
+        profiles = dict(zip(names, partition.map(profile, self.columns), strict=True))
+        return Counts(np.array([looked_at.num_rows])), profiles
 
 
 def _sketch(matrix: Array, min_rows: int) -> Sketch:

@@ -68,7 +68,7 @@ def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
     return best
 
 
-def filled_in(column: Column, profile: Sketch | Levels, has_gaps: bool) -> Column | str:
+def filled_in(column: Column, profile: Sketch | Levels, has_gaps: bool, looked_at: int) -> Column | str:
     """The column with its bins, levels or words, or the reason to set it aside."""
     if isinstance(profile, Sketch):
         order = np.argsort(profile.parts, kind="stable")
@@ -81,9 +81,12 @@ def filled_in(column: Column, profile: Sketch | Levels, has_gaps: bool) -> Colum
         if not bins:
             return "constant" if len(parts) else "too few of its cells are filled"
         return msgspec.structs.replace(column, bins=bins, has_gaps=has_gaps)
-    common = [spellings[0] for spellings, _ in merge_spellings(profile.rows)]
-    if not common:
+    merged = merge_spellings(profile.rows)[: MAX_WORDS if isinstance(column, TextColumn) else MAX_LEVELS]
+    if not merged:
         return "none of its values is common enough to learn from"
+    common, rows = [spellings[0] for spellings, _ in merged], np.array([count for _, count in merged])
     if isinstance(column, TextColumn):
-        return TextColumn(column.name, common[:MAX_WORDS])
-    return CategoryColumn(column.name, common[:MAX_LEVELS]) if len(common) > 1 or has_gaps else "constant"
+        return TextColumn(column.name, common, (rows / max(looked_at, rows[0])).tolist())
+    if len(common) == 1 and not has_gaps:
+        return "constant"
+    return CategoryColumn(column.name, common, (rows / rows.sum()).tolist())
