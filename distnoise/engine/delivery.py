@@ -35,6 +35,8 @@ class Destination:
     keep: bool = False
     """Whether to hand the verdicts back in `Delivery.tables`."""
     shortlist: bool = False
+    scratch: str = ""
+    """A folder on the same file system, for what a cluster's workers hand each other."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,14 @@ class Delivery:
     shortlist: pa.Table | None = None
     tables: dict[tuple[int, int], pa.Table] = field(default_factory=dict)
     """By (store, piece)."""
+    schema: pa.Schema | None = None
+    """Of the verdicts."""
 
     def plus(self, other: Self) -> Self:
         shortlists = [table for table in (self.shortlist, other.shortlist) if table is not None]
         shortlist = merge_shortlists(shortlists) if shortlists else None
-        return type(self)(add(self.totals, other.totals), shortlist, self.tables | other.tables)
+        totals, tables = add(self.totals, other.totals), self.tables | other.tables
+        return type(self)(totals, shortlist, tables, self.schema or other.schema)
 
 
 def part_name(store: int, piece: int) -> str:
@@ -118,16 +123,16 @@ def _judge_batch(
 
     table = tables[0] if len(tables) == 1 else _interleave(tables)
     if not shortlist:
-        return table, Delivery(totals)
+        return table, Delivery(totals, schema=table.schema)
     own_row, label = np.divmod(np.arange(table.num_rows), len(tables))
     order = positions[own_row] * len(tables) + label
     cells = batch.select([name for name in batch.column_names if not name.startswith(PROBABILITIES)])
     draws = hashing.uniform(order, settings.seed, settings.site, "review")
-    return table, Delivery(totals, shortlist_batch(table, order, draws, cells, own_row))
+    return table, Delivery(totals, shortlist_batch(table, order, draws, cells, own_row), schema=table.schema)
 
 
 def _interleave(tables: list[pa.Table]) -> pa.Table:
-    """One verdict per (row, label column), row by row. Label columns of several types share the type of text."""
+    """One verdict per (row, label column), row by row. Label columns of several types all become text."""
     if len({table["given_label"].type for table in tables}) > 1:
         labels = ("given_label", "predicted_label")
         schema = pa.schema(f.with_type(pa.string()) if f.name in labels else f for f in tables[0].schema)

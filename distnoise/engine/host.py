@@ -1,12 +1,9 @@
 """The partitions of one job in one process. Every runner ends up calling this."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
-
-from threadpoolctl import ThreadpoolController
 
 from distnoise.engine.delivery import Delivery, Destination, deliver_piece
 from distnoise.engine.messages import EVERY_TARGET, Fact, Request
@@ -15,6 +12,7 @@ from distnoise.engine.replies import Reply, add
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
 from distnoise.engine.threads import in_threads
+from distnoise.engine.threads import one_native_thread as one_native_thread
 
 Seat = tuple[Store, int]
 """A store, and the number of one of its hands or pieces."""
@@ -28,17 +26,6 @@ def pieces_of(stores: Sequence[Store]) -> list[Seat]:
     return [(store, piece) for store in stores for piece in range(len(store.pieces))]
 
 
-@cache
-def _native_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_native_thread() -> AbstractContextManager[Any]:
-    """Our own threads already fill the cores, and BLAS rounds differently with each number of threads."""
-    limit: AbstractContextManager[Any] = _native_pools().limit(limits=1)
-    return limit
-
-
 class Host:
     def __init__(self, settings: Settings, threads: int) -> None:
         self.settings = settings
@@ -46,14 +33,21 @@ class Host:
         self.facts: list[Fact] = []
         self._cache = Cache()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached holds rows, so it never travels."""
+        return vars(self) | {"_cache": Cache()}
+
     def answer(self, request: Request[Reply], hands: Sequence[Seat]) -> Reply:
         """The sum of the answers of these partitions."""
+        return reduce(add, self.answers(request, hands))
+
+    def answers(self, request: Request[Reply], hands: Sequence[Seat]) -> Iterator[Reply]:
         if request.target != EVERY_TARGET:
             # The columns are agreed by now, so the rows as they were read have served.
             self._cache.drop(lambda key: key[0] == "drawn" and self._is_encoded(key[1], hands))
         partitions = [replace(self._partition(*seat, len(hands)), target=request.target) for seat in hands]
         with one_native_thread():
-            return reduce(add, in_threads(request.answer, partitions, min(self.threads, len(hands))))
+            yield from in_threads(request.answer, partitions, min(self.threads, len(hands)))
 
     def _is_encoded(self, number: int, hands: Sequence[Seat]) -> bool:
         return all(self._partition(*seat, 1).is_encoded for seat in hands if seat[0].number == number)
@@ -65,7 +59,12 @@ class Host:
 
         def deliver_one(seat: Seat) -> Delivery:
             store, piece = seat
-            return deliver_piece(self._partition(store, 0, len(pieces)), piece, destination, on_rows)
+            partition = self._partition(store, 0, len(pieces))
+            delivery = deliver_piece(partition, piece, destination, on_rows)
+            if not store.learns:
+                # A judge may have read this store's sample, and there can be any number of such stores.
+                self._cache.drop(lambda key: key == ("drawn", store.number) or key[0] == partition.name)
+            return delivery
 
         with one_native_thread():
             return reduce(Delivery.plus, in_threads(deliver_one, pieces, min(self.threads, len(pieces))))

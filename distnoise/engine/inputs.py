@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,16 @@ import pyarrow as pa
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store, whole_store
 from distnoise.errors import InputError, nearest
-from distnoise.table import frames
+from distnoise.table import frames, values
 from distnoise.table.files import InputFile, open_files
 from distnoise.table.matrices import LabelledMatrix, is_sparse
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import Piece, in_pieces
+from distnoise.table.probabilities import in_sorted_order, open_probabilities
+
+if TYPE_CHECKING:
+    from distnoise.engine.cluster_crew import Crew
+    from distnoise.engine.dask_frames import DaskInput
 
 
 @dataclass(frozen=True)
@@ -35,28 +41,38 @@ class Input:
     files: list[InputFile] = field(default_factory=list)
     to_frame: Callable[[pa.Table], pd.DataFrame] = lambda verdicts: verdicts.to_pandas()
     """Turns all the verdicts into what `ScanResult.verdicts` holds."""
+    dask: "DaskInput | None" = None
 
     @property
     def schema(self) -> pa.Schema:
         return self.stores[0].schema
 
 
-def open_input(data: Any, settings: Settings, reading: Reading) -> Input:
+def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | None" = None) -> Input:
+    """With a `crew`, whatever has to be read is read by its workers."""
     if isinstance(data, pd.DataFrame):
         table = frames.to_arrow(data, settings.labels)
-        return _in_memory(in_pieces(table), table.schema, data, settings)
-    if isinstance(data, LabelledMatrix):
-        return _in_memory(*data.open(), data.labels, settings)
-    paths = _paths(data)
-    opened = open_files(
-        paths,
-        labels=settings.labels,
-        as_text=[name for name in (settings.id_column, settings.group) if name is not None],
-        options=reading.options,
-        storage_options=reading.storage_options,
-    )
-    require_columns(opened.schema, settings)
-    return Input([whole_store(opened.pieces, opened.schema)], opened.files)
+        opened = _in_memory(in_pieces(table), table.schema, data, settings)
+    elif isinstance(data, LabelledMatrix):
+        opened = _in_memory(*data.open(), data.labels, settings)
+    elif frames.is_dask(data) and hasattr(data, "columns"):
+        from distnoise.engine.dask_frames import DaskInput
+
+        require_columns(frames.to_arrow(data._meta).schema, settings)
+        lazy = DaskInput(data, settings, crew)
+        opened = Input(lazy.stores, to_frame=lazy.to_frame, dask=lazy)
+    else:
+        files = open_files(
+            _paths(data),
+            labels=settings.labels,
+            as_text=[name for name in (settings.id_column, settings.group) if name is not None],
+            options=reading.options,
+            storage_options=reading.storage_options,
+            map_files=map if crew is None else partial(crew.map, "open"),
+        )
+        require_columns(files.schema, settings)
+        opened = Input([whole_store(files.pieces, files.schema)], files.files)
+    return opened if reading.probabilities is None else _with_probabilities(opened, data, settings, reading)
 
 
 def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, settings: Settings) -> Input:
@@ -65,8 +81,27 @@ def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, sett
     return Input(stores, to_frame=lambda verdicts: frames.on_frame(verdicts, frame, settings.labels))
 
 
+def _with_probabilities(opened: Input, data: Any, settings: Settings, reading: Reading) -> Input:
+    if len(settings.labels) > 1:
+        raise InputError("Probabilities go with one label column. Scan the columns one at a time.")
+
+    def sorted_classes() -> list[str]:
+        if opened.dask is not None:
+            return in_sorted_order([opened.dask.distinct_labels()], from_text_file=False)
+        batches = (batch for piece in opened.stores[0].pieces for batch in piece.batches(settings.labels))
+        is_text = any(not file.source.endswith(".parquet") for file in opened.files)
+        return in_sorted_order((values.plain(batch[0]) for batch in batches), is_text)
+
+    rows = sum(store.rows for store in opened.stores)
+    if rows == 0:
+        return opened
+    index = data.index if isinstance(data, pd.DataFrame) else None
+    given = open_probabilities(reading.probabilities, rows, index, sorted_classes, reading.storage_options)
+    return replace(opened, stores=[store.with_probabilities(given) for store in opened.stores])
+
+
 def _paths(data: Any) -> list[str | os.PathLike[str]]:
-    paths = list(data) if isinstance(data, list | tuple) else [data]
+    paths: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return paths
     if isinstance(data, np.ndarray) or is_sparse(data):

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import pyarrow as pa
 
 from distnoise.engine.delivery import Delivery, Destination
 from distnoise.engine.host import Host, hands_of, pieces_of
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.replies import Reply
+from distnoise.engine.replies import Reply, add
 from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.engine.store import Store
 from distnoise.engine.threads import usable_cores
@@ -42,18 +43,37 @@ class Runner(ABC):
     @abstractmethod
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]: ...
 
+    def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
+        """The sum over the sites too."""
+        return reduce(add, self.ask(request, facts).values())
+
     @abstractmethod
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
         """Judge every row. A second call replaces the verdicts of the first."""
 
 
-class EmbeddedRunner(Runner):
-    def __init__(self, stores: Sequence[Store], settings: Settings, destination: Destination) -> None:
+class OwnDataRunner(Runner):
+    """A runner on the user's own data, which may hand back more than sums."""
+
+    def __init__(self, stores: Sequence[Store], destination: Destination) -> None:
         self.describe(stores)
         self._stores = stores
         self._destination = destination
+        self.delivery = Delivery()
+
+    def shortlist(self) -> pa.Table | None:
+        return self.delivery.shortlist
+
+    def verdicts(self) -> pa.Table:
+        """All verdicts in input order, if the destination keeps them."""
+        tables = self.delivery.tables
+        return pa.concat_tables(tables[place] for place in sorted(tables))
+
+
+class EmbeddedRunner(OwnDataRunner):
+    def __init__(self, stores: Sequence[Store], settings: Settings, destination: Destination) -> None:
+        super().__init__(stores, destination)
         self._host = Host(settings, usable_cores())
-        self._delivery = Delivery()
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
         self._host.facts[:] = facts
@@ -61,13 +81,5 @@ class EmbeddedRunner(Runner):
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
         self._host.facts[:] = facts
-        self._delivery = self._host.deliver(self._destination, pieces_of(self._stores), on_rows)
-        return {NO_SITE: self._delivery.totals}
-
-    def shortlist(self) -> pa.Table | None:
-        return self._delivery.shortlist
-
-    def verdicts(self) -> pa.Table:
-        """All verdicts in input order, if the destination keeps them."""
-        tables = self._delivery.tables
-        return pa.concat_tables(tables[place] for place in sorted(tables))
+        self.delivery = self._host.deliver(self._destination, pieces_of(self._stores), on_rows)
+        return {NO_SITE: self.delivery.totals}

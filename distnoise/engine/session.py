@@ -1,33 +1,35 @@
 """A user's own data, opened on the runner that they chose."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from distnoise.engine.cluster_start import Where as Where
+from distnoise.engine.cluster_start import connect
 from distnoise.engine.delivery import Destination
 from distnoise.engine.inputs import Input, Reading, open_input
 from distnoise.engine.messages import Fact
-from distnoise.engine.runner import EmbeddedRunner, Runner
+from distnoise.engine.runner import EmbeddedRunner, OwnDataRunner, Runner
 from distnoise.engine.settings import Settings
+from distnoise.errors import DistnoiseError
 
-
-@dataclass(frozen=True)
-class Where:
-    """At most one is given. With none, an active Dask client is used if there is one, else this process."""
-
-    client: Any = None
-    scheduler: str | None = None
-    workers: int | None = None
+if TYPE_CHECKING:
+    from distnoise.engine.cluster_crew import Crew
 
 
 class Session:
-    def __init__(self, opened: Input, settings: Settings) -> None:
+    _runner: OwnDataRunner
+
+    def __init__(self, opened: Input, settings: Settings, crew: "Crew | None" = None) -> None:
         self.input = opened
         self._settings = settings
+        self._crew = crew
 
     def confirm(self, rows: dict[tuple[str, str], list[int]]) -> None:
         """Rows that a reviewer found right, by (source, label column). Call it before `start`."""
@@ -35,9 +37,15 @@ class Session:
 
     def start(self, destination: Destination | None) -> Runner:
         """With a destination the verdicts are written there, and otherwise kept for `verdicts`."""
-        self._runner = EmbeddedRunner(
-            self.input.stores, self._settings, replace(destination or Destination(), keep=True)
-        )
+        stores, lazy = self.input.stores, self.input.dask
+        self._destination = destination or Destination(keep=lazy is None)
+        if self._crew is None:
+            self._runner = EmbeddedRunner(stores, self._settings, self._destination)
+        else:
+            from distnoise.engine.cluster import ClusterRunner
+
+            parcels_of = None if lazy is None else lazy.parcels_of
+            self._runner = ClusterRunner(self._crew, stores, self._settings, self._destination, parcels_of)
         return self._runner
 
     def shortlist(self) -> pa.Table | None:
@@ -45,10 +53,47 @@ class Session:
 
     def verdicts(self, facts: Sequence[Fact], written_to: str | None) -> Callable[[], Any]:
         """A function that gives the result's verdicts, also after the session has ended."""
-        frame = self.input.to_frame(self._runner.verdicts())
+        if (lazy := self.input.dask) is not None:
+            return partial(
+                lazy.verdicts, self.input.stores, self._settings, facts, self._runner.delivery.schema
+            )
+        if written_to is None:
+            frame = self.input.to_frame(self._runner.verdicts())
+            return lambda: frame
+        files = self._destination.filesystem
+        out, _, name = written_to.rpartition("/")
+        folder = f"{files._strip_protocol(out).rstrip('/')}/{name}"
+        read = partial(_read_verdicts, files, folder, _parts(files, folder), self.input.to_frame)
+        if self.input.files:
+            return read
+        # A frame's verdicts borrow its index and labels, which the user is free to change afterwards.
+        frame = read()
         return lambda: frame
+
+
+def _parts(files: Any, folder: str) -> dict[str, Any]:
+    files.invalidate_cache()
+    found = files.find(folder, detail=True)
+    return {path: [about.get(key) for key in ("size", "mtime", "ETag")] for path, about in found.items()}
+
+
+def _read_verdicts(
+    files: Any, folder: str, written: dict[str, Any], to_frame: Callable[[pa.Table], pd.DataFrame]
+) -> pd.DataFrame:
+    if _parts(files, folder) != written:
+        raise DistnoiseError(f"This scan's verdicts are no longer in {folder}: they were moved or replaced.")
+    tables = [pq.ParquetFile(pa.BufferReader(files.cat_file(path))).read() for path in sorted(written)]
+    return to_frame(pa.concat_tables(tables))
 
 
 @contextmanager
 def open_session(data: Any, settings: Settings, reading: Reading, where: Where) -> Iterator[Session]:
-    yield Session(open_input(data, settings, reading), settings)
+    with connect(where) as client:
+        if client is None:
+            yield Session(open_input(data, settings, reading), settings)
+            return
+        from distnoise.engine.cluster_crew import Crew
+
+        is_local = where.workers is not None
+        with closing(Crew(client, not is_local and where.scheduler is None, is_local)) as crew:
+            yield Session(open_input(data, settings, reading, crew), settings, crew)

@@ -1,4 +1,4 @@
-"""The few rows that the report and the review sheet show: the most suspect, and a sample across all scores."""
+"""The few rows that the report and the review sheet show: the most suspect, and a sample of all scores."""
 
 import numpy as np
 import pyarrow as pa

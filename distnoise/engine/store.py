@@ -1,18 +1,21 @@
 """Where rows lie, and the seeded sample that methods learn from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.settings import SAMPLE_CELLS, Settings
+from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
 from distnoise.engine.threads import in_threads
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
+from distnoise.table.dask_partitions import FramePiece
 from distnoise.table.piece import Piece, cells_per_row
+from distnoise.table.probabilities import Probabilities
 
 DEAL_ABOVE_ROWS = 100_000
 HANDS = 4
@@ -22,7 +25,7 @@ SAMPLED_STRIPES = 200
 
 @dataclass(frozen=True)
 class Store:
-    """Rows that one task may read all of: a set of files, a table in memory, or one partition of a Dask frame."""
+    """Rows that one task may read all of: a set of files, a table in memory, or one Dask partition."""
 
     pieces: list[Piece]
     schema: pa.Schema
@@ -38,11 +41,21 @@ class Store:
     """Whether its partitions are asked. If not, its rows are only judged."""
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
+    probabilities: Probabilities | None = None
+
+    def holding(self, source: Any) -> "Store":
+        """The store of a Dask partition, with its rows taken from `source`."""
+        return replace(self, pieces=[cast(FramePiece, piece).holding(source) for piece in self.pieces])
+
+    def with_probabilities(self, given: Probabilities) -> "Store":
+        added = [pa.field(PROBABILITIES + name, pa.float32()) for name in given.classes]
+        own = given if self.mixed else given.between(self.first_row, self.rows)
+        return replace(self, schema=pa.schema([*self.schema, *added]), probabilities=own)
 
     @cached_property
     def starts(self) -> Array:
         """Each piece's position in the whole input, and then the end of the last."""
-        return self.first_row + np.cumsum([0, *(piece.rows for piece in self.pieces)])
+        return np.cumsum([self.first_row, *(piece.rows for piece in self.pieces)])
 
     @property
     def rows(self) -> int:
@@ -51,10 +64,20 @@ class Store:
     def batches(self, piece: int, columns: list[str] | None = None) -> Iterator[tuple[pa.Table, Array]]:
         """Each batch of one piece, with its rows' positions in the whole input."""
         start = int(self.starts[piece])
-        for batch in self.pieces[piece].batches(columns):
+        for batch in self._tables(piece, columns):
             if batch.num_rows:
                 yield batch, np.arange(start, start + batch.num_rows)
             start += batch.num_rows
+
+    def _tables(self, piece: int, columns: list[str] | None) -> Iterator[pa.Table]:
+        own = columns and [name for name in columns if not name.startswith(PROBABILITIES)]
+        batches = self.pieces[piece].batches(own)
+        if self.probabilities is None or (columns is not None and own == columns):
+            yield from batches
+            return
+        added = [PROBABILITIES + name for name in self.probabilities.classes]
+        for batch, by_class in self.probabilities.beside(batches, int(self.starts[piece])):
+            yield pa.table([*batch.columns, *by_class], batch.column_names + added)
 
 
 def whole_store(pieces: list[Piece], schema: pa.Schema) -> Store:

@@ -1,10 +1,16 @@
 """Sharing a process's cores."""
 
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,12 +20,57 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@lru_cache(maxsize=1)
+def _native_pools(modules_loaded: int) -> Any:
+    """Looking for the libraries is slow, and only an import can add one."""
+    return ThreadpoolController()
+
+
+def _one_openmp_thread() -> Any:
+    """OpenMP's limit holds for the calling thread alone."""
+    return _native_pools(len(sys.modules)).select(user_api="openmp").limit(limits=1)
+
+
+class _BlasLimit:
+    """BLAS's limit holds for the process, so only the last of several scans to leave may lift it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._before: dict[str, tuple[Any, int]] = {}
+
+    def __enter__(self) -> None:
+        with self._lock:
+            for library in _native_pools(len(sys.modules)).select(user_api="blas").lib_controllers:
+                if library.filepath not in self._before:
+                    self._before[library.filepath] = library, library.num_threads
+                    library.set_num_threads(1)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            while self._before and not self._inside:
+                _, (library, threads) = self._before.popitem()
+                library.set_num_threads(threads)
+
+
+_ONE_BLAS_THREAD = _BlasLimit()
+
+
+@contextmanager
+def one_native_thread() -> Iterator[None]:
+    """Our own threads already fill the cores, and BLAS rounds differently with each number of threads."""
+    with _ONE_BLAS_THREAD, _one_openmp_thread():
+        yield
+
+
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `map`. Unlike `Executor.map` it takes items only a little ahead of use, which bounds memory."""
     if threads <= 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, "distnoise")
+    pool = ThreadPoolExecutor(threads, "distnoise", _one_openmp_thread)
     running: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -110,7 +110,7 @@ def _unused(name: str, taken: Sequence[str]) -> str:
 def _arrow_numbers(matrix: Any) -> Any:
     """Copies only what Arrow cannot point at."""
     if np.ma.isMaskedArray(matrix):
-        matrix = matrix.astype(np.float64).filled(np.nan)
+        matrix = np.ma.filled(matrix.astype(np.float64), np.nan)
     odd = {"?": np.uint8, "e": np.float32, "g": np.float64}
     return np.ascontiguousarray(matrix, odd.get(matrix.dtype.char, matrix.dtype.newbyteorder("=")))
 
@@ -142,7 +142,7 @@ def _sparse_pieces(given: Any, labels: pa.Table) -> tuple[list[Piece], pa.Schema
 
 
 def _narrowed(given: Any) -> tuple[Any, list[str]]:
-    """At most SPARSE_WIDTH columns: the most used keep their names, and the others are added into shared ones."""
+    """At most SPARSE_WIDTH columns: the most used keep their names, and the others share the rest."""
     from scipy.sparse import csr_array
 
     matrix = csr_array(given).astype(np.float32)

@@ -41,7 +41,7 @@ class MemoryPiece(Piece):
 
 @dataclass(frozen=True)
 class SlicePiece(Piece):
-    """Some rows of a table in memory. Pieces share the whole, since a pickled slice carries all of it anyway."""
+    """Some rows of a table in memory. Pieces share the whole, as a pickled slice would carry it all."""
 
     whole: pa.Table
 
