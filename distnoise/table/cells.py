@@ -1,29 +1,30 @@
 """Numbers and dates written as text. Each cell is decided by itself, so batches cannot change a value."""
 
 import re
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 Floats = NDArray[np.float64]
 
-_GAP = r"[ \x{a0}\x{202f}\x{2009}]"
+_GAP = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
+_APOSTROPHE = "['\N{RIGHT SINGLE QUOTATION MARK}]"
 _CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF)"
-UNIT = rf"{_GAP}*(?:{_CURRENCY}|%){_GAP}*"
-_DECORATED = rf"^[-+(]?{UNIT}|{UNIT}\)?$|^\(.*\)$|\x{{2212}}|\d-$"
+_UNIT = rf"{_GAP}*(?:{_CURRENCY}|%){_GAP}*"
+_DECORATED = rf"^[-+(]?{_UNIT}|{_UNIT}\)?$|^\(.*\)$|\x{{2212}}|\d-$"
 
 
 def number_pattern(decimal: str) -> str:
     """Match a bare number with this decimal mark, its digits grouped by thousands or the Indian way."""
     mark, group = (r"\.", ",") if decimal == "." else (",", r"\.")
-    group = rf"(?:{group}|{_GAP}|['\x{{2019}}])"
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})"
-    if decimal == ",":
-        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
-    return rf"^[-+]?(?:{whole}(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?$"
+    group = rf"(?:{group}|{_GAP}|{_APOSTROPHE})"
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if decimal == "." else ""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+{lakhs})"
+    return rf"^[-+]?(?:(?:{whole}(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))$"
 
 
 def undecorated(cells: Cells) -> Cells:
@@ -33,8 +34,8 @@ def undecorated(cells: Cells) -> Cells:
         return cells
     for pattern, replacement in (
         (r"\x{2212}", "-"),
-        (rf"^([-+(]?){UNIT}([-+(]?[\d.,])", r"\1\2"),
-        (rf"([\d)]){UNIT}(\)?)$", r"\1\2"),
+        (rf"^([-+(]?){_UNIT}([-+(]?[\d.,])", r"\1\2"),
+        (rf"([\d)]){_UNIT}(\)?)$", r"\1\2"),
         (r"^\((\d.*)\)$", r"-\1"),
         (r"^(\d.*\d|\d)-$", r"-\1"),
     ):
@@ -45,7 +46,7 @@ def undecorated(cells: Cells) -> Cells:
 def plain_spelling(numbers: Cells, decimal: str) -> Cells:
     """Respell cells that match `number_pattern(decimal)` so that Arrow can cast them."""
     other = "," if decimal == "." else r"\."
-    noise = rf"^\+|{other}|{_GAP}|['\x{{2019}}]"
+    noise = rf"^\+|{other}|{_GAP}|{_APOSTROPHE}"
     if pc.any(pc.match_substring_regex(numbers, noise)).as_py():
         numbers = pc.replace_substring_regex(numbers, noise, "")
     return numbers if decimal == "." else pc.replace_substring(numbers, ",", ".")

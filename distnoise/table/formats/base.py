@@ -1,0 +1,136 @@
+"""What every format provides, and the limits that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.errors import InputError
+from distnoise.table.formats.storage import MEGABYTE, StoredFile
+from distnoise.table.options import ReadOptions
+
+MAX_COLUMNS = 20_000
+MAX_CELL_BYTES = 16 * MEGABYTE
+PIECE_ROWS = 131_072
+PIECE_BYTES = 64 * MEGABYTE
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+@dataclass(frozen=True)
+class Hints:
+    labels: tuple[str, ...]
+    as_text: tuple[str, ...]
+    options: ReadOptions
+
+    def is_label(self, name: str) -> bool:
+        return _folded(name) in map(_folded, self.labels)
+
+    def is_id(self, name: str) -> bool:
+        return _folded(name) in map(_folded, self.as_text)
+
+
+class Span(NamedTuple):
+    """A run of rows, between two positions in the format's own unit: bytes, row groups or sheet rows."""
+
+    start: int
+    stop: int
+    rows: int
+
+
+Change = dict[str, Any] | None
+"""A row's new labels by column, or None to leave the row out."""
+
+
+class Edits:
+    """Hands out a stream of edits as the rewriter reaches their rows."""
+
+    def __init__(self, tables: Iterable[pa.Table], labels: Sequence[str]) -> None:
+        self._labels = set(labels)
+        self._edits = (
+            edit
+            for table in tables
+            for batch in table.select(["row", "column", "remove", "label"]).to_batches(65_536)
+            for edit in zip(*batch.to_pydict().values(), strict=True)
+        )
+        self._next = next(self._edits, None)
+        self._position, self._latest = 0, -1
+
+    def take(self, rows: int) -> dict[int, Change]:
+        """The changes to the next `rows` rows, in order, by position among them."""
+        changes: dict[int, Change] = {}
+        while self._next is not None and self._next[0] < self._position + rows:
+            row, column, remove, label = self._next
+            if row < max(0, self._latest):
+                raise ValueError("Edits must come in ascending order of rows.")
+            self._latest = row
+            if remove:
+                changes[row - self._position] = None
+            elif column not in self._labels:
+                raise ValueError(f"An edit names {column!r}, which is not among the labels.")
+            elif (change := changes.setdefault(row - self._position, {})) is not None:
+                change[column] = label
+            self._next = next(self._edits, None)
+        self._position += rows
+        return changes
+
+    @property
+    def last_row(self) -> int:
+        """The furthest row that an edit has named so far."""
+        return self._latest if self._next is None else int(self._next[0])
+
+
+@dataclass(frozen=True)
+class Reader(ABC):
+    """All that a worker needs to read one file. It holds no cells."""
+
+    file: StoredFile
+
+    @abstractmethod
+    def tables(self, span: Span, schema: pa.Schema) -> Iterator[pa.Table]:
+        """Yield the span's rows, a bounded number at a time, with these columns in these types."""
+
+    @abstractmethod
+    def rewrite(self, spans: Sequence[Span], labels: pa.Schema, edits: Edits, out: BinaryIO) -> None:
+        """Write the whole file again, uncompressed. `labels` has the types that the new labels come in."""
+
+
+@dataclass(frozen=True)
+class Index:
+    """What one pass over a file found."""
+
+    reader: Reader
+    schema: pa.Schema
+    spans: list[Span]
+    fingerprint: str
+    valueless: frozenset[str] = frozenset()
+    """Columns with only empty or NA-like cells here, which take the type that other files give them."""
+    optional: frozenset[str] = frozenset()
+    """Columns with no name and no cells. They count only if another file fills them."""
+    omits_empty_columns: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+def check_width(columns: int, file: StoredFile) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{file.name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Leave some out, or store a vector as one Parquet list column."
+        )
+
+
+def check_cell_sizes(table: pa.Table, file: StoredFile) -> None:
+    if table.get_total_buffer_size() <= MAX_CELL_BYTES:
+        return
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        is_text = column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+        if is_text and (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_CELL_BYTES:
+            raise InputError(
+                f"{file.name}: a cell in column {name!r} is over the limit of {MAX_CELL_BYTES // MEGABYTE} MB. "
+                "Shorten it, or take the column out of the file."
+            )

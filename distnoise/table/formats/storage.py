@@ -1,0 +1,186 @@
+"""A file's bytes, wherever they lie and however they are compressed."""
+
+import bz2
+import gzip
+import hashlib
+import io
+import lzma
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, cast
+
+import pyarrow as pa
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from distnoise.errors import DistnoiseError, InputError
+
+MEGABYTE = 2**20
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+}
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|zip)$", re.IGNORECASE)
+
+
+def without_credentials(text: str) -> str:
+    """Take the user, the password and the query out of every URL in the text."""
+    # In Azure's URLs the part before @ is a container.
+    text = re.sub(r"\b(?!abfs|wasb|az:)(\w+://)(?:[^/\s]*@|[^/\s:@]+:(?!\d+/)[^\s@]*@)", r"\1", text)
+    return re.sub(r"(\bhttps?://[^\s?]*|://[^\s?]*(?=\?\w+=))\?[^\s'\"]*?(?=::|[\s'\"]|$)", r"\1", text)
+
+
+@contextmanager
+def failures_named(name: str) -> Iterator[None]:
+    """Each storage and format library has errors of its own for a file that it cannot read."""
+    try:
+        yield
+    except (DistnoiseError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{name}: there is no such file or folder.") from None
+    except Exception as error:
+        lines = without_credentials(getattr(error, "strerror", None) or str(error)).strip().splitlines()
+        cause = "".join(filter(str.isprintable, lines[0][:200])) if lines else type(error).__name__
+        message = (
+            f"{name} cannot be read ({cause.rstrip('.')}). Check that it is whole and that you may read it."
+        )
+        raise InputError(message) from None  # the library's own message may hold a signed URL
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    name: str
+    """What messages call the file."""
+    filesystem: AbstractFileSystem = field(repr=False)
+    path: str = field(repr=False)
+    compression: str | None = None
+    member: str = ""
+    """The table's name inside a zip file."""
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
+    def can_seek(self) -> bool:
+        return self.compression is None and not self._is_on_the_web
+
+    @property
+    def _is_on_the_web(self) -> bool:
+        """A web server need not serve parts of a file."""
+        return self.path.startswith(("http://", "https://"))
+
+    def with_compression_found(self) -> "StoredFile":
+        """Go by the first bytes: a `.parquet.gzip` is usually not compressed, and a workbook is a zip file."""
+        head = self.head(16)
+        found = next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head)), None)
+        if found != "zip":
+            return replace(self, compression=found)
+        with self.open_seekable() as stream, zipfile.ZipFile(stream) as archive:
+            names = archive.namelist()
+        if "[Content_Types].xml" in names or "mimetype" in names:
+            return self
+        members = [name for name in names if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+        if len(members) != 1:
+            raise InputError(
+                f"{self.name} holds {len(members)} files, not one. Unpack it and name the tables."
+            )
+        return replace(self, compression="zip", member=members[0])
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        with self.open() as stream:
+            while chunk := stream.read(8 * MEGABYTE):
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The decompressed bytes."""
+        with ExitStack() as stack:
+            stream: Any
+            if self.compression == "zip":
+                whole = stack.enter_context(replace(self, compression=None).open_seekable())
+                stream = stack.enter_context(zipfile.ZipFile(whole)).open(self.member)
+            else:
+                self.filesystem.invalidate_cache(self.path)  # a worker may remember an older file's size
+                stream = self.filesystem.open(self.path, block_size=0 if self._is_on_the_web else MEGABYTE)
+                if self._is_on_the_web:
+                    stream = io.BufferedReader(Borrowed(stack.enter_context(stream)))
+                if self.compression:
+                    stream = _codec(self.compression, stack.enter_context(stream), "rb")
+            yield stack.enter_context(stream)
+
+    @contextmanager
+    def open_seekable(self) -> Iterator[BinaryIO]:
+        with self.open() as stream:
+            if self.can_seek:
+                yield stream
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                copy.seek(0)
+                yield copy
+
+    @contextmanager
+    def compressing(self, out: BinaryIO) -> Iterator[BinaryIO]:
+        """A stream that writes to `out` with this file's compression, and leaves `out` open."""
+        if self.compression is None:
+            yield out
+        elif self.compression == "zip":
+            with (
+                zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive,
+                archive.open(self.member, "w", force_zip64=True) as member,
+            ):
+                yield cast(BinaryIO, member)
+        else:
+            with _codec(self.compression, Borrowed(out), "wb") as stream:
+                yield stream
+
+
+def _codec(compression: str, stream: Any, mode: str) -> Any:
+    if compression == "zstd":
+        return (pa.CompressedInputStream if mode == "rb" else pa.CompressedOutputStream)(stream, "zstd")
+    if compression == "gzip":
+        return gzip.GzipFile("", mode, compresslevel=6, fileobj=stream, mtime=0)
+    return (bz2.open if compression == "bz2" else lzma.open)(stream, mode)
+
+
+class Borrowed(io.RawIOBase):
+    """A stream for libraries that close what they are given, or that need more than `read` or `write`."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._written = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def writable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def write(self, data: Any) -> int:
+        self._stream.write(data)
+        self._written += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._written

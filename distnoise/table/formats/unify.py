@@ -1,0 +1,48 @@
+"""One schema for files that differ in the order or the types of their columns."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from distnoise.errors import InputError
+from distnoise.table.formats.base import Index, check_width
+
+
+def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
+    """Columns come in the first file's order, and then the folders'. Files without rows have no say."""
+    indexes = [index for index in indexes if index.spans]
+    owners: dict[str, Index] = {}
+    types: dict[str, dict[pa.DataType, str]] = defaultdict(dict)
+    for index in indexes:
+        for name, kind in zip(index.schema.names, index.schema.types, strict=True):
+            if name not in index.optional:
+                owners.setdefault(name, index)
+            if name not in index.valueless:
+                types[name].setdefault(kind, index.reader.file.name)
+    check_width(len(owners), indexes[0].reader.file)
+    for index in indexes:
+        lacking = owners.keys() - index.schema.names - set(folders.names)
+        if lacking and not index.omits_empty_columns:
+            name = next(name for name in owners if name in lacking)
+            raise InputError(
+                f"{index.reader.file.name} lacks the column {name!r}, which {owners[name].reader.file.name} has. "
+                "Give all files the same columns, or scan them apart."
+            )
+    fields = {name: _common_type(name, types[name]) for name in owners}
+    return pa.schema(fields | {folder.name: folder.type for folder in folders if folder.name not in fields})
+
+
+def _common_type(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
+    if len(types) < 2:
+        return next(iter(types), pa.string())
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types]
+    try:
+        schemas = [pa.schema({name: kind}) for kind in plain]
+        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        common = pa.string()
+    if common == pa.string() and any(map(pa.types.is_nested, plain)):
+        found = " and ".join(f"{kind} in {file}" for kind, file in list(types.items())[:3])
+        raise InputError(f"Column {name!r} is {found}. Store it with one type in all files.")
+    return pa.float64() if pa.types.is_floating(common) else common
