@@ -1,0 +1,186 @@
+"""Label correction by K-means and nearest neighbours, within the budget that the noise rate sets."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import Judge
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, RuleCounts
+from distnoise.engine.rows import Rows
+from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
+from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.clusterings import (
+    CLUSTERINGS,
+    MOST_CLUSTERS,
+    ClusterLabels,
+    Clusterings,
+    CountClusters,
+    Mates,
+    all_mates,
+    clusters_of,
+    count_labels,
+    find_clusterings,
+    own_clusters,
+    require_few_classes,
+)
+from distnoise.methods.neighbourhood import (
+    NEIGHBOUR_ROWS,
+    NeighbourCount,
+    StoreRequest,
+    neighbourhood,
+    word_rows,
+)
+from distnoise.methods.rate import NO_SIGNAL, estimate_rate, measure_agreement, own_poll
+from distnoise.models.confident import NO_CLASS, Poll
+from distnoise.models.kernel import Array
+from distnoise.models.kmeans import class_weights, commonest
+from distnoise.models.neighbours import NOBODY
+
+CONFIDENCE_BINS = 1000
+
+
+def _steps(partition: Partition, chosen: Array) -> list[Array]:
+    width = partition.n_classes * len(partition.fact(Clusterings).centres)
+    return neighbourhood(partition).in_steps(chosen, width)
+
+
+def _confidences(partition: Partition, rows: Rows, clusters: Array, poll: Poll) -> Array:
+    """The mean of the label's share among the row's cluster-mates and its share among the row's neighbours."""
+    labels, among_mates = rows.labels.clip(0), np.zeros(len(rows))
+    for some in _steps(partition, np.arange(len(rows))):
+        counts = all_mates(partition).counts(clusters[some], rows.keys[some])
+        own = counts[np.arange(len(some)), :, labels[some]]
+        among_mates[some] = np.mean(own / np.maximum(np.einsum("ijk->ij", counts), 1), axis=1)
+    confidences: Array = (among_mates + poll.share(labels)) / 2
+    return confidences
+
+
+def _own_confidences(partition: Partition, k: int) -> Array:
+    def compute() -> Array:
+        rows = neighbourhood(partition).rows
+        return _confidences(partition, rows, own_clusters(partition), own_poll(partition, k))
+
+    return partition.memo(("confidences", k), compute)
+
+
+def _bins(confidences: Array) -> Array:
+    return (confidences * CONFIDENCE_BINS).astype(np.int64)
+
+
+class RankLabels(StoreRequest):
+    stage = "confidence"
+    k: NeighbourCount
+
+    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+        bins = _bins(_own_confidences(partition, self.k))
+        return {"histogram": Counts(np.bincount(bins, minlength=CONFIDENCE_BINS + 1))}
+
+
+class CountTrusted(StoreRequest):
+    """The clusters' labels again, without the suspects: the rows in the bins under `cut`."""
+
+    stage = "count clusters"
+    k: NeighbourCount
+    cut: int
+
+    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+        return {"counts": count_labels(partition, _bins(_own_confidences(partition, self.k)) >= self.cut)}
+
+
+def _clusters(partition: Partition, rows: Rows) -> Array:
+    local, own = neighbourhood(partition), own_clusters(partition)
+    known, clusters = local.positions(rows), np.empty((len(rows), own.shape[1]), own.dtype)
+    clusters[known != NOBODY] = own[known[known != NOBODY]]
+    for some in local.in_steps(np.flatnonzero(known == NOBODY)):
+        clusters[some] = clusters_of(partition, local.space.points(rows.codes[some]))
+    return clusters
+
+
+class CorrectByConfidence(Judge):
+    k: NeighbourCount
+    cut: int
+    trusted: RuleCounts
+
+    def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
+        local, labels = neighbourhood(partition), rows.labels
+        poll, clusters = local.poll(local.around(rows, local.affordable(self.k))), _clusters(partition, rows)
+        confidences = _confidences(partition, rows, clusters, poll)
+        suspect = (_bins(confidences) < self.cut) & (poll.voters > 0)
+        votes = np.full(clusters.shape, NO_CLASS, labels.dtype)
+        for some in _steps(partition, np.flatnonzero(suspect | (labels < 0))):
+            votes[some] = commonest(self._mates(partition).counts(clusters[some], rows.keys[some]))
+        ballot = Poll(votes)
+        winners = ballot.winners()
+        backing, clusterings = ballot.count(winners), clusters.shape[1]
+        decided = 2 * backing > clusterings
+        flagged = suspect & ~(decided & (winners == labels))
+        predicted = np.where(decided, winners, np.where(flagged | (labels < 0), poll.winners(), labels)).clip(
+            0
+        )
+        classes = partition.encoding.targets[partition.target].classes
+
+        def describe(own: int, voters: int, label: int, backing: int) -> str:
+            vote = f"{backing} of {clusterings} clusterings put it among rows of {classes[label]}"
+            outcome = vote if backing else "the clusterings do not agree on a class"
+            return f"{own} of its {voters} nearest rows have its label, and {outcome}"
+
+        reasons = word_rows(flagged, describe, poll.count(labels), poll.voters, predicted, backing * decided)
+        actions = np.where(flagged, np.where(decided, RELABEL, REVIEW), KEEP)
+        verdicts = Verdicts(predicted, 1 - confidences, flagged, actions, reasons)
+        verdicts.overrule(poll.voters == 0, "cannot judge: no other row is near enough to ask", score=0.0)
+        return verdicts
+
+    def _mates(self, partition: Partition) -> Mates:
+        def build() -> Mates:
+            return Mates(partition, self.trusted, _bins(_own_confidences(partition, self.k)) >= self.cut)
+
+        return replace(partition, hand=0).memo("trusted mates", build)
+
+
+class CorrectByWeights(Judge):
+    class_shares: Array
+
+    def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
+        labels, clusters = rows.labels, _clusters(partition, rows)
+        heaviest, scores, positive = np.zeros_like(labels), np.zeros(len(rows)), np.zeros(len(rows), bool)
+        for some in _steps(partition, np.arange(len(rows))):
+            counts = all_mates(partition).counts(clusters[some], rows.keys[some])
+            weights = class_weights(counts, self.class_shares).sum(axis=1)
+            own, top = weights[np.arange(len(some)), labels[some].clip(0)], weights.max(axis=1)
+            heaviest[some], positive[some] = weights.argmax(axis=1), top > np.maximum(own, 0)
+            scores[some] = 1 - own.clip(0) / np.maximum(weights.clip(0).sum(axis=1), 1e-9)
+        classes = partition.encoding.targets[partition.target].classes
+        reasons = word_rows(positive, lambda label: f"{classes[label]} weighs most in its clusters", heaviest)
+        predicted = np.where(positive | (labels < 0), heaviest, labels)
+        return Verdicts(predicted, scores, positive, np.where(positive, RELABEL, KEEP), reasons)
+
+
+class ClusterCorrection(Method):
+    name = "cluster"
+    sample_rows = NEIGHBOUR_ROWS
+
+    n_neighbors: NeighbourCount = 10
+    n_clusterings: Annotated[int, msgspec.Meta(ge=1, le=20)] = CLUSTERINGS
+    max_clusters: Annotated[int, msgspec.Meta(ge=2, le=2048)] = MOST_CLUSTERS
+    scheme: Literal["confidence", "weights"] = "confidence"
+
+    def learn(self, job: Job) -> Findings:
+        k = self.n_neighbors
+        require_few_classes(job, self.name)
+        agreement = measure_agreement(job, self.name, k)
+        if not agreement.above_chance:
+            return cannot_judge(job, NO_SIGNAL)
+        details = estimate_rate(job, k, agreement).details
+        details["clusters"] = find_clusterings(job, self.n_clusterings, self.max_clusters)
+        job.publish(ClusterLabels(job.ask(CountClusters())["counts"]))
+        if self.scheme == "weights":
+            job.publish(CorrectByWeights(job.class_counts / job.class_counts.sum()))
+        else:
+            below = np.r_[0, np.cumsum(job.ask(RankLabels(k))["histogram"].values)]
+            cut = int(np.argmin(np.abs(below - details["neighbour_rate"] * below[-1])))
+            job.publish(CorrectByConfidence(k, cut, job.ask(CountTrusted(k, cut))["counts"]))
+        return Findings(details=details)

@@ -1,0 +1,214 @@
+"""CNC-NOS: five filters vote, and a neighbourhood score decides whether a suspect is kept, relabelled or removed.
+
+Each store cleans its own sample. The mean score and the decision to stop are pooled.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import Judge
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, Sums, from_fixed, to_fixed
+from distnoise.engine.rows import Rows
+from distnoise.engine.verdicts import KEEP, RELABEL, REMOVE, Verdicts
+from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.clusterings import (
+    CLUSTERINGS,
+    ClusterLabels,
+    CountClusters,
+    all_mates,
+    clusters_of,
+    find_clusterings,
+    require_few_classes,
+)
+from distnoise.methods.neighbourhood import StoreRequest, counts_by_store, neighbourhood, word_rows
+from distnoise.methods.rate import NO_SIGNAL, measure_agreement
+from distnoise.models.cleaning import (
+    CANDIDATES,
+    MOST_NEIGHBOURS,
+    REMOVED,
+    Charges,
+    Cleaner,
+    Round,
+    spare_small_classes,
+)
+from distnoise.models.five_filters import FILTERS, Cases
+from distnoise.models.kernel import Array
+from distnoise.models.kmeans import commonest
+from distnoise.models.neighbours import NOBODY, NeighbourIndex
+
+MOST_ROUNDS = 30
+LEAST_RISE = 1e-4
+FINAL_FILTER_SHARE = 0.2
+ScoreNeighbours = Annotated[int, msgspec.Meta(ge=1, le=MOST_NEIGHBOURS)]
+Steps = Annotated[tuple[float | None, ...], msgspec.Meta(max_length=MOST_ROUNDS + 1)]
+"""The mean score of each round so far; None stands for the final filter."""
+
+
+class Record(NamedTuple):
+    """Each row's label now, and the round and charges of its first change, or else of the latest round."""
+
+    labels: Array
+    turns: Array
+    """0 until it is changed."""
+    disputes: Array
+    differing: Array
+    scores: Array
+    favourite: Array
+
+
+def _defence(partition: Partition, points: Array, keys: Array) -> Array:
+    """The votes of pooled clusterings. They know of the classes that are rare in this store but common elsewhere."""
+    if not partition.facts(ClusterLabels) or not len(keys):
+        return np.empty((len(keys), 0), np.int32)
+    steps = neighbourhood(partition).in_steps(np.arange(len(keys)), partition.n_classes * CLUSTERINGS)
+    mates = all_mates(partition)
+    return np.concatenate(
+        [commonest(mates.counts(clusters_of(partition, points[some]), keys[some])) for some in steps]
+    )
+
+
+def _cleaner(partition: Partition, k: int) -> Cleaner:
+    local = neighbourhood(partition)
+    rows, near = local.rows, local.own(CANDIDATES, partition.threads)
+    defence = partition.memo("defence", lambda: _defence(partition, local.points, rows.keys))
+    cases = Cases(rows.codes, local.points, rows.labels.astype(np.int32), rows.keys)
+    return Cleaner(cases, near, defence, partition.encoding.is_category, local.affordable(k), partition.map)
+
+
+def _charges(partition: Partition, k: int, steps: Steps) -> Charges:
+    """Of the round that follows `steps`."""
+
+    def hold_round() -> Charges:
+        return Round(_cleaner(partition, k), _record(partition, k, steps).labels, len(steps)).charges
+
+    return partition.memo(("charges", k, steps), hold_round)
+
+
+def _record(partition: Partition, k: int, steps: Steps) -> Record:
+    def after_last_step() -> Record:
+        if not steps:
+            labels = neighbourhood(partition).rows.labels.astype(np.int32)
+            nothing = np.zeros_like(labels)
+            return Record(labels, nothing, nothing, nothing, np.zeros(len(labels)), labels)
+        record = Record(*(array.copy() for array in _record(partition, k, steps[:-1])))
+        charges, left = _charges(partition, k, steps[:-1]), np.flatnonzero(record.labels != REMOVED)
+        labels, mean = record.labels[left], steps[-1]
+        treated = charges.filter_finally(labels) if mean is None else charges.treat(labels, mean)
+        record.labels[left] = treated = spare_small_classes(labels, treated, charges.scores)
+        fresh = record.turns[left] == 0
+        for name in ("disputes", "differing", "scores", "favourite"):
+            getattr(record, name)[left[fresh]] = getattr(charges, name)[fresh]
+        record.turns[left[fresh & (treated != labels)]] = len(steps)
+        return record
+
+    return partition.memo(("record", k, steps), after_last_step)
+
+
+class CleanRound(StoreRequest):
+    """Treat the suspects of the earlier rounds, then run the filters and score the new suspects."""
+
+    stage = "clean"
+    k: ScoreNeighbours
+    steps: Steps
+
+    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+        charges = _charges(partition, self.k, self.steps)
+        labels = _record(partition, self.k, self.steps).labels
+        labels, scores = labels[labels != REMOVED], charges.scores[charges.suspect]
+        # Whether a row changes does not depend on the mean, only how it does.
+        changing = spare_small_classes(labels, charges.treat(labels, 0.0), charges.scores) != labels
+        return {
+            "rows": Counts(np.array([len(labels), len(scores), np.count_nonzero(changing)])),
+            "score": Sums(np.array([len(labels)]), to_fixed(scores).sum(keepdims=True)),
+        }
+
+
+class Cleaned(Judge):
+    k: ScoreNeighbours
+    steps: Steps
+
+    def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
+        partition, local, labels = replace(partition, hand=0), neighbourhood(partition), rows.labels
+        known, own = local.positions(rows), _record(partition, self.k, self.steps)
+        record = Record(*(np.r_[array, np.zeros(1, array.dtype)][known] for array in own))
+        for some in local.in_steps(np.flatnonzero(known == NOBODY), max(partition.n_classes, 4 * CANDIDATES)):
+            for array, found in zip(record, self._judge_outsiders(partition, rows.take(some)), strict=True):
+                array[some] = found
+        flagged, removed = (record.labels != labels) & (labels >= 0), record.labels == REMOVED
+        predicted = np.where(removed | (labels < 0), record.favourite, record.labels).clip(0)
+        classes, k = partition.encoding.targets[partition.target].classes, local.affordable(self.k)
+
+        def describe(disputes: int, turn: int, differing: int, removed: int, label: int) -> str:
+            when = f" in round {turn}" if turn > 1 else ""
+            outcome = "no other label is safe" if removed else f"the filters settle on {classes[label]}"
+            return (
+                f"{disputes} of {len(FILTERS)} filters disputed it{when}, and {differing} of its {k} nearest rows "
+                f"had another label; {outcome}"
+            )
+
+        reasons = word_rows(
+            flagged, describe, record.disputes, record.turns, record.differing, removed, predicted
+        )
+        evidence = (record.disputes / len(FILTERS) + (record.scores + 1) / 2) / 2
+        actions = np.where(flagged, np.where(removed, REMOVE, RELABEL), KEEP)
+        columns = {"filter_votes": record.disputes, "neighbourhood_score": record.scores}
+        return Verdicts(predicted, (flagged + evidence) / 2, flagged, actions, reasons, columns)
+
+    def _judge_outsiders(self, partition: Partition, rows: Rows) -> Record:
+        """Rows outside the sample get one round, against the cleaned sample."""
+
+        def after_cleaning() -> tuple[Round, NeighbourIndex]:
+            labels = _record(partition, self.k, self.steps).labels
+            last = Round(_cleaner(partition, self.k), labels, len(self.steps))
+            return last, NeighbourIndex(last.cases.points, last.cases.keys)
+
+        last, index = partition.memo(("cleaned", self.k, self.steps), after_cleaning)
+        points = neighbourhood(partition).space.points(rows.codes)
+        asked = Cases(rows.codes, points, np.maximum(rows.labels, NOBODY).astype(np.int32), rows.keys)
+        near = index.search(points, CANDIDATES, rows.keys)
+        charges = last.charge(asked, near, _defence(partition, points, rows.keys))
+        treated = charges.treat(asked.labels, self.steps[0] or 0.0)
+        turns = np.ones(len(rows), np.int32)
+        return Record(treated, turns, charges.disputes, charges.differing, charges.scores, charges.favourite)
+
+
+class CncNos(Method):
+    name = "cnc-nos"
+    sample_rows = 40_000
+
+    n_neighbors: ScoreNeighbours = 5
+    max_rounds: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROUNDS)] = 10
+    final_filter: bool = True
+
+    def learn(self, job: Job) -> Findings:
+        require_few_classes(job, self.name)
+        if not measure_agreement(job, self.name, self.n_neighbors, among=CANDIDATES).above_chance:
+            return cannot_judge(job, NO_SIGNAL)
+        if len(counts_by_store(job)) > 1:
+            find_clusterings(job)
+            job.publish(ClusterLabels(job.ask(CountClusters())["counts"]))
+        means: list[float] = []
+        rounds: list[dict[str, int]] = []
+        while len(means) < self.max_rounds and not _has_levelled(means):
+            reply = job.ask(CleanRound(self.n_neighbors, tuple(means)))
+            rows, suspects, changed = reply["rows"].values.tolist()
+            means.append(float(from_fixed(reply["score"].values[0])) / max(suspects, 1))
+            rounds.append({"rows": rows, "suspects": suspects, "changed": changed})
+            if not changed:
+                break
+        final = self.final_filter and rounds[0]["suspects"] >= FINAL_FILTER_SHARE * rounds[0]["rows"]
+        if final:
+            # Judging would run the filters as well, but on one core.
+            job.ask(CleanRound(self.n_neighbors, tuple(means)))
+        job.publish(Cleaned(self.n_neighbors, (*means, None) if final else tuple(means)))
+        return Findings(details={"rounds": rounds, "mean_scores": means, "final_filter": final})
+
+
+def _has_levelled(means: list[float]) -> bool:
+    return len(means) > 2 and all(later - earlier <= LEAST_RISE for earlier, later in pairwise(means[-3:]))

@@ -1,0 +1,199 @@
+"""What the neighbour methods share: a store's rows as points, and the checks that they can be trusted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import Request
+from distnoise.engine.partition import Cache, Partition
+from distnoise.engine.rows import Rows
+from distnoise.engine.threads import in_threads
+from distnoise.engine.verdicts import reasons_for
+from distnoise.errors import InputError
+from distnoise.models import hashing
+from distnoise.models.confident import NO_CLASS, Poll
+from distnoise.models.grid import on_grid
+from distnoise.models.kernel import Array
+from distnoise.models.neighbours import NOBODY, NeighbourIndex, Neighbours
+from distnoise.table.geometry import space_of
+
+NeighbourCount = Annotated[int, msgspec.Meta(ge=1, le=100)]
+NEIGHBOUR_ROWS = 100_000
+MOST_COORDINATES = 32_000_000
+COORDINATES_AT_ONCE = 4_000_000
+FEWEST_ROWS = 20
+REFUSED_SKEW = 0.4
+WARNED_SKEW = 0.15
+
+
+class Neighbourhood:
+    """The sampled rows of one store in the order of their ids, which breaks ties. Copies count once."""
+
+    def __init__(self, partition: Partition, rows: Rows) -> None:
+        self.space, self.scale = partition.model(
+            "grid", lambda: on_grid(space_of(partition.encoding, tame_tails=True))
+        )
+        by_id = np.argsort(rows.ids)
+        first = np.sort(np.unique(_identities(rows)[by_id], return_index=True)[1])
+        self.rows = rows.take(by_id[first[: MOST_COORDINATES // self.space.dimensions]])
+        self.points = self.space.points(self.rows.codes)
+        self._searched = Cache()
+
+    @cached_property
+    def index(self) -> NeighbourIndex:
+        return NeighbourIndex(self.points, self.rows.keys)
+
+    def affordable(self, k: int) -> int:
+        """Among few rows, many neighbours would reach across the whole table."""
+        return min(k, max(3, len(self.rows) // 4))
+
+    def own(self, k: int, threads: int = 1) -> Neighbours:
+        """The neighbours of the sampled rows themselves."""
+
+        def search() -> Neighbours:
+            index, keys = self.index, self.rows.keys
+            step = max(500, -(-len(keys) // threads))
+            parts = [slice(start, start + step) for start in range(0, max(len(keys), 1), step)]
+            found = in_threads(
+                lambda part: index.search(self.points[part], k, keys[part]), parts, min(threads, len(parts))
+            )
+            return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+
+        return self._searched.get(k, search)
+
+    def around(self, rows: Rows, k: int) -> Neighbours:
+        """The neighbours of any rows. Those that were found while learning are only looked up."""
+        known = self.positions(rows) if k in self._searched else np.full(len(rows), NOBODY)
+        found = Neighbours(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
+        if (old := known != NOBODY).any():
+            found.rows[old], found.distances[old] = self.own(k).take(known[old])
+        for some in self.in_steps(np.flatnonzero(~old)):
+            points = self.space.points(rows.codes[some])
+            found.rows[some], found.distances[some] = self.index.search(points, k, rows.keys[some])
+        return found
+
+    def in_steps(self, chosen: Array, width: int = 1) -> list[Array]:
+        """Runs short enough to hold as points, or as `width` numbers a row."""
+        step = COORDINATES_AT_ONCE // max(self.space.dimensions, width)
+        return [chosen[start : start + step] for start in range(0, len(chosen), step)]
+
+    def poll(self, near: Neighbours) -> Poll:
+        return Poll(near.pick(self.rows.labels, NO_CLASS))
+
+    @cached_property
+    def _by_identity(self) -> tuple[Array, Array]:
+        identities = _identities(self.rows)
+        order = np.argsort(identities)
+        return np.r_[identities[order], np.zeros(1, np.uint64)], np.r_[order, NOBODY]
+
+    def positions(self, rows: Rows) -> Array:
+        """Where each row, or a copy of it, is in the sample; else NOBODY."""
+        (identities, order), wanted = self._by_identity, _identities(rows)
+        place = np.searchsorted(identities[:-1], wanted)
+        return np.where(identities[place] == wanted, order[place], NOBODY)
+
+
+def _identities(rows: Rows) -> Array:
+    labels = np.ascontiguousarray(rows.all_labels).view(np.uint8)
+    cells = hashing.hash_rows(rows.codes, 0) + hashing.hash_rows(labels, 1)
+    identities: Array = hashing.scramble(cells, "identity") + rows.keys
+    return identities
+
+
+def neighbourhood(partition: Partition, *, all_targets: bool = False) -> Neighbourhood:
+    """Of the whole store, as its hands lie in one place. With `all_targets`, the rows that have any label."""
+    targets = range(len(partition.encoding.targets)) if all_targets else [partition.target]
+    hands = range(partition.store.hands)
+
+    def gather() -> Neighbourhood:
+        parts = [_union(replace(partition, hand=hand, target=t).sample for t in targets) for hand in hands]
+        return Neighbourhood(partition, _joined(parts))
+
+    return replace(partition, hand=0).memo("neighbourhood", gather, all_targets=all_targets)
+
+
+def _union(samples: Iterable[Rows]) -> Rows:
+    rows, *others = samples
+    for other in others:
+        if other.ids is not rows.ids:
+            rows = _joined([rows, other.take(~np.isin(other.ids, rows.ids))])
+    return rows
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    names = ("codes", "all_labels", "ids", "keys", "probabilities")
+    joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return replace(parts[0], **joined)
+
+
+class StoreRequest(Request[dict[str, Any]]):
+    """Answered once for each store, by its first hand with the cores of all."""
+
+    def answer(self, partition: Partition) -> dict[str, Any]:
+        if partition.hand:
+            return {}
+        threads = partition.host_threads if partition.store.hands > 1 else partition.threads
+        return self.answer_for_store(replace(partition, threads=threads))
+
+    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+def counts_by_store(job: Job) -> Array:
+    """(stores, classes) rows to learn from."""
+    stores = defaultdict(list)
+    for name, counts in job.partitions.items():
+        stores[name.rpartition(".")[0]].append(counts)
+    return np.array([np.sum(hands, axis=0) for hands in stores.values()])
+
+
+def typical_rows(counts: Array) -> float:
+    """The size of the store in which the average row lies."""
+    sizes = counts.sum(axis=1)
+    return float(np.average(sizes, weights=sizes))
+
+
+def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
+    """Neighbours come from a row's own store, and cannot point to a class that is not there.
+
+    `by_label` has (stores, classes) counts for each label column.
+    """
+    if len(by_label[0]) < 2:
+        return
+    where = "site" if job.runner.min_rows > 1 else "partition"
+    remedy = (
+        "use the method committee" if where == "site" else "pass the files' paths, which are mixed on reading"
+    )
+    if max(map(typical_rows, by_label)) < FEWEST_ROWS:
+        raise InputError(
+            f"{method} looks for neighbours within each {where}, and most have fewer than {FEWEST_ROWS} rows. "
+            f"Use larger {where}s, or {remedy}."
+        )
+    absent = others = 0.0
+    for counts in by_label:
+        sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
+        # Under a tenth of its usual share, a class is hardly there to be a neighbour.
+        absent += sizes @ (counts < np.outer(sizes, shares) / 10) @ shares
+        others += sizes.sum() * (1 - shares @ shares)
+    skew = absent / others
+    cause = (
+        f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
+    )
+    if skew > REFUSED_SKEW:
+        first = "Shuffle the rows" if where == "partition" else "Scan each site alone"
+        raise InputError(f"The {where}s are too skewed by class for {method}: {cause}. {first}, or {remedy}.")
+    if skew > WARNED_SKEW:
+        job.warn(f"The {where}s are skewed by class, so {method} may miss wrong labels: {cause}.")
+
+
+def word_rows(wanted: Array, describe: Callable[..., str], *columns: Array) -> Array:
+    """Reasons for the `wanted` rows, from their entries in `columns` of counts or class numbers."""
+    causes, shape = np.zeros(len(wanted), np.int64), [int(column.max(initial=0)) + 1 for column in columns]
+    causes[wanted] = np.ravel_multi_index(tuple(column[wanted] for column in columns), shape)
+    return reasons_for(causes, wanted, lambda cause: describe(*map(int, np.unravel_index(cause, shape))))

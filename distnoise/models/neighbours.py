@@ -1,0 +1,203 @@
+"""The one neighbour search: BLAS gives blocks of distances, and a kernel keeps the nearest.
+
+Up to EXACT_ROWS points, a query meets them all. Above that they are clustered into cells, and a query meets the points
+of its PROBED_CELLS nearest cells, so its cost stays about the same. Points should lie on the grid of `grid.py`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from distnoise.models.grid import squared_norms, sum_by_group
+from distnoise.models.kernel import Array, kernel
+
+EXACT_ROWS = 10_000
+CELL_ROWS = 256
+PROBED_CELLS = 12
+BLOCK_ROWS = 1024
+NOBODY = -1
+_LANES = 32
+_PAIRS_AT_ONCE = 96_000
+
+
+class Neighbours(NamedTuple):
+    """(queries, k) each, nearest first. Where there are fewer than k, the rest are NOBODY at distance 0."""
+
+    rows: Array
+    distances: Array
+
+    def first(self, k: int) -> "Neighbours":
+        return Neighbours(np.ascontiguousarray(self.rows[:, :k]), np.ascontiguousarray(self.distances[:, :k]))
+
+    def take(self, queries: Array | slice) -> "Neighbours":
+        return Neighbours(self.rows[queries], self.distances[queries])
+
+    def pick(self, values: Array, absent: float) -> Array:
+        """Each neighbour's entry in `values`."""
+        picked: Array = np.r_[values, np.array([absent], values.dtype)][self.rows]
+        return picked
+
+
+class _Block(NamedTuple):
+    rows: Array
+    columns: Array
+    """(dimensions, rows), with the rows padded to whole lanes."""
+    offsets: Array
+    """Each row's own term of the distance; infinite for padding."""
+
+
+class NeighbourIndex:
+    """Of two points at one distance the earlier is nearer. `power` is that of Minkowski's distance."""
+
+    def __init__(
+        self, points: Array, keys: Array | None = None, *, power: float = 2, exact: bool = False
+    ) -> None:
+        self._power = float(power)
+        self._keys = np.zeros(len(points), np.uint64) if keys is None else keys
+        self._centres: NeighbourIndex | None = None
+        if exact or len(points) <= EXACT_ROWS:
+            cells = [
+                np.arange(at, min(at + BLOCK_ROWS, len(points))) for at in range(0, len(points), BLOCK_ROWS)
+            ]
+        else:
+            centres, cells = _cut_into_cells(points)
+            self._centres = NeighbourIndex(centres, exact=True)
+        self._blocks = [self._block(points, rows) for rows in cells]
+
+    def _block(self, points: Array, rows: Array) -> _Block:
+        width = -(-len(rows) // _LANES) * _LANES
+        columns, offsets = (
+            np.zeros((points.shape[1], width), points.dtype),
+            np.full(width, np.inf, points.dtype),
+        )
+        own = points[rows]
+        columns[:, : len(rows)] = own.T * (-2 if self._power == 2 else 1)
+        offsets[: len(rows)] = squared_norms(own) if self._power == 2 else 0
+        return _Block(rows, columns, offsets)
+
+    def nearest(self, queries: Array) -> Array:
+        return self._search(queries, 1, None)[0][:, 0]
+
+    def search(self, queries: Array, k: int, keys: Array | None = None) -> Neighbours:
+        """With `keys`, a query passes over the points that have its key: itself, its copies or its group."""
+        rows, scores = self._search(queries, k, keys)
+        scores[rows == NOBODY] = -np.inf
+        if self._power == 2:
+            scores += squared_norms(queries)[:, None]
+        return Neighbours(rows, np.maximum(scores, 0) ** (1 / self._power))
+
+    def _search(self, queries: Array, k: int, keys: Array | None) -> tuple[Array, Array]:
+        rows = np.full((len(queries), k), NOBODY, np.int32)
+        scores = np.full(rows.shape, np.finfo(queries.dtype).max, queries.dtype)
+        own_keys = np.empty(0, np.uint64) if keys is None else np.ascontiguousarray(keys)
+        for number, asking in self._meetings(queries):
+            block = self._blocks[number]
+            step = max(_PAIRS_AT_ONCE // len(block.offsets), min(queries.shape[1], 512))
+            for start in range(0, len(asking), step):
+                some = asking[start : start + step]
+                points = queries.take(some, axis=0)
+                terms = (
+                    points @ block.columns
+                    if self._power == 2
+                    else _powers(points, block.columns, self._power)
+                )
+                _keep_nearest(terms, block.offsets, block.rows, self._keys, some, own_keys, rows, scores)
+        return rows, scores
+
+    def _meetings(self, queries: Array) -> list[tuple[int, Array]]:
+        """Blocks, each with the queries that are to meet it."""
+        if self._centres is None:
+            return list(enumerate([np.arange(len(queries))] * len(self._blocks)))
+        probed = self._centres._search(queries, min(PROBED_CELLS, len(self._blocks)), None)[0]
+        # A query's own cell comes first, after which few points are near enough to be looked at twice.
+        return [
+            (cell, members // cells.shape[1])
+            for cells in (probed[:, :1], probed[:, 1:])
+            for cell, members in enumerate(_members(cells.ravel(), len(self._blocks)))
+        ]
+
+
+def _members(groups: Array, count: int) -> list[Array]:
+    order = np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(groups, minlength=count))[:-1])
+
+
+def _cut_into_cells(points: Array) -> tuple[Array, list[Array]]:
+    """A few steps of K-means. A crowded cell keeps its first BLOCK_ROWS points, which bounds every query."""
+    centres, few = points[::CELL_ROWS], np.ascontiguousarray(points[:: max(1, CELL_ROWS // 32)])
+    for _ in range(3):
+        cells = NeighbourIndex(centres, exact=True).nearest(few)
+        sizes = np.bincount(cells, minlength=len(centres))
+        sums = sum_by_group(few, cells, len(centres))
+        centres = np.rint(sums[sizes > 0] / sizes[sizes > 0, None]).astype(points.dtype)
+    members = _members(NeighbourIndex(centres, exact=True).nearest(points), len(centres))
+    return centres[[len(rows) > 0 for rows in members]], [rows[:BLOCK_ROWS] for rows in members if len(rows)]
+
+
+@kernel
+def _keep_nearest(
+    terms: Array,
+    offsets: Array,
+    candidates: Array,
+    keys: Array,
+    queries: Array,
+    query_keys: Array,
+    rows: Array,
+    scores: Array,
+) -> None:
+    """Merge a block into each query's sorted list. The order in which blocks come makes no difference."""
+    last = rows.shape[1] - 1
+    for i in range(len(queries)):
+        query = queries[i]
+        worst = scores[query, last]
+        for start in range(0, len(offsets), _LANES):
+            # One bit for each point that may enter the list; this loop becomes a few vector instructions.
+            near = np.uint32(0)
+            for lane in range(_LANES):
+                at = np.uint64(start + lane)
+                near |= np.uint32(terms[i, at] + offsets[at] <= worst) << np.uint32(lane)
+            while near:
+                at = np.uint64(start + np.int64(trailing_zeros(near)))
+                near &= near - np.uint32(1)
+                score = terms[i, at] + offsets[at]
+                if score > worst:
+                    continue
+                row = candidates[at]
+                if score == worst and row > rows[query, last]:
+                    continue
+                if len(query_keys) and keys[row] == query_keys[query]:
+                    continue
+                place = np.uint64(last)
+                while place:
+                    before = place - np.uint64(1)
+                    held = scores[query, before]
+                    if held < score or (held == score and rows[query, before] < row):
+                        break
+                    scores[query, place], rows[query, place] = held, rows[query, before]
+                    place = before
+                scores[query, place], rows[query, place] = score, row
+                worst = scores[query, last]
+
+
+@kernel
+def _powers(points: Array, columns: Array, power: float) -> Array:
+    """Sums of `|difference| ** power`. SciPy's `cdist` calls `pow` for each one, which takes many times as long."""
+    sums = np.zeros((len(points), columns.shape[1]), points.dtype)
+    for i in range(len(points)):
+        total = sums[i]
+        for axis in range(len(columns)):
+            own, others = points[i, axis], columns[axis]
+            if power == 1:
+                for j in range(len(total)):
+                    total[j] += abs(others[j] - own)
+            elif power == 4:
+                for j in range(len(total)):
+                    total[j] += (others[j] - own) ** 4
+            elif power == 6:
+                for j in range(len(total)):
+                    total[j] += (others[j] - own) ** 6
+            else:
+                for j in range(len(total)):
+                    total[j] += abs(others[j] - own) ** power
+    return sums
