@@ -1,0 +1,161 @@
+"""One job at one site: its rows, the facts it was sent, and the verdicts that stay."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from distnoise.engine.delivery import Delivery, Destination
+from distnoise.engine.host import Host, hands_of, pieces_of
+from distnoise.engine.inputs import Input, Reading, open_input
+from distnoise.engine.job import Channel, Job
+from distnoise.engine.messages import Agreed, Fact, Request
+from distnoise.engine.replies import Counts
+from distnoise.engine.runner import NO_SITE, EmbeddedRunner
+from distnoise.engine.settings import Settings
+from distnoise.engine.store import Store
+from distnoise.engine.threads import usable_cores
+from distnoise.engine.totals import Totals
+from distnoise.methods import method_class
+from distnoise.methods.base import Findings
+from distnoise.methods.run import Outcome
+from distnoise.report.folder import ScanFolder, scan_folder
+from distnoise.report.stamp import data_version
+from distnoise.report.summary import Summary, describe_input, summarise
+from distnoise.sites import catalogue, wire
+from distnoise.sites.admission import admit
+from distnoise.sites.policy import Policy
+from distnoise.sites.protocol import Call, Code, Finish, RefusedError, Terms, label_type
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A data set, as its owner offers it."""
+
+    data: Any
+    settings: Settings
+    """The label columns, and the ID, group and ignored ones."""
+    reading: Reading = field(default_factory=Reading)
+
+    def open(self) -> Input:
+        return open_input(self.data, self.settings, self.reading)
+
+
+def job_settings(site: str, offer: Offer, columns: Sequence[str], terms: Terms, policy: Policy) -> Settings:
+    """The analyst's terms can narrow what the owner offers, and never widen it."""
+    own = offer.settings
+    labels = list(dict.fromkeys(terms.labels)) or sorted(own.labels)
+    if not set(labels) <= set(own.labels):
+        raise RefusedError(Code.NO_LABEL, f"the labels {labels!r:.200} are not all offered")
+    left_out = {*own.ignore, *own.labels, *terms.ignore}
+    if policy.columns is not None:
+        left_out |= set(columns) - set(policy.columns)
+    return msgspec.structs.replace(
+        own,
+        labels=labels,
+        ignore=[name for name in columns if name in left_out and name not in (*labels, own.group)],
+        seed=terms.seed,
+        sample_rows=terms.sample_rows,
+        site=site,
+        min_rows=policy.min_rows,
+        text_columns=list(policy.text_columns),
+    )
+
+
+class SiteJob:
+    """Its methods return replies as the engine gives them. `Site` screens them."""
+
+    def __init__(
+        self, call: Call, offer: Offer, opened: Input, settings: Settings, folder: Path | None, keep: bool
+    ) -> None:
+        self.name, self.site, self.terms, self.input = call.job, settings.site, call.terms, opened
+        self.rows = sum(store.rows for store in opened.stores)
+        self._all_rows = 0
+        self._fact_bytes = 0
+        self._delivery = Delivery()
+        self._offer, self._folder, self._keep = offer, folder, keep
+        self._host = Host(settings, usable_cores())
+        self._writing = ExitStack()
+        self._scan_folder: ScanFolder | None = None
+
+    def take_facts(self, call: Call, most_bytes: int) -> None:
+        facts = self._host.facts
+        if call.first_fact > len(facts):
+            raise RefusedError(Code.LACKS_FACTS)
+        self._all_rows = self._all_rows or call.all_rows
+        for raw in call.facts[len(facts) - call.first_fact :]:
+            if self._fact_bytes + len(raw) > most_bytes:
+                raise RefusedError(Code.TOO_LARGE, "the job's facts are over the policy's max_megabytes")
+            facts.append(self._admitted(raw, Fact))
+            self._fact_bytes += len(raw)
+            self._delivery = Delivery()
+
+    def _admitted(self, raw: msgspec.Raw, base: type[catalogue.Message]) -> catalogue.Message:
+        message = catalogue.read(raw, base)
+        admit(message, self._host.settings, set(self.input.schema.names))
+        return message
+
+    @cached_property
+    def _stores(self) -> list[Store]:
+        weight = self.rows / max(self._all_rows, self.rows)
+        return [replace(self.input.stores[0], hands=1, mixed=False, weight=weight)]
+
+    def greeting(self) -> tuple[Counts, dict[str, Counts]]:
+        settings, schema = self._host.settings, self.input.schema
+        types = {label: Counts(np.array(label_type(schema.field(label).type))) for label in settings.labels}
+        return Counts(np.array([self.rows, settings.min_rows])), types
+
+    def answer(self, raw: msgspec.Raw) -> Any:
+        return self._host.answer(self._admitted(raw, Request), hands_of(self._stores))
+
+    def deliver(self) -> Totals:
+        if self._folder is not None and self._scan_folder is None:
+            urls = [file.url for file in self.input.files]
+            self._scan_folder = self._writing.enter_context(scan_folder(self._folder, urls))
+        destination = Destination() if self._scan_folder is None else self._scan_folder.destination
+        self._delivery = self._host.deliver(replace(destination, keep=self._keep), pieces_of(self._stores))
+        return self._delivery.totals
+
+    def finish(self, finish: Finish) -> None:
+        if not self._delivery.totals:
+            self.deliver()
+        if self._scan_folder is not None:
+            self._scan_folder.finish(self._summary(finish, self._delivery.totals), self._delivery.shortlist)
+
+    def _summary(self, finish: Finish, totals: Totals) -> Summary:
+        """From this site's own totals, of which nothing is withheld here."""
+        settings = self._host.settings
+        encoding = [fact for fact in self._host.facts if isinstance(fact, Agreed)][-1].encoding
+        channel = Channel(EmbeddedRunner(self._stores, settings, Destination()), settings.seed)
+        jobs = [
+            Job(
+                **vars(channel) | {"target": target},
+                encoding=encoding,
+                partitions={NO_SITE: np.zeros(1, int)},
+                rows=self.rows,
+                sampled=False,
+            )
+            for target in range(len(encoding.targets))
+        ]
+        findings = list(map(Findings, finish.judged, finish.scores_are_probabilities))
+        method = wire.decode(finish.parameters, method_class(self.terms.method))
+        outcome = Outcome(method, channel, jobs, findings, finish.ignored, {NO_SITE: totals})
+        return (
+            summarise(outcome, self.name, self.input.schema)
+            | describe_input(self.input.files, settings, self._offer.reading)
+            | {"data_version": data_version(self.input.files, self._offer.data)}
+            | {"site": settings.site, "dataset": self.terms.dataset, "warnings": finish.warnings}
+            | {"learnt_from_rows": finish.learnt_from_rows, "rounds": finish.rounds}
+        )
+
+    def verdicts(self) -> pa.Table:
+        return pa.concat_tables(table for _, table in sorted(self._delivery.tables.items()))
+
+    def close(self) -> None:
+        self._writing.close()
