@@ -17,6 +17,7 @@ from distnoise.engine.cluster_link import Call, Link, Unreachable
 from distnoise.engine.cluster_parcels import Cargo, Failure, Forgotten, Order, Parcel, Work, dumps
 from distnoise.engine.threads import in_threads
 from distnoise.errors import DistnoiseError
+from distnoise.table.formats.storage import without_credentials
 
 ROLL_CALL_SECONDS = 0.2
 STRAGGLER_SECONDS = 3.0
@@ -278,13 +279,13 @@ class Crew:
         if not isinstance(result, Failure):
             return batch, result
         if isinstance(result.error, OSError):
-            raise DistnoiseError(f"On the worker {member.address}: {result.error}") from result.error
+            raise DistnoiseError(f"On the worker {member.address}: {without_credentials(str(result.error))}")
         if not isinstance(result.error, DistnoiseError):
             result.error.add_note(f"On the worker {member.address}:\n{result.trace}")
         raise result.error
 
     def _after_error(self, member: Member, error: BaseException) -> list[Unit]:
-        """Our tasks never raise, so the trouble is with the worker. If it is still there, it is greeted anew."""
+        """Our tasks never raise, so the trouble is the worker's. If it is still there, it starts anew."""
         lost = self._dismiss(member)
         if isinstance(error, Unreachable):
             time.sleep(1)

@@ -1,7 +1,7 @@
 """From what a user passes as data to stores."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,8 @@ class Input:
     to_frame: Callable[[pa.Table], pd.DataFrame] = lambda verdicts: verdicts.to_pandas()
     """Turns all the verdicts into what `ScanResult.verdicts` holds."""
     dask: "DaskInput | None" = None
+    warnings: list[str] = field(default_factory=list)
+    """Sentences about files and rows that were passed over."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -71,7 +73,7 @@ def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | No
             map_files=map if crew is None else partial(crew.map, "open"),
         )
         require_columns(files.schema, settings)
-        opened = Input([whole_store(files.pieces, files.schema)], files.files)
+        opened = Input([whole_store(files.pieces, files.schema)], files.files, warnings=files.warnings)
     return opened if reading.probabilities is None else _with_probabilities(opened, data, settings, reading)
 
 
@@ -115,7 +117,7 @@ def _paths(data: Any) -> list[str | os.PathLike[str]]:
 
 
 def require_columns(schema: pa.Schema, settings: Settings) -> None:
-    named = {
+    named: dict[str, Sequence[str | None]] = {
         "label": settings.labels,
         "ID": [settings.id_column],
         "group": [settings.group],

@@ -25,6 +25,7 @@ from distnoise.engine.delivery import Destination
 from distnoise.engine.threads import in_threads
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.report.summary import FORMAT_VERSION, Summary
+from distnoise.table.formats.storage import without_credentials
 
 VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
 _ENTRIES = (VERDICTS, REPORT, SHEET, SUMMARY)
@@ -106,7 +107,8 @@ def scan_folder(
         files.pipe_file(f"{staging}/{_STARTED}", b"")
         yield ScanFolder(files, path, staging)
     except OSError as error:
-        raise DistnoiseError(f"The scan into {path} failed, and nothing was changed: {error}") from error
+        cause = without_credentials(str(error))
+        raise DistnoiseError(f"The scan into {path} failed, and nothing was changed: {cause}") from None
     finally:
         # A failure to tidy up must not hide the cause, and what is left over blocks nothing.
         with suppress(OSError):
@@ -121,7 +123,7 @@ def _locate(out: str, storage_options: dict[str, Any] | None) -> tuple[Any, str]
     try:
         files, path = fsspec.url_to_fs(out, **storage_options or {})
     except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot write to this --out: {error}") from None
+        raise InputError(f"Cannot write to this --out: {without_credentials(str(error))}") from None
     return files, os.path.realpath(path) if _is_local(files) else path.rstrip("/")
 
 

@@ -18,7 +18,8 @@ from distnoise.table.piece import Piece, SlicePiece, in_pieces
 
 TOLERANCE = 0.05
 """On a row's sum. It lets through numbers that were saved with two decimals."""
-_SAVED_INDEX = ("", "Unnamed: 0", "__index_level_0__")
+_SAVED_INDEX = ("column_1", "Unnamed: 0", "__index_level_0__")
+"""What a saved pandas index is called once it is read."""
 
 
 @dataclass(frozen=True)
