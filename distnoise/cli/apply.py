@@ -1,1 +1,84 @@
 """`distnoise apply`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from distnoise.cli import options as o
+from distnoise.cli.app import app
+
+
+@app.command()
+def apply(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A scan's folder.")],
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="The cleaned file; a folder if the scan read several files.")
+    ],
+    decisions: Annotated[
+        str | None, typer.Option(metavar="SHEET", help="A review sheet. The default is DIR/review.xlsx.")
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Where the input is now, if it has moved. Repeats."),
+    ] = None,
+    as_json: o.Json = False,
+    storage_options: o.StorageOptions = None,
+) -> None:
+    """Write the input again, with only labels changed or rows left out, and a log of the changes."""
+    from distnoise.cli import display
+    from distnoise.report.apply import apply as apply_scan
+
+    with display.progress_bar() as progress:
+        done = apply_scan(folder, out, decisions, o.storage(storage_options), data=data, progress=progress)
+    if as_json:
+        typer.echo(json.dumps(done))
+    else:
+        _show(done)
+
+
+def _show(done: dict[str, Any]) -> None:
+    from distnoise.cli.display import say
+    from distnoise.report.shown import counted
+
+    say(
+        f"{counted(done['rows'], 'row')}: {done['relabelled']:,} relabelled, {done['removed']:,} removed",
+        bold=True,
+    )
+    if done["left_for_review"]:
+        say(f"{done['left_for_review']:,} marked for review and not decided; left unchanged")
+    if done["decisions"]:
+        say(f"Followed {counted(done['decisions'], 'decision')} in {done['sheet']}")
+    if done["measured"]:
+        say()
+        for line in _measurements(done["measured"]):
+            say(line)
+    for warning in done["warnings"]:
+        say(f"Warning: {warning}", fg="yellow")
+    say()
+    say(f"Output  {done['out']}")
+    say(f"Log     {done['log']}")
+
+
+def _measurements(measured: dict[str, Any]) -> list[str]:
+    lines = []
+    if flags := measured["reviewed_flags"]:
+        share = _interval(measured["reviewed_precision"])
+        lines.append(
+            f"Reviewed flags that were wrong labels: {measured['wrong_flags']:,} of {flags:,}, {share}"
+        )
+    if measured["precision"]:
+        lines.append(f"Measured precision of all flags: {_interval(measured['precision'])}")
+    lines.append(f"Measured noise rate: {_interval(measured['noise_rate'])}")
+    if left := measured["sample_open"]:
+        lines.append(
+            f"To narrow these, decide the rows with sampled = yes in this scan's sheet; {left:,} left."
+        )
+    return lines
+
+
+def _interval(interval: dict[str, Any]) -> str:
+    low, high, estimate = interval["low"], interval["high"], interval["estimate"]
+    if estimate is None:
+        return f"between {low:.1%} and {high:.1%}"
+    return f"{estimate:.1%}" + (f" (95% interval {low:.1%} to {high:.1%})" if low < high else "")

@@ -1,15 +1,15 @@
 """The log that `apply` leaves beside its output: JSON Lines, of which the first describes the whole."""
 
+import hashlib
 import json
 import posixpath
 import shutil
-from collections.abc import Sequence
 from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
 
-from distnoise.table.files import InputFile
+from distnoise.report.stamp import Files
 
 LOG_FORMAT = 1
 LOG_SUFFIX = ".changes.jsonl"
@@ -40,21 +40,28 @@ def read_heading(filesystem: Any, output: str) -> dict[str, Any] | None:
 
 
 def confirmed_in_output(
-    files: Sequence[InputFile], versions: set[str], storage_options: dict[str, Any] | None
+    files: Files, versions: set[str], storage_options: dict[str, Any] | None
 ) -> dict[tuple[str, str], list[int]] | None:
     """The reviewed rows by their new numbers, if `apply` made `files` from this version of the data."""
     if not files:
         return None
     filesystem, path = fsspec.url_to_fs(files[0].url, **storage_options or {})
-    while (heading := read_heading(filesystem, path)) is None and path != posixpath.dirname(path):
+    while (heading := read_heading(filesystem, path)) is None and "/" in path.strip("/"):
         path = posixpath.dirname(path)
     if heading is None or versions != {heading["data_version"]} or not heading["decisions"]:
         return None
-    outputs = {output["fingerprint"]: output for output in heading["outputs"]}
-    if not all(file.fingerprint in outputs for file in files):
-        return None
-    return {
-        (file.source, label): rows
-        for file in files
-        for label, rows in outputs[file.fingerprint]["confirmed"].items()
-    }
+    outputs = {output["sha256"]: output["confirmed"] for output in heading["outputs"]}
+    confirmed: dict[tuple[str, str], list[int]] = {}
+    for file in files:
+        if (own := outputs.get(sha256_of(*fsspec.url_to_fs(file.url, **storage_options or {})))) is None:
+            return None
+        confirmed |= {(file.source, label): rows for label, rows in own.items()}
+    return confirmed
+
+
+def sha256_of(filesystem: Any, path: str) -> str:
+    digest = hashlib.sha256()
+    with filesystem.open(path) as file:
+        while chunk := file.read(2**22):
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -12,9 +12,8 @@ import fsspec
 from distnoise.errors import InputError, nearest
 from distnoise.report.changelog import confirmed_in_output
 from distnoise.report.choices import KEEP, Classes, folded
-from distnoise.report.stamp import SHEET_FORMAT, Stamp, data_version, label_digest
+from distnoise.report.stamp import SHEET_FORMAT, Files, Stamp, data_version, label_digest
 from distnoise.report.workbook import Grid, read_grids
-from distnoise.table.files import InputFile
 
 CONFIRMED_SHEET = "Confirmed earlier"
 Place = tuple[str, str, int]
@@ -98,7 +97,7 @@ def sheet_versions(lines: Sequence[Line]) -> set[str]:
     return {stamp.data for line in lines if (stamp := line.stamp)}
 
 
-def place_of(line: Line, files: Sequence[InputFile], labels: Sequence[str]) -> Place:
+def place_of(line: Line, files: Files, labels: Sequence[str]) -> Place:
     label = labels[0] if len(labels) == 1 else line["label"]
     if label not in labels:
         raise line.error(f"{label!r} is not one of the label columns. {nearest(label, labels)}")
@@ -113,7 +112,7 @@ def place_of(line: Line, files: Sequence[InputFile], labels: Sequence[str]) -> P
     return "" if file is None else file.source, label, int(row)
 
 
-def _file_of(line: Line, files: Sequence[InputFile]) -> InputFile:
+def _file_of(line: Line, files: Files) -> Any:
     source = line["source"]
     # The stamp vouches for the content, so a lone file may have been renamed since.
     if len(files) == 1 and (line.stamp or not source):
@@ -127,7 +126,7 @@ def _file_of(line: Line, files: Sequence[InputFile]) -> InputFile:
 
 def confirmed_rows(
     sheet: str | os.PathLike[str],
-    files: Sequence[InputFile],
+    files: Files,
     labels: Sequence[str],
     storage_options: dict[str, Any] | None = None,
     data: Any = None,

@@ -13,6 +13,18 @@ from distnoise.table.files import InputFile
 SHEET_FORMAT = 1
 
 
+class ScannedFile(NamedTuple):
+    """An input as the summary remembers it."""
+
+    source: str
+    url: str
+    rows: int
+    fingerprint: str
+
+
+Files = Sequence[InputFile | ScannedFile]
+
+
 class Stamp(NamedTuple):
     """It stands in every row, so that it survives sorting, filtering and saving as CSV."""
 
@@ -29,15 +41,15 @@ def stamp_of(summary: Summary, label: str) -> Stamp:
     return Stamp(f"v{SHEET_FORMAT}", summary["job"], scanned_version(summary), label_digest(label))
 
 
-def input_files(summary: Summary) -> list[InputFile]:
-    return [InputFile(f["source"], f["url"], f["rows"], f["fingerprint"]) for f in summary.get("inputs", [])]
+def input_files(summary: Summary) -> list[ScannedFile]:
+    return [ScannedFile(*(file[key] for key in ScannedFile._fields)) for file in summary.get("inputs", [])]
 
 
 def scanned_version(summary: Summary) -> str:
     return summary.get("data_version") or data_version(input_files(summary))
 
 
-def data_version(files: Sequence[InputFile], data: Any = None) -> str:
+def data_version(files: Files, data: Any = None) -> str:
     """A digest of the content, whatever the files are called. Without files, of the frame or matrix."""
     if files or data is None:
         return _digest([[file.fingerprint, file.rows] for file in files])
