@@ -150,8 +150,8 @@ def rewrite(
 
     `file` comes from `open_files`, called with the labels and options of the scan; compare its fingerprint
     first. `edits` are tables in ascending order of `row` (int64), with `column` (one of `labels`), `remove`
-    (bool) and `label` (the new value, in the type that the column was read as). Several edits may share a row,
-    and any that removes it wins. `out` is left open.
+    (bool) and `label` (the new value, in the column's type as read). Several edits may share a row, and
+    any that removes it wins. `out` is left open.
 
     Where the label is a key=value folder, a relabelled row has to move to another file. Call `rewrite` once
     with each of `destinations(...)` as `destination`: it then writes the rows that belong at that path.
@@ -166,7 +166,7 @@ def rewrite(
 
 
 def destinations(file: InputFile, edits: Iterable[pa.Table], *, labels: Sequence[str]) -> list[str]:
-    """The relative paths that the file's rows go to: `file.source`, then one for each other label's folder."""
+    """The relative paths that the rows go to: `file.source`, then one in each other label's folder."""
     in_folders, moved = _folder_labels(file, labels), set()
     if in_folders:
         changes = Edits(edits, labels)

@@ -114,8 +114,8 @@ def _cells(record: str) -> list[re.Match[str]]:
 
 
 def index_arff(text: TextFile, hints: Hints) -> Index:
-    for lines in (1000, 4 * MAX_COLUMNS):
-        head = text.head(lines)
+    for size in (2**16, 2**24):
+        head = text.head(4 * MAX_COLUMNS, size)
         if data := _DATA.search(head):
             break
     declared = _ATTRIBUTE.findall(

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -28,8 +29,12 @@ class Hints:
     as_text: tuple[str, ...]
     options: ReadOptions
 
+    @cached_property
+    def _folded_labels(self) -> frozenset[str]:
+        return frozenset(map(_folded, self.labels))
+
     def is_label(self, name: str) -> bool:
-        return _folded(name) in map(_folded, self.labels)
+        return _folded(name) in self._folded_labels
 
     def is_id(self, name: str) -> bool:
         return _folded(name) in map(_folded, self.as_text)
@@ -131,6 +136,6 @@ def check_cell_sizes(table: pa.Table, file: StoredFile) -> None:
         is_text = column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
         if is_text and (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_CELL_BYTES:
             raise InputError(
-                f"{file.name}: a cell in column {name!r} is over the limit of {MAX_CELL_BYTES // MEGABYTE} MB. "
-                "Shorten it, or take the column out of the file."
+                f"{file.name}: a cell in column {name!r} is over the limit of "
+                f"{MAX_CELL_BYTES // MEGABYTE} MB. Shorten it, or take the column out of the file."
             )

@@ -230,8 +230,12 @@ def index_delimited(text: TextFile, hints: Hints, separator: str | None) -> Inde
     if header_row and header_row > 1:
         line_end = next(islice(LINE_END.finditer(head), header_row - 2, None), None)
         start = line_end.end() if line_end else len(head)
-    candidates = separator or [mark for mark in _SEPARATORS if mark == "," or mark.encode() in head]
-    trials = [trial for mark in candidates if (trial := _try(head[start:], start, mark, hints))]
+    trials: list[_Trial] = []
+    for mark in separator or [mark for mark in _SEPARATORS if mark == "," or mark.encode() in head]:
+        if mark == " " and any(trial.merit[0] for trial in trials):
+            break
+        if trial := _try(head[start:], start, mark, hints):
+            trials.append(trial)
     if not trials:
         where = f" from line {header_row} on. Check --header-row" if header_row else ""
         raise InputError(f"{text.stored.name} has no header and no rows{where}.")
@@ -240,7 +244,9 @@ def index_delimited(text: TextFile, hints: Hints, separator: str | None) -> Inde
 
 def _try(head: bytes, offset: int, separator: str, hints: Hints) -> _Trial | None:
     syntax = Delimited(separator)
-    block = cut(head, offset, syntax, is_last=True).only(slice(SAMPLE_ROWS))
+    # The head may end inside a quoted cell, whose lines are no rows. Or a title may leave a quote open.
+    block = cut(head + b"\n", offset, syntax, is_last=False) or cut(head, offset, syntax, is_last=True)
+    block = block.only(slice(SAMPLE_ROWS))
     rows = [syntax.split(record.decode()) for _, record in block.records()]
     if not rows:
         return None

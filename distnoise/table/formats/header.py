@@ -30,9 +30,9 @@ def find_header(rows: Sequence[Row], hints: Hints) -> int:
     for position in wide if hints.labels else ():
         row = rows[position]
         for column in (column for column, cell in enumerate(row) if hints.is_label(cell)):
-            # A name that keeps coming in its column is a class, given as the label by mistake.
-            others = [other for other in rows if other != row]
-            if sum(_cell(other, column) == _cell(row, column) for other in others) < 2:
+            # A name that recurs in its column, among numbers or often, is a class given as the label.
+            repeats = sum(_cell(other, column) == _cell(row, column) for other in rows if other != row)
+            if repeats + any(map(_NUMBER.fullmatch, row)) < 2:
                 return position
     for position in wide:
         row = rows[position]

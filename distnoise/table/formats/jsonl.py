@@ -88,7 +88,7 @@ def _text(value: Any) -> str:
 
 
 def _find(record: str, position: int, column: str) -> tuple[int, int] | None:
-    """Where the column's value lies in the object that opens at the position. Of equal keys, the last counts."""
+    """Where the column's value lies in the object at the position. Of equal keys, the last counts."""
     found = None
     while record[position := _skip(record, position)] != "}":
         key, position = _DECODER.raw_decode(record, position)

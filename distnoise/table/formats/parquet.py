@@ -101,7 +101,7 @@ class ParquetReader(Reader):
                     cells = _replaced(table.column(position).combine_chunks(), new, label.type)
                 except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                     raise InputError(
-                        f"{self.file.name}: a new label does not fit column {label.name!r}, whose type there is "
+                        f"{self.file.name}: a new label does not fit column {label.name!r}, which is "
                         f"{table.field(position).type}. Store the label with one type in all files."
                     ) from None
                 table = table.set_column(position, table.field(position), cells)

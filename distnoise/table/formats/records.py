@@ -160,17 +160,17 @@ class TextFile:
             return data.decode().encode(self.encoding)
         except UnicodeEncodeError:
             raise InputError(
-                f"{self.stored.name}: a new label cannot be written in {self.encoding}. Save the file as UTF-8."
+                f"{self.stored.name}: a new label does not fit {self.encoding}. Save the file as UTF-8."
             ) from None
 
-    def head(self, lines: int) -> bytes:
-        """About so many whole lines from the start, or fewer if they are very long."""
+    def head(self, lines: int, size: int = 2 * MEGABYTE) -> bytes:
+        """So many whole lines from the start, or as few as fill about `size` bytes."""
         with self.lines_named(), self.open() as stream:
             data = b""
             while chunk := stream.read(max(2**16, len(data))):
                 data += chunk
                 found = max(data.count(b"\n"), data.count(b"\r"))
-                if found > lines or (found > 3 and len(data) > 2 * MEGABYTE and lines < 1000):
+                if found > lines or (found and len(data) >= size):
                     data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
                     break
                 _check_length(data, 0)
@@ -236,7 +236,7 @@ class _Recoded(io.RawIOBase):
 
 
 def _undecodable(encoding: str) -> str:
-    return f"this is not {encoding.upper()} text. Pass --encoding, such as cp1252 or utf-16, or save it as UTF-8."
+    return f"this is not {encoding.upper()} text. Pass --encoding, such as cp1252 or utf-16."
 
 
 def _check_decodes(data: bytes, offset: int) -> None:
@@ -251,6 +251,6 @@ def _check_length(unfinished: bytes, offset: int) -> None:
     if len(unfinished) >= MAX_RECORD_BYTES:
         raise BadRecordError(
             offset,
-            f"the row is over the limit of {MAX_RECORD_BYTES // MEGABYTE} MB, with {MAX_CELL_BYTES // MEGABYTE} MB "
-            "for a cell. Shorten it, or close a quote that was left open.",
+            f"the row is over the limit of {MAX_RECORD_BYTES // MEGABYTE} MB, and a cell's is "
+            f"{MAX_CELL_BYTES // MEGABYTE} MB. Shorten it, or close a quote that was left open.",
         )

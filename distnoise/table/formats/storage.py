@@ -34,7 +34,7 @@ COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|zip)$", re.IGNORECAS
 def without_credentials(text: str) -> str:
     """Take the user, the password and the query out of every URL in the text."""
     # In Azure's URLs the part before @ is a container.
-    text = re.sub(r"\b(?!abfs|wasb|az:)(\w+://)(?:[^/\s]*@|[^/\s:@]+:(?!\d+/)[^\s@]*@)", r"\1", text)
+    text = re.sub(r"\b(?!abfs|wasb|az:)(\w+://)(?:[^/\s]*@|[^/\s:@]+:(?!\d+/|:\w)[^\s@]*@)", r"\1", text)
     return re.sub(r"(\bhttps?://[^\s?]*|://[^\s?]*(?=\?\w+=))\?[^\s'\"]*?(?=::|[\s'\"]|$)", r"\1", text)
 
 
@@ -80,7 +80,7 @@ class StoredFile:
         return self.path.startswith(("http://", "https://"))
 
     def with_compression_found(self) -> "StoredFile":
-        """Go by the first bytes: a `.parquet.gzip` is usually not compressed, and a workbook is a zip file."""
+        """Go by the first bytes: a `.parquet.gzip` is usually plain Parquet, and a workbook is a zip."""
         head = self.head(16)
         found = next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head)), None)
         if found != "zip":

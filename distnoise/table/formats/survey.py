@@ -188,7 +188,7 @@ def _as_vectors(cells: pa.Array) -> pa.Array | None:
 
 
 def _buffers(cells: pa.Array) -> tuple[np.ndarray, bytes]:
-    """The cells' bytes end to end, and where each starts. Looking at these is many times quicker than a regex."""
+    """The cells' bytes end to end, and where each starts. These are far quicker to test than by regex."""
     _, offset_buffer, data = cells.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(cells) + 1, 4 * cells.offset)
     start, stop = int(offsets[0]), int(offsets[-1])

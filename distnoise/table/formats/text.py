@@ -40,7 +40,7 @@ class TextReader(Reader):
         return "," if column in self.decimal_commas else "."
 
     def speller(self, spans: Sequence[Span], labels: pa.Schema) -> Callable[[str, Any], str]:
-        """Return a function that spells a column's new label as most of the file's cells with that value do."""
+        """A function that spells a column's new label as most of the file's cells with that value do."""
         fractional = [field.name for field in labels if pa.types.is_floating(field.type)]
         counts: dict[str, Counter[str]] = {name: Counter() for name in fractional}
         for span in spans if fractional else ():
@@ -84,7 +84,7 @@ class TableSurvey:
                 survey.add(chunk)
 
     def decide(self, separator: str | None) -> tuple[pa.Schema, frozenset[str]]:
-        """Return the schema and the columns with a decimal comma. Without a separator, 1.234 is a fraction."""
+        """The schema, and the columns with a decimal comma. Without a separator, 1.234 is a fraction."""
         marks = {name: survey.possible_marks() for name, survey in self._columns.items()}
         settled = {mark for mark in marks.values() if len(mark) == 1}
         fields, commas = [], set()

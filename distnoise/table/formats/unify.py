@@ -26,8 +26,8 @@ def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
         if lacking and not index.omits_empty_columns:
             name = next(name for name in owners if name in lacking)
             raise InputError(
-                f"{index.reader.file.name} lacks the column {name!r}, which {owners[name].reader.file.name} has. "
-                "Give all files the same columns, or scan them apart."
+                f"{index.reader.file.name} lacks the column {name!r}, which "
+                f"{owners[name].reader.file.name} has. Give all files the same columns, or scan them apart."
             )
     fields = {name: _common_type(name, types[name]) for name in owners}
     return pa.schema(fields | {folder.name: folder.type for folder in folders if folder.name not in fields})

@@ -140,7 +140,7 @@ def _moved(xml: str, edits: SheetEdits, is_on_sheet: bool) -> str:
 
 
 def _with_ranges_moved(xml: str, edits: SheetEdits) -> str:
-    """Merged cells, links, notes, filters and tables name their cells. One whose cells are all gone goes too."""
+    """Merged cells, links, notes, filters and tables name their cells. They go when their cells do."""
     parts, copied = [], 0
     for element in _RANGED.finditer(xml):
         if element.start() < copied:
