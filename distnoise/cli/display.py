@@ -1,22 +1,21 @@
 """Progress and results on a terminal."""
 
+import shlex
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pyarrow as pa
 import typer
 
 from distnoise.cli.text import printable
 from distnoise.engine.job import Progress, no_progress
 from distnoise.report.choices import as_texts
 from distnoise.report.result import ScanResult
-from distnoise.report.shown import counted, judged, percent, shortened, suspects
+from distnoise.report.shown import counted, judged, noisiest_labels, percent, shortened, suspects
 from distnoise.report.summary import Summary
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 QUIET_SECONDS = 1.5
 SHOWN_ROWS = 5
@@ -106,7 +105,8 @@ def show_result(result: ScanResult) -> None:
     if result.shortlist is not None:
         _show_suspects(summary, suspects(result.shortlist).slice(0, SHOWN_ROWS))
     _show_rates("site", summary["sites"])
-    _show_rates("label", summary.get("by_label", {}))
+    if by_label := summary.get("by_label"):
+        _show_rates("label", {name: by_label[name] for name in noisiest_labels(summary, SHOWN_ENTRIES)})
     if summary["ignored_columns"] or summary["warnings"]:
         say()
     for name, reason in list(summary["ignored_columns"].items())[:SHOWN_ENTRIES]:
@@ -119,7 +119,7 @@ def show_result(result: ScanResult) -> None:
         _show_next_steps(result.out.rstrip("/"), has_rows=result.shortlist is not None)
 
 
-def _show_suspects(summary: Summary, rows: "pa.Table") -> None:
+def _show_suspects(summary: Summary, rows: pa.Table) -> None:
     if not rows.num_rows:
         return
     names = ["source"] * (len(summary.get("inputs", [])) > 1) + ["row"]
@@ -154,8 +154,6 @@ def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
 
 
 def _show_next_steps(out: str, has_rows: bool) -> None:
-    import shlex
-
     say()
     say(f"Report  {out}/report.html")
     if has_rows:

@@ -11,7 +11,15 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from distnoise.report.choices import about_label, as_texts
-from distnoise.report.shown import counted, judged, percent, shortened, suspects, user_columns
+from distnoise.report.shown import (
+    counted,
+    judged,
+    noisiest_labels,
+    percent,
+    shortened,
+    suspects,
+    user_columns,
+)
 from distnoise.report.summary import Summary
 from distnoise.table import values
 
@@ -21,6 +29,7 @@ LISTED_CLASSES = 100
 NUMBERED_MATRIX = 12
 DRAWN_MATRIX = 50
 LISTED_ERRORS = 10
+DETAILED_LABELS = 8
 NOTEBOOK_ROWS = 10
 ROUNDING = 0.0005
 
@@ -33,7 +42,10 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
         judged=judged(summary),
         sources=[file["source"] for file in summary.get("inputs", [])],
         histogram=summary.get("score_histogram", []),
-        parts=[_label_part(label, about_label(summary, label)) for label in summary["labels"]],
+        parts=[
+            _label_part(label, about_label(summary, label))
+            for label in noisiest_labels(summary, DETAILED_LABELS)
+        ],
         table=None if shortlist is None else _row_table(summary, suspects(shortlist), ROWS_AT_FIRST),
         style=Markup(_asset("report.css")),
         script=Markup(script),

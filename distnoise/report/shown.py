@@ -41,6 +41,12 @@ def judged(summary: Summary) -> bool:
     return any(about_label(summary, label).get("judged", True) for label in summary["labels"])
 
 
+def noisiest_labels(summary: Summary, most: int) -> list[str]:
+    return sorted(summary["labels"], key=lambda name: -about_label(summary, name)["estimated_noise_rate"])[
+        :most
+    ]
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return "n/a"

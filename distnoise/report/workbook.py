@@ -38,7 +38,8 @@ def _workbook(content: bytes) -> dict[str, Grid]:
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     grids = {}
     for name in book.sheet_names:
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, preserve_errors=True)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         grids[name] = [[cell if type(cell) is str else _text(cell) for cell in row] for row in rows]
     if _has_formulas_without_values(content):
         _show_formulas(content, grids)
