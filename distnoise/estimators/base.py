@@ -1,0 +1,123 @@
+"""What every filter shares: scikit-learn's conventions around `scan`, and imbalanced-learn's `fit_resample`."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from distnoise import api
+from distnoise.errors import InputError
+from distnoise.models.kernel import Array
+from distnoise.table.frames import is_dask
+from distnoise.table.matrices import is_sparse, with_labels
+
+
+class LabelFilter(BaseEstimator):  # type: ignore[misc]
+    """A subclass names its method, and takes that method's parameters and `random_state`.
+
+    Attributes
+    ----------
+    verdicts_ : DataFrame with one row for each row of X, as `scan` returns it.
+    summary_ : dict, the scan's summary.
+    classes_ : array of the classes, as y has them.
+    sample_indices_ : array of the positions of the rows that `fit_resample` returned.
+    n_features_in_, feature_names_in_ : as in scikit-learn.
+    """
+
+    method_name: ClassVar[str]
+    random_state: Any
+
+    def method_parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in self.get_params(deep=False).items() if name != "random_state"}
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Judge each label of y. Rows with one value in `groups` never vouch for each other."""
+        return self._scan(X, y, groups)
+
+    def fit_resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:
+        """X and y in their own types, with labels changed and rows left out as the verdicts' `action` says."""
+        self.fit(X, y, **fit_parameters)
+        actions = self.verdicts_["action"].to_numpy()
+        self.sample_indices_ = kept = np.flatnonzero(actions != "remove")
+        # A new label is copied from a row that has it, which keeps its type whatever that is.
+        sources, relabelled = np.arange(len(actions)), np.flatnonzero(actions == "relabel")
+        sources[relabelled] = self._rows_labelled(self.verdicts_["predicted_label"].iloc[relabelled])
+        labels = _take(y, sources[kept])
+        if isinstance(y, pd.Series | pd.DataFrame):
+            labels.index = y.index[kept]
+        return _take(X, kept), labels
+
+    def _scan(self, X: Any, y: Any, groups: Any, **options: Any) -> Self:
+        data, labels = self._checked(X, y)
+        if groups is not None:
+            data, options["group"] = _with_groups(data, groups)
+        result = api.scan(data, labels, method=self, **options)
+        self.verdicts_, self.summary_ = result.verdicts, result.summary
+        self.classes_ = self._classes()
+        return self
+
+    def _checked(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if is_dask(X) or is_dask(y):
+            raise InputError("Estimators hold their verdicts in memory. Pass Dask frames to distnoise.scan.")
+        if not isinstance(X, pd.DataFrame):
+            if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+                X = np.array(X, object)
+            X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, ensure_min_samples=2)
+        validate_data(self, X, y, skip_check_array=True)
+        if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+            y = y.iloc[:, 0]
+        if isinstance(y, list | tuple):
+            y = pd.Series(y).to_numpy() if not (len(y) and isinstance(y[0], list)) else np.asarray(y)
+        if not isinstance(y, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+            y = np.asarray(y)
+            if y.ndim == 2 and y.shape[1] > 1:
+                raise InputError("A filter takes one label column. Pass several to distnoise.scan.")
+            y = column_or_1d(y, warn=True)
+        return X, y
+
+    def _classes(self) -> Array:
+        names = pd.Series(self.summary_["classes"], dtype=object)
+        given = self.verdicts_["given_label"].dropna().drop_duplicates()
+        own = {str(label).casefold(): label for label in given} | {label: label for label in given}
+        return np.asarray(pd.Series([own.get(name, own.get(str(name).casefold(), name)) for name in names]))
+
+    def _rows_labelled(self, labels: pd.Series) -> Array:
+        given = self.verdicts_["given_label"].reset_index(drop=True).drop_duplicates()
+        first = dict(zip(given, given.index, strict=True))
+        return np.array([first[label] for label in labels], np.int64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        accepted = tags.input_tags
+        accepted.sparse = accepted.allow_nan = accepted.string = True
+        return tags
+
+
+def _with_groups(data: Any, groups: Any) -> tuple[Any, str]:
+    """The data with the groups in a column, and that column's name."""
+    if np.ndim(groups) == 0:
+        return data, groups
+    if np.shape(groups) != (data.shape[0],):
+        raise InputError(
+            f"`groups` has the shape {np.shape(groups)}. Give one for each of the {data.shape[0]:,} rows."
+        )
+    if is_sparse(data):
+        data = pd.DataFrame.sparse.from_spmatrix(data).add_prefix("x")
+    elif not isinstance(data, pd.DataFrame):
+        data = pd.DataFrame(data).add_prefix("x").infer_objects()
+    grouped, (name,) = with_labels(
+        data, groups if isinstance(groups, pd.Series) else pd.Series(groups, name="group").to_numpy()
+    )
+    return grouped, name
+
+
+def _take(data: Any, rows: Array) -> Any:
+    if is_sparse(data):
+        return data.tocsr()[rows].asformat(data.format)
+    if isinstance(data, list | tuple):
+        return type(data)(data[row] for row in rows)
+    return _safe_indexing(data if hasattr(data, "__getitem__") else np.asarray(data), rows)

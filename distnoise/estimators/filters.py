@@ -1,0 +1,135 @@
+"""Each method as an estimator. Its page under docs/methods/ describes the parameters in full."""
+
+from typing import Any, Self
+
+from distnoise.estimators.base import LabelFilter
+
+
+class CommitteeFilter(LabelFilter):
+    """The default method. It relabels where it is sure, and never removes a row.
+
+    `learner` is a scikit-learn classifier that joins the committee. `costs` is a DataFrame or a CSV file with the
+    true class by row and the predicted class by column.
+    """
+
+    method_name = "committee"
+
+    def __init__(self, *, learner: Any = None, costs: Any = None, random_state: Any = 0) -> None:
+        self.learner = learner
+        self.costs = costs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None, pred_probs: Any = None) -> Self:
+        """Judge each label of y. `pred_probs` are your own out-of-fold probabilities, a column for each class."""
+        return self._scan(X, y, groups, pred_probs=pred_probs)
+
+
+class PartitioningFilter(LabelFilter):
+    """Removes the rows that the good rules of their own subset, and of enough others, dispute."""
+
+    method_name = "partitioning"
+
+    def __init__(
+        self,
+        *,
+        subsets: int = 5,
+        scheme: str = "majority",
+        selection: str = "best-l",
+        theta: float = 0.7,
+        ranking: str = "confidence",
+        min_precision: float = 0.6,
+        min_coverage: int = 6,
+        set_aside: float = 0.5,
+        stop_share: float = 0.01,
+        quiet_rounds: int = 3,
+        max_rounds: int = 20,
+        random_state: Any = 0,
+    ) -> None:
+        self.subsets = subsets
+        self.scheme = scheme
+        self.selection = selection
+        self.theta = theta
+        self.ranking = ranking
+        self.min_precision = min_precision
+        self.min_coverage = min_coverage
+        self.set_aside = set_aside
+        self.stop_share = stop_share
+        self.quiet_rounds = quiet_rounds
+        self.max_rounds = max_rounds
+        self.random_state = random_state
+
+
+class ClassificationFilter(LabelFilter):
+    """Removes the rows that `learner`, by default a pooled forest, gets wrong in cross-validation."""
+
+    method_name = "classification"
+
+    def __init__(self, learner: Any = None, *, folds: int = 5, random_state: Any = 0) -> None:
+        self.learner = learner
+        self.folds = folds
+        self.random_state = random_state
+
+
+class CostGuidedFilter(LabelFilter):
+    """The Classification Filter, repeated on samples that favour the classes whose mistakes cost most.
+
+    `costs` is a DataFrame or a CSV file with the true class by row and the predicted class by column. Without it
+    every mistake costs the same, and the summary says so.
+    """
+
+    method_name = "cost-guided"
+
+    def __init__(
+        self,
+        costs: Any = None,
+        *,
+        learner: Any = None,
+        folds: int = 5,
+        max_rounds: int = 5,
+        stop_share: float = 0.01,
+        random_state: Any = 0,
+    ) -> None:
+        self.costs = costs
+        self.learner = learner
+        self.folds = folds
+        self.max_rounds = max_rounds
+        self.stop_share = stop_share
+        self.random_state = random_state
+
+    def method_parameters(self) -> dict[str, Any]:
+        return super().method_parameters() | ({"costs": {}} if self.costs is None else {})
+
+
+class CNCNOS(LabelFilter):
+    """Keeps, relabels or removes each row, by a vote of five filters and a noise score from its neighbours."""
+
+    method_name = "cnc-nos"
+
+    def __init__(
+        self, *, n_neighbors: int = 5, max_rounds: int = 10, final_filter: bool = True, random_state: Any = 0
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.max_rounds = max_rounds
+        self.final_filter = final_filter
+        self.random_state = random_state
+
+
+class ClusterCorrector(LabelFilter):
+    """Relabels rows from the labels of their K-means clusters and their nearest neighbours."""
+
+    method_name = "cluster"
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 10,
+        n_clusterings: int = 5,
+        max_clusters: int = 256,
+        scheme: str = "confidence",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.n_clusterings = n_clusterings
+        self.max_clusters = max_clusters
+        self.scheme = scheme
+        self.random_state = random_state

@@ -1,0 +1,115 @@
+"""One pass of cross-validation: which rows it trains on, and what its models say of any row."""
+
+from typing import Any
+
+import numpy as np
+
+from distnoise.engine.messages import Fact, Request
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, RuleCounts, Trees
+from distnoise.engine.rows import Rows
+from distnoise.methods.committee.forest import CountRules, GrowRules, forest_votes
+from distnoise.methods.learners import NO_PREDICTION, CrossValidation
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+
+VOTES_AT_ONCE = 4_000_000
+
+
+class Pass(Fact):
+    """The first trains on every row. A later one trains on a sample of the rows that the one before let stand."""
+
+    number: int
+    folds: int
+    forests: list[str]
+    """The pooled forests that vote, each with a sample of its own. There are none beside a user's learner."""
+    acceptance: Array
+    """For each class, the chance that a row is sampled."""
+    learner: Any = None
+
+    def training(self, partition: Partition, draw: str = "") -> Array:
+        """Which rows of the partition's sample to train on."""
+        sample = partition.sample
+        if self.number == 0:
+            return np.ones(len(sample), bool)
+        flagged = partition.facts(Pass)[self.number - 1].on_sample(partition) != sample.labels
+        return next_training(
+            sample.labels, flagged, hashing.uniform(sample.ids, "costs", self.number, draw), self.acceptance
+        )
+
+    def on_sample(self, partition: Partition) -> Array:
+        return partition.memo(("pass", self.number), lambda: self.predict(partition, partition.sample)[0])
+
+    def predict(self, partition: Partition, rows: Rows, *, scored: bool = False) -> tuple[Array, Array]:
+        """Each row's predicted class and, if `scored`, the share of the vote that went against its label."""
+        step = max(1, VOTES_AT_ONCE // max(partition.n_classes, 64))
+        parts = (rows.take(slice(start, start + step)) for start in range(0, max(len(rows), 1), step))
+        predicted, scores = zip(*(self._predict(partition, part, scored) for part in parts), strict=True)
+        return np.concatenate(predicted), np.concatenate(scores)
+
+    def _predict(self, partition: Partition, rows: Rows, scored: bool) -> tuple[Array, Array]:
+        labels, each = rows.labels.clip(0), np.arange(len(rows))
+        if self.learner is None:
+            votes = np.mean([forest_votes(partition, rows, name) for name in self.forests], axis=0)
+            best, own = votes.argmax(axis=1), votes[each, labels]
+            return np.where(own >= votes[each, best], labels, best), 1 - own
+        learner = CrossValidation(partition, self.learner, self.folds, self.number, self.training)
+        # A classifier may have a threshold of its own, so its probabilities only rank the rows.
+        predicted = learner.predictions(rows)
+        scores = 1 - learner.probabilities(rows)[each, labels] if scored else np.zeros(len(rows))
+        return np.where(predicted == NO_PREDICTION, labels, predicted), scores * (predicted != NO_PREDICTION)
+
+
+def next_training(labels: Array, flagged: Array, draws: Array, acceptance: Array) -> Array:
+    """Cost-proportionate rejection sampling among the rows that are not flagged; `draws` are uniform on [0, 1)."""
+    kept: Array = ~flagged & (draws < acceptance[labels])
+    return kept
+
+
+def _trained_on(partition: Partition, forest: str) -> Partition:
+    """The partition with no other rows in its sample than those that the latest pass gives this forest."""
+    latest = partition.fact(Pass)
+    if latest.number == 0:
+        return partition
+    view = _Narrowed(**vars(partition))
+    object.__setattr__(view, "rows", partition.sample.take(latest.training(partition, forest)))
+    return view
+
+
+class _Narrowed(Partition):
+    rows: Rows
+
+    @property
+    def sample(self) -> Rows:
+        return self.rows
+
+
+class GrowPass(Request[dict[str, Trees]]):
+    stage = "grow rules"
+    forests: list[GrowRules]
+    """Each for one plan."""
+
+    def answer(self, partition: Partition) -> dict[str, Trees]:
+        grown = (request.answer(_trained_on(partition, request.plans[0].name)) for request in self.forests)
+        return {name: trees for own in grown for name, trees in own.items()}
+
+
+class CountPass(Request[dict[str, RuleCounts]]):
+    stage = "count rules"
+    forests: list[str]
+
+    def answer(self, partition: Partition) -> dict[str, RuleCounts]:
+        return {name: CountRules([name]).answer(_trained_on(partition, name))[name] for name in self.forests}
+
+
+class TallyPass(Request[tuple[Counts, Counts]]):
+    """[rows flagged, rows whose status the latest pass changed], and how often each class was predicted."""
+
+    stage = "cross-validate"
+
+    def answer(self, partition: Partition) -> tuple[Counts, Counts]:
+        labels, passes = partition.sample.labels, partition.facts(Pass)[-2:]
+        predicted = passes[-1].on_sample(partition)
+        flagged, before = predicted != labels, passes[0].on_sample(partition) != labels
+        changes = np.array([flagged.sum(), np.sum(flagged != before)])
+        return Counts(changes), Counts(np.bincount(predicted, minlength=partition.n_classes))
