@@ -117,6 +117,7 @@ def _scan_own_data(
             outcome = run_job(session.start(folder and folder.destination), plan)
             summary = summarise(outcome, new_job_name(), session.input.schema)
             summary |= describe_input(files, settings, reading)
+            summary["warnings"][:0] = session.input.warnings
             summary["confirmed"] = [
                 {"source": source, "label": label, "rows": rows}
                 for (source, label), rows in confirmed.items()
@@ -127,6 +128,8 @@ def _scan_own_data(
                 summary["data_version"] = data_version(files, data)
                 folder.finish(summary, shortlist)
         written = None if out is None else os.fspath(out)
+        if not plan.method.judges:
+            return ScanResult(summary, lambda: None)
         verdicts = session.verdicts(outcome.channel.facts, written and f"{written}/{VERDICTS}")
         return ScanResult(summary, verdicts, written, shortlist, data=data)
 

@@ -16,7 +16,7 @@ from distnoise.table import values
 from distnoise.table.encoding import CategoryColumn, Column, NumberColumn
 from distnoise.table.traits import Traits, measure
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 5_000
 LOOKED_AT_ROWS = 20_000
 LOOKED_AT_CELLS = 2_000_000
 OFFERED_LEVELS = 4096

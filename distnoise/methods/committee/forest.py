@@ -55,7 +55,9 @@ class GrowRules(Request[dict[str, Trees]]):
                 repeat * plan.folds + fold: grow_tree(
                     sample.codes,
                     labels,
-                    rows if len(rows) <= plan.grow_rows else random.choice(rows, plan.grow_rows, replace=False),
+                    rows
+                    if len(rows) <= plan.grow_rows
+                    else random.choice(rows, plan.grow_rows, replace=False),
                     partition.encoding.is_category,
                     tries=plan.tries,
                     min_leaf=max(plan.min_leaf, min_rows),
@@ -123,7 +125,9 @@ def pool_forests(job: Job, plans: Sequence[ForestPlan]) -> None:
     grown = job.ask(GrowRules(list(plans), growers, split_pure))
     for plan in plans:
         trees = grown[plan.name].by_number
-        job.publish(Rules(plan, [trees.get(number) or stump() for number in range(plan.repeats * plan.folds)]))
+        job.publish(
+            Rules(plan, [trees.get(number) or stump() for number in range(plan.repeats * plan.folds)])
+        )
     for name, pooled in job.ask(CountRules([plan.name for plan in plans])).items():
         job.publish(PooledCounts(name, pooled.cells, pooled.counts))
 
@@ -152,7 +156,8 @@ def forest_votes(partition: Partition, rows: Rows, name: str) -> Array:
     plan, forest = forest_named(partition, name)
     pooled = pooled_counts(partition, name)
     shares = partition.model(
-        ("shares", name), lambda: LeafShares(pooled.cells, pooled.counts, len(forest.nodes), partition.n_classes)
+        ("shares", name),
+        lambda: LeafShares(pooled.cells, pooled.counts, len(forest.nodes), partition.n_classes),
     )
     trees = np.array([repeat * plan.folds + plan.held_out(rows, repeat) for repeat in range(plan.repeats)])
     return shares.votes(forest.descend(forest.starts.astype(np.uint32)[trees], rows.codes))

@@ -1,0 +1,187 @@
+"""Pooled boosting. Partitions propose whole trees from their own residuals; their leaves are set from pooled sums.
+
+There is one model for each fold, which never sees that fold. A round does two things at once, to halve the number of
+rounds: it sums over the trees proposed in the round before, and collects the next proposals.
+"""
+
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import Fact, Request
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
+from distnoise.engine.rows import Rows
+from distnoise.methods.committee.forest import take_turns
+from distnoise.models.boosting import BoostedModel, Residuals, newton_steps
+from distnoise.models.growing import grow_on_residuals
+from distnoise.models.kernel import Array
+from distnoise.models.trees import Forest, Tree, stump
+
+PATIENCE = 4
+
+
+class BoostingPlan(msgspec.Struct, frozen=True):
+    folds: int
+    rounds: int
+    trees: int
+    """For each fold and round."""
+    rate: float
+    shrinkage: float
+    leaves: int
+    max_depth: int
+    min_leaf: int
+    features: int
+    grow_rows: int
+    watched_rows: int
+    """For each fold and partition: how many held-out rows tell when to stop."""
+
+
+class BoostingStart(Fact):
+    plan: BoostingPlan
+    prior: Array
+    noise: Array
+
+
+class Proposed(Fact):
+    trees: list[list[Tree]]
+    """By fold."""
+
+
+class Stepped(Fact):
+    steps: list[Array]
+    """By fold: (nodes, classes) for the trees proposed last."""
+
+
+class BoostingEnd(Fact):
+    rounds: int
+
+
+@dataclass
+class _Fold:
+    """One model's state in one partition: its training rows, and after them the watched ones."""
+
+    codes: Array
+    training: int
+    residuals: Residuals
+    rounds: int = 0
+    leaves: dict[int, Array] = field(default_factory=dict)
+
+
+def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
+    def begin() -> list[_Fold]:
+        sample, states = partition.sample, []
+        folds = sample.folds(start.plan.folds, "boosting")
+        for fold in range(start.plan.folds):
+            training, held_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+            rows = np.r_[training, held_out[:: max(1, len(held_out) // start.plan.watched_rows)]]
+            residuals = Residuals(sample.labels[rows], start.prior, start.noise)
+            states.append(_Fold(sample.codes[rows], len(training), residuals))
+        return states
+
+    return partition.memo("boosting", begin)
+
+
+class Boost(Request[tuple[Sums, Sums, Trees]]):
+    """Replies with the watched rows' log-likelihood, the last proposals' leaf sums, and new proposals."""
+
+    stage = "boost"
+    proposers: list[str]
+    """The partition for each new tree, fold by fold."""
+
+    def answer(self, partition: Partition) -> tuple[Sums, Sums, Trees]:
+        start, proposed, stepped = (
+            partition.fact(BoostingStart),
+            partition.facts(Proposed),
+            partition.facts(Stepped),
+        )
+        plan, states = start.plan, _folds(partition, start)
+        last = proposed[-1].trees if proposed else [[]] * plan.folds
+
+        def work(fold: int) -> tuple[Array, Array, Array, dict[int, Tree]]:
+            state = states[fold]
+            for missed in range(state.rounds, len(stepped)):
+                leaves = state.leaves.pop(missed, None)
+                leaves = (
+                    Forest(proposed[missed].trees[fold]).leaves(state.codes) if leaves is None else leaves
+                )
+                state.residuals.advance(leaves, stepped[missed].steps[fold])
+            state.rounds = len(stepped)
+            forest = Forest(last[fold])
+            leaves = state.leaves[len(proposed) - 1] = forest.leaves(state.codes)
+            rows, sums = state.residuals.leaf_sums(leaves, state.training, len(forest.nodes))
+            numbers = range(fold * plan.trees, min((fold + 1) * plan.trees, len(self.proposers)))
+            mine = [number for number in numbers if self.proposers[number] == partition.name]
+            trees = {number: _propose(partition, plan, state, len(proposed), number) for number in mine}
+            watched = state.residuals.likelihoods[state.training :]
+            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= partition.settings.min_rows}
+            return np.log(watched), rows, sums, enough
+
+        fits, rows, sums, trees = zip(*partition.map(work, range(plan.folds)), strict=True)
+        fit = np.concatenate(fits)
+        families = np.cumsum([0, *(len(tree.nodes) for own in last for tree in own)])[:-1]
+        return (
+            Sums(np.array([len(fit)]), to_fixed([fit.sum(dtype=np.float64)])),
+            Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families),
+            Trees({number: tree for own in trees for number, tree in own.items()}),
+        )
+
+
+def _propose(partition: Partition, plan: BoostingPlan, state: _Fold, turn: int, number: int) -> Tree:
+    encoding, random = partition.encoding, partition.random("boosting", turn, number)
+    if not state.training:
+        return stump()
+    return grow_on_residuals(
+        state.codes[: state.training],
+        state.residuals.derivatives,
+        partition.n_classes,
+        np.sort(random.choice(len(encoding.features), plan.features, replace=False)),
+        encoding.code_counts,
+        encoding.is_category,
+        rows=plan.grow_rows,
+        leaves=plan.leaves,
+        max_depth=plan.max_depth,
+        min_leaf=max(plan.min_leaf, partition.settings.min_rows),
+        shrinkage=plan.shrinkage,
+        random=random,
+    )
+
+
+def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
+    counts = job.class_counts + 1
+    job.publish(BoostingStart(plan, counts / counts.sum(), noise))
+    each_round = plan.folds * plan.trees
+    _, _, trees = job.ask(Boost(take_turns(job, each_round, "boosting")))
+    fits: list[float] = []
+    for turn in range(plan.rounds):
+        flat = [trees.by_number.get(number) or stump() for number in range(each_round)]
+        by_fold = [flat[start : start + plan.trees] for start in range(0, each_round, plan.trees)]
+        job.publish(Proposed(by_fold))
+        proposers = take_turns(job, each_round, "boosting", turn) if turn + 1 < plan.rounds else []
+        fit, sums, trees = job.ask(Boost(proposers))
+        fits.append(float(from_fixed(fit.values[0]) / max(fit.rows[0], 1)))
+        steps = newton_steps(from_fixed(sums.values), plan.rate, plan.shrinkage)
+        ends = np.cumsum([sum(len(tree.nodes) for tree in own) for own in by_fold])
+        job.publish(Stepped(np.split(steps, ends[:-1])))
+        if turn - np.argmax(fits) >= PATIENCE:
+            break
+    # fits[i] is the fit after i steps. A step past the best still adds something to a committee.
+    job.publish(BoostingEnd(min(len(fits), int(np.argmax(fits)) + 2)))
+
+
+def boosting_votes(partition: Partition, rows: Rows) -> Array:
+    """(rows, classes) probabilities of the true class, each from the model that did not see the row's fold."""
+    start, rounds = partition.fact(BoostingStart), partition.fact(BoostingEnd).rounds
+
+    def model(fold: int) -> BoostedModel:
+        trees = [tree for fact in partition.facts(Proposed)[:rounds] for tree in fact.trees[fold]]
+        steps = np.concatenate([fact.steps[fold] for fact in partition.facts(Stepped)[:rounds]])
+        return BoostedModel(start.prior, Forest(trees), steps)
+
+    models = partition.model("boosting", lambda: [model(fold) for fold in range(start.plan.folds)])
+    votes = np.empty((len(rows), partition.n_classes), np.float32)
+    for own, chosen in zip(models, rows.by_fold(start.plan.folds, "boosting"), strict=True):
+        votes[chosen] = own.probabilities(rows.codes[chosen])
+    return votes

@@ -1,0 +1,110 @@
+"""The committee's rounds, in order."""
+
+from typing import Any
+
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import Spared
+from distnoise.errors import InputError, listing
+from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.committee.boosting import pool_boosting
+from distnoise.methods.committee.effort import effort_for
+from distnoise.methods.committee.forest import pool_forests
+from distnoise.methods.committee.judge import CommitteeJudge
+from distnoise.methods.committee.members import UsersLearner
+from distnoise.methods.committee.noise import find_anchors, pooled_fit
+from distnoise.methods.committee.reasons import feature_importance
+from distnoise.methods.committee.ridge import pool_ridge
+from distnoise.methods.costs import CostTable, cost_matrix
+from distnoise.models.anchors import one_way_confusion, starting_model
+from distnoise.models.kernel import Array
+from distnoise.models.noise import Fit, starting_weights
+from distnoise.models.noise_fitting import fit_noise_model
+from distnoise.table.values import spelling_keys
+
+FEWEST_ROWS_OF_A_CLASS = 8
+ONE_WAY_SHARE = 0.2
+"""A confusion that the fit did not confirm still orders the doubtful rows, so it keeps this much weight."""
+
+
+class Committee(Method):
+    name = "committee"
+    learner: Any = None
+    """A scikit-learn classifier, as one more member."""
+    costs: CostTable | None = None
+
+    def learn(self, job: Job) -> Findings:
+        costs = None if self.costs is None else cost_matrix(self.costs, job.classes)
+        users_members = self._add_users_members(job)
+        if np.count_nonzero(job.class_counts >= FEWEST_ROWS_OF_A_CLASS) < 2:
+            return cannot_judge(job, f"fewer than two classes have {FEWEST_ROWS_OF_A_CLASS} rows")
+        rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
+        effort = effort_for(rows, n_features, len(job.classes), len(job.partitions))
+
+        pool_forests(job, effort.forests)
+        members = len(effort.forests) - 1 + users_members + (effort.boosting is not None)
+        members += pool_ridge(
+            job, feature_importance(job), creases=effort.creases, most_rows=effort.ridge_rows
+        )
+        anchors, label_counts = find_anchors(job)
+        start = starting_model(anchors, label_counts, starting_weights(members))
+        one_way = one_way_confusion(anchors)
+        if effort.boosting is not None:
+            pool_boosting(job, effort.boosting, _at_least(start.matrices[1], one_way, 1.0))
+        model, fit = fit_noise_model(start, lambda model: pooled_fit(job, model))
+        if not _has_signal(fit, label_counts):
+            return cannot_judge(job, "the other columns say nothing about the label")
+
+        noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
+        _spare_small_classes(job)
+        job.publish(CommitteeJudge(model, noise, job.sampled, costs))
+        return Findings(scores_are_probabilities=True, noise_matrix=noise.astype(np.float64))
+
+    def _add_users_members(self, job: Job) -> int:
+        if self.learner is not None:
+            from distnoise.methods.learners import require_learner
+
+            require_learner(job, self.learner)
+            job.publish(UsersLearner(self.learner))
+        if brought := list(job.runner.probability_classes):
+            _require_all_classes(job, brought)
+        return (self.learner is not None) + bool(brought)
+
+
+def _require_all_classes(job: Job, brought: list[str]) -> None:
+    if len(job.encoding.targets) > 1:
+        raise InputError("Probabilities can be given for one label column only.")
+    known = set(spelling_keys(brought).to_pylist())
+    keys = spelling_keys(job.classes).to_pylist()
+    if lacking := [name for name, key in zip(job.classes, keys, strict=True) if key not in known]:
+        raise InputError(
+            f"The probabilities have no column for the class {listing(lacking)}. Their columns are {listing(brought)}."
+        )
+
+
+def _at_least(noise: Array, errors: Array, share: float) -> Array:
+    """Move each cell off the diagonal that lies below `errors` this share of the way up to it."""
+    raised = noise + share * np.maximum(errors - noise, 0)
+    np.fill_diagonal(raised, 0)
+    raised *= np.minimum(1, 0.6 / raised.sum(axis=1, keepdims=True))
+    np.fill_diagonal(raised, 1 - raised.sum(axis=1))
+    return raised.astype(np.float32)
+
+
+def _has_signal(fit: Fit, label_counts: Array) -> bool:
+    """Whether the votes foretell the labels better than their shares do, by more than the fitting could by chance."""
+    counts = label_counts[label_counts > 0]
+    by_shares = counts @ np.log(counts / counts.sum())
+    return bool(fit.likelihood - by_shares > max(6, -0.002 * by_shares))
+
+
+def _spare_small_classes(job: Job) -> None:
+    small = np.flatnonzero(job.class_counts < FEWEST_ROWS_OF_A_CLASS).tolist()
+    if small:
+        where = " in the sample" if job.sampled else ""
+        job.publish(Spared(dict.fromkeys(small, f"cannot judge: too few rows{where} have this label")))
+        names = listing(job.classes[label] for label in small)
+        job.warn(
+            f"Cannot judge the classes {names}: they have fewer than {FEWEST_ROWS_OF_A_CLASS} rows{where}."
+        )

@@ -1,0 +1,87 @@
+"""The rounds that fit the noise model."""
+
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import Fact, Request
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, RuleCounts, Sums, from_fixed, to_fixed
+from distnoise.engine.rows import Rows
+from distnoise.methods.committee.members import first_votes, in_blocks, with_boosting
+from distnoise.models import hashing
+from distnoise.models.anchors import VOTE_BINS, anchor_counts, vote_cells
+from distnoise.models.kernel import Array
+from distnoise.models.noise import Fit, NoiseModel, evidence_of, measure_fit
+
+MOST_ROWS = 60_000
+MOST_VOTES = 3_000_000
+
+
+class Weighing(Fact):
+    share: float
+    """Of the sample: the rows on which the members' votes are weighed."""
+
+
+def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
+    def vote() -> list[tuple[Rows, Array]]:
+        sample = partition.sample
+        chosen = sample.take(hashing.uniform(sample.ids, "weighing") < partition.fact(Weighing).share)
+        blocks = list(in_blocks(chosen, max(partition.n_classes, 64)))
+        return list(
+            zip(blocks, partition.map(lambda rows: first_votes(partition, rows), blocks), strict=True)
+        )
+
+    return partition.memo("first votes", vote)
+
+
+def weighed(partition: Partition) -> list[tuple[Array, Array]]:
+    """(evidence, labels) in blocks."""
+
+    def evidence(block: tuple[Rows, Array]) -> tuple[Array, Array]:
+        return evidence_of(with_boosting(partition, *block)), block[0].labels
+
+    return partition.memo("evidence", lambda: partition.map(evidence, _voted(partition)))
+
+
+class CountVotes(Request[tuple[RuleCounts, Counts]]):
+    """How the labels fall among the rows with each level of vote for each class, and the labels' counts."""
+
+    stage = "count votes"
+
+    def answer(self, partition: Partition) -> tuple[RuleCounts, Counts]:
+        n_classes, nothing = partition.n_classes, np.empty(0, np.int64)
+        total, labels = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS), [nothing]
+        for rows, votes in _voted(partition):
+            total = total.plus(
+                RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families)
+            )
+            labels.append(rows.labels)
+        return total, Counts(np.bincount(np.concatenate(labels), minlength=n_classes))
+
+
+def find_anchors(job: Job) -> tuple[Array, Array]:
+    """The anchors' (class, label) counts, and the label counts of all the rows that are weighed."""
+    rows = min(MOST_ROWS, MOST_VOTES / len(job.classes))
+    job.publish(Weighing(float(rows / job.class_counts.sum())))
+    votes, labels = job.ask(CountVotes())
+    return anchor_counts(votes.cells, votes.counts, len(job.classes)), labels.values
+
+
+class MeasureFit(Request[Sums]):
+    stage = "weigh votes"
+    model: NoiseModel
+
+    def answer(self, partition: Partition) -> Sums:
+        blocks = weighed(partition)
+        nothing = (
+            np.empty((len(self.model.weights), partition.n_classes, 0), np.float32),
+            np.empty(0, np.int32),
+        )
+        fits = partition.map(lambda block: measure_fit(self.model, *block).flat(), blocks or [nothing])
+        return Sums(
+            np.array([sum(len(labels) for _, labels in blocks)]), to_fixed(np.sum(fits, axis=0))[None]
+        )
+
+
+def pooled_fit(job: Job, model: NoiseModel) -> Fit:
+    return Fit.from_flat(from_fixed(job.ask(MeasureFit(model)).values[0]), model)

@@ -1,0 +1,166 @@
+"""The noise model, and what a partition computes under it.
+
+    p(true | x)  = softmax(evidence(x) @ weights + biases)
+    p(given | x) = p(true | x) @ T
+
+Off its diagonal, the noise matrix T is one shared level, adjusted for each true and each given class, plus a few
+cells of their own: the confusions that stand out.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from distnoise.models.kernel import Array
+
+
+class NoiseModel(msgspec.Struct, frozen=True, dict=True):
+    n_classes: int
+    weights: Array
+    by_class: Array
+    """(3, classes): biases, and the level's log factors by true and by given class. No columns for many classes."""
+    level: float
+    """Log of the odds of one particular wrong label against the right one."""
+    cells: Array
+    """(2, cells) true class and given label."""
+    cell_levels: Array
+
+    @property
+    def vector(self) -> Array:
+        vector: Array = np.r_[self.weights, self.by_class.ravel(), self.level, self.cell_levels]
+        return vector
+
+    def at(self, vector: Array) -> "NoiseModel":
+        weights, by_class, level, cells = np.split(
+            vector, np.cumsum([len(self.weights), self.by_class.size, 1])
+        )
+        return NoiseModel(
+            self.n_classes, weights, by_class.reshape(3, -1), float(level[0]), self.cells, cells
+        )
+
+    @cached_property
+    def matrices(self) -> tuple[Array, Array]:
+        """T, and the part of it that comes from the shared level."""
+        shared = np.full((self.n_classes, self.n_classes), np.exp(self.level), np.float32)
+        if self.by_class.size:
+            shared *= np.exp(self.by_class[1][:, None] + self.by_class[2])
+        np.fill_diagonal(shared, 0)
+        odds = shared.copy()
+        np.fill_diagonal(odds, 1)
+        odds[tuple(self.cells)] += np.exp(self.cell_levels)
+        totals = odds.sum(axis=1, keepdims=True)
+        return odds / totals, shared / totals
+
+    def true_class(self, evidence: Array) -> Array:
+        """(classes, rows) probabilities from (signs, classes, rows) evidence."""
+        odds = np.zeros(evidence.shape[1:], np.float32)
+        # Not a matrix product: BLAS would round a row differently in batches of another size.
+        for weight, sign in zip(self.weights.astype(np.float32), evidence, strict=True):
+            odds += weight * sign
+        if self.by_class.size:
+            odds += self.by_class[0].astype(np.float32)[:, None]
+        odds -= odds.max(axis=0)
+        return normalised(np.exp(odds.clip(-40), out=odds))
+
+
+def normalised(by_class: Array) -> Array:
+    by_class /= sum(by_class[1:], start=by_class[0])
+    return by_class
+
+
+def evidence_of(votes: Array) -> Array:
+    """(2 * members, classes, rows) from (members, classes, rows) votes: their logarithms, and the votes."""
+    evidence = np.empty((2, *votes.shape), np.float32)
+    np.log(votes + np.float32(0.02), out=evidence[0])
+    np.multiply(votes, 3, out=evidence[1])
+    return evidence.reshape(-1, *votes.shape[1:])
+
+
+def starting_weights(members: int) -> Array:
+    return np.repeat([0.9, 1.4], members) / members
+
+
+def posterior(true_class: Array, noise: Array, labels: Array) -> Array:
+    """(classes, rows) probabilities of the true class once the given label is known too."""
+    return normalised(true_class * noise[:, labels])
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Sums over rows under one model."""
+
+    likelihood: float
+    gradient: Array
+    information: Array
+    """The sum of the outer products of the rows' gradients, which stands in for the Hessian."""
+    mass: Array
+    """How many rows truly are of each class."""
+    sharpness: Array
+    """For each class, the sum of its squared probabilities."""
+    shared: Array
+    """For each cell, the sum of the products of its two classes' probabilities."""
+
+    def flat(self) -> Array:
+        upper = self.information[np.triu_indices(len(self.gradient))]
+        flat: Array = np.r_[self.likelihood, self.gradient, upper, self.mass, self.sharpness, self.shared]
+        return flat
+
+    @classmethod
+    def from_flat(cls, flat: Array, model: NoiseModel) -> "Fit":
+        size = len(model.vector)
+        sizes = [1, size, size * (size + 1) // 2, model.n_classes, model.n_classes]
+        likelihood, gradient, upper, mass, sharpness, shared = np.split(flat, np.cumsum(sizes))
+        information = np.zeros((size, size))
+        information[np.triu_indices(size)] = information.T[np.triu_indices(size)] = upper
+        return cls(float(likelihood[0]), gradient, information, mass + 1e-6, sharpness + 1e-6, shared)
+
+
+def measure_fit(model: NoiseModel, evidence: Array, labels: Array) -> Fit:
+    (noise, shared), (true, given), rows = model.matrices, model.cells, np.arange(len(labels))
+    prior = model.true_class(evidence)
+    joint = prior * noise[:, labels]
+    likelihoods = joint.sum(axis=0)
+    after = joint / likelihoods
+    change = after - prior
+    from_shared = prior * shared[:, labels] / likelihoods
+    by_true = from_shared - after * shared.sum(axis=1)[:, None]
+    slopes = [np.einsum("jkn,kn->jn", evidence, change)]
+    if model.by_class.size:
+        by_given = -shared.T @ after
+        by_given[labels, rows] += from_shared.sum(axis=0)
+        slopes += [change, by_true, by_given]
+    in_cell, own_share = noise[true, given][:, None], (1 - shared[true, given] / noise[true, given])[:, None]
+    slopes += [by_true.sum(axis=0)[None], after[true] * ((labels == given[:, None]) - in_cell) * own_share]
+    stacked = np.vstack(slopes, dtype=np.float32)
+    return Fit(
+        float(np.log(likelihoods).sum(dtype=np.float64)),
+        stacked.sum(axis=1, dtype=np.float64),
+        stacked @ stacked.T,
+        prior.sum(axis=1),
+        (prior * prior).sum(axis=1),
+        (prior[true] * prior[given]).sum(axis=1),
+    )
+
+
+def adapted_to_site(noise: Array, true_class: Array, labels: Array) -> Array:
+    """The pooled T with its errors scaled to what one site's labels show, shrunk toward no change.
+
+    Each label gets a free weight as well, so that a site with its own mix of labels does not look careless.
+    """
+    errors = noise - np.diag(np.diag(noise))
+    counts = np.bincount(labels, minlength=len(noise))
+
+    def scaled(factor: float) -> Array:
+        own = errors * np.minimum(factor, max(1.0, 0.45 / max(errors.sum(axis=1).max(), 1e-9)))
+        return (own + np.diag(1 - own.sum(axis=1))).astype(np.float32)
+
+    def support(factor: float) -> float:
+        given, weights = scaled(factor).T @ true_class, np.ones(len(noise), np.float32)
+        for _ in range(30):
+            weights = (counts / (given @ (1 / (weights @ given)) + 1e-9)).astype(np.float32)
+        fit = np.log(weights[labels] * given[labels, np.arange(len(labels))] / (weights @ given)).sum()
+        return float(fit - np.log(factor) ** 2 / (2 * 0.5**2))
+
+    return scaled(max(2.0 ** np.arange(-5, 4.1, 0.25), key=support))
