@@ -1,1 +1,200 @@
 """The commands for work across sites."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from distnoise.cli import options as o
+from distnoise.cli.app import app
+from distnoise.cli.text import printable
+from distnoise.errors import InputError, nearest
+
+if TYPE_CHECKING:
+    from distnoise.sites.audit import AuditLog
+
+OwnKit = Annotated[Path, typer.Option("--kit", metavar="DIR", help="Your kit, from `distnoise kits`.")]
+
+
+def _names(option: str, about: str) -> Any:
+    return typer.Option(option, metavar="NAME", help=f"{about} Repeats.")
+
+
+@app.command()
+def kits(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Gets a folder for each party.")],
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the others reach the coordinator.")
+    ] = None,
+    sites: Annotated[list[str] | None, _names("--site", "A site to issue a kit to.")] = None,
+    analysts: Annotated[list[str] | None, _names("--analyst", "An analyst to issue a kit to.")] = None,
+    revoke: Annotated[list[str] | None, _names("--revoke", "A party whose kit no longer counts.")] = None,
+) -> None:
+    """Issue a certificate to each party of a multi-site service. Run it again to add or revoke one."""
+    from distnoise.sites.authority import update_kits
+    from distnoise.sites.kit import AUTHORITY, COORDINATOR, MEMBERS
+
+    done = update_kits(folder, coordinator, sites or [], analysts or [], revoke or [])
+    for name, what in done.items():
+        typer.echo(printable(f"{what:8}{folder / name}"))
+    if COORDINATOR in done:
+        typer.echo(
+            printable(f"Hand each party its own folder, privately. Keep {folder / AUTHORITY} to yourself.")
+        )
+    elif set(done.values()) - {"kept"}:
+        typer.echo(
+            printable(f"If the coordinator runs from a copy, give it {folder / COORDINATOR / MEMBERS}.")
+        )
+
+
+@app.command()
+def coordinator(
+    kit: OwnKit,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The default is the address in the kit.")
+    ] = None,
+) -> None:
+    """Relay analysts' requests to the sites and add up the replies, until stopped."""
+    import asyncio
+
+    from distnoise.sites.kit import COORDINATOR, Kit
+
+    own = Kit.load(kit, COORDINATOR)
+    from distnoise.sites.coordinator import serve
+
+    with _service():
+        asyncio.run(serve(own, listen))
+
+
+@app.command()
+def site(
+    kit: OwnKit,
+    data: Annotated[
+        list[str], typer.Option(metavar="DATASET=PATH", help="A data set to offer, and its files. Repeats.")
+    ],
+    label: Annotated[list[str], typer.Option(metavar="COL", help="A label column to offer. Repeats.")],
+    out: Annotated[Path, typer.Option(metavar="SITE_DIR", help="Gets the audit log and each job's results.")],
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="A disclosure policy, in TOML.")] = None,
+    id_column: o.IdColumn = None,
+    ignore: o.Ignore = None,
+    group: o.Group = None,
+    storage_options: o.StorageOptions = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
+    file_format: o.Format = None,
+) -> None:
+    """Serve your data to the coordinator's jobs, until stopped. Rows stay here."""
+    from distnoise.sites import service
+    from distnoise.sites.kit import SITE, Kit
+    from distnoise.sites.policy import Policy
+
+    own, rules = Kit.load(kit, SITE), Policy() if policy is None else Policy.load(policy)
+    paths: dict[str, list[str]] = {}
+    for entry in data:
+        for name, path in o.pairs([entry], "--data").items():
+            paths.setdefault(name, []).append(path)
+    service.check_array_bounds()
+
+    from distnoise.engine.inputs import Reading
+    from distnoise.engine.settings import Settings
+    from distnoise.sites.site_job import Offer
+    from distnoise.table.options import ReadOptions
+
+    settings = Settings(
+        labels=list(dict.fromkeys(label)), id_column=id_column, group=group, ignore=ignore or []
+    )
+    options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format)
+    reading = Reading(options, o.storage(storage_options))
+    with _service():
+        service.run_site(
+            own, {name: Offer(own, settings, reading) for name, own in paths.items()}, rules, out
+        )
+
+
+@contextmanager
+def _service() -> Iterator[None]:
+    """Log to standard error, and take an interrupt or SIGTERM as the normal way to end."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log = logging.getLogger("distnoise")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    except KeyboardInterrupt:
+        log.info("Stopped")
+        sys.stdout.flush()
+        # Python would wait for a request that is still running. Its analyst sends it again.
+        os._exit(0)
+
+
+@app.command()
+def status(kit: OwnKit, as_json: o.Json = False) -> None:
+    """Show which sites are online."""
+    from distnoise.sites.kit import ANALYST, Kit
+    from distnoise.sites.link import Link
+
+    own = Kit.load(kit, ANALYST)
+    with Link(own) as link:
+        sites = link.status()
+    if as_json:
+        by_name = {name: {"online": online} for name, online in sites.items()}
+        typer.echo(json.dumps({"coordinator": own.coordinator, "sites": by_name}))
+        return
+    typer.echo(printable(f"{sum(sites.values())} of {len(sites)} sites are online at {own.coordinator}"))
+    for name, online in sites.items():
+        typer.echo(printable(f"  {name:{max(map(len, sites))}}  {'online' if online else 'offline'}"))
+
+
+@app.command()
+def audit(
+    folder: Annotated[Path, typer.Argument(metavar="SITE_DIR", help="The --out of `distnoise site`.")],
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Without it, list the jobs.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print every number and name, as one object.")
+    ] = False,
+) -> None:
+    """Show a site's owner what was asked and what left."""
+    from distnoise.sites import audit as stored
+    from distnoise.sites.audit_view import exchanges, in_full
+
+    log = stored.AuditLog(folder)
+    if not log.folder.is_dir():
+        raise InputError(f"{folder} has no audit log. Name the folder that `distnoise site` has as --out.")
+    if job is not None and job not in log.jobs():
+        raise InputError(f"{folder} has no job {job!r}. {nearest(job, log.jobs())}")
+    jobs = log.jobs() if job is None else [job]
+    if as_json:
+        full = {name: list(map(in_full, exchanges(log, name)[0])) for name in jobs}
+        typer.echo(json.dumps({"format_version": stored.FORMAT_VERSION, "jobs": full}, default=repr))
+        return
+    for name in jobs:
+        for line in _job_lines(log, name, in_detail=job is not None):
+            typer.echo(printable(line))
+    if job is None:
+        typer.echo("Name a job to see what left during it." if jobs else "No request has come yet.")
+
+
+def _job_lines(log: "AuditLog", job: str, in_detail: bool) -> Iterator[str]:
+    from distnoise.sites.audit_view import exchanges, in_words
+
+    found, damaged = exchanges(log, job)
+    asked = {f"{own.call.terms.method} on {own.call.terms.dataset!r}" for own in found if own.call}
+    analysts = {f"for {own.analyst}" for own in found if own.analyst}
+    sizes = f"{len(found):,} requests, {sum(own.sent_bytes for own in found):,} bytes left"
+    yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(
+        damaged
+    )
+    for number, own in enumerate(found if in_detail else [], 1):
+        yield ""
+        yield f"{number}. {own.time:%Y-%m-%d %H:%M:%S} UTC  {own.request}: {own.sent_bytes:,} bytes left"
+        yield from (f"   {line}" for line in in_words(own))

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -14,8 +14,11 @@ Message = TypeVar("Message")
 _HOMES = ("distnoise.engine.", "distnoise.methods.")
 
 
-class _Tagged(msgspec.Struct):
-    type: str
+class Sealed(msgspec.Struct, frozen=True):
+    """A request or a fact, not yet decoded. `kind` is only ever compared with the list, never imported."""
+
+    kind: str
+    fields: msgspec.Raw
 
 
 def import_every_method() -> None:
@@ -35,12 +38,16 @@ def own_kinds(base: type[Message]) -> Iterator[type[Message]]:
             yield from own_kinds(kind)
 
 
-def read(raw: msgspec.Raw, base: type[Message]) -> Message:
-    """Decode one request or one fact."""
-    tag = wire.decode(raw, _Tagged).type
-    kinds: Iterator[Any] = own_kinds(base)
-    for kind in kinds:
-        if kind.__struct_config__.tag == tag:
-            message: Message = wire.decode(raw, kind)
-            return message
-    raise wire.MalformedError(f"there is no {base.__name__} called {tag[:100]!r}")
+def _name(kind: type) -> str:
+    return f"{kind.__module__.removeprefix('distnoise.')}.{kind.__name__}"
+
+
+def seal(message: object) -> Sealed:
+    return Sealed(_name(type(message)), msgspec.Raw(wire.encode(message)))
+
+
+def read(sealed: Sealed, base: type[Message]) -> Message:
+    for kind in own_kinds(base):
+        if _name(kind) == sealed.kind:
+            return wire.decode(sealed.fields, kind)
+    raise wire.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")

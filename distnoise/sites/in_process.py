@@ -18,8 +18,9 @@ from distnoise.methods.run import Plan
 from distnoise.report.folder import scan_folder
 from distnoise.report.result import ScanResult
 from distnoise.report.summary import Summary
+from distnoise.sites.kit import NAME_RULE, is_name
 from distnoise.sites.policy import Policy
-from distnoise.sites.protocol import NAME_RULE, is_name, pooled
+from distnoise.sites.protocol import pooled
 from distnoise.sites.runner import SitesRunner, run_across, terms_of
 from distnoise.sites.site import Site
 from distnoise.sites.site_job import Offer, SiteJob
@@ -55,6 +56,7 @@ def scan_sites(
     for name in set(settings.ignore) - set(columns):
         raise InputError(f"The ignored column {name!r} is at no site. {nearest(name, columns)}")
 
+    warnings = [f"Site {name!r}: {text}" for name, offer in offers.items() for text in offer.opened.warnings]
     verdicts: dict[str, pd.DataFrame] = {}
 
     def keep(job: SiteJob) -> None:
@@ -70,7 +72,7 @@ def scan_sites(
             answers = {name: everyone[name].handle(message) for name in sites}
             return pooled(answers) if pool else answers
 
-        return run_across(SitesRunner(transport, list(everyone), terms), plan)
+        return run_across(SitesRunner(transport, list(everyone), terms), plan, warnings)
 
     inputs = [file.url for offer in offers.values() for file in offer.opened.files]
     summary = run(None) if written is None else _run_into(written, inputs, run)

@@ -1,6 +1,5 @@
 """What a site is asked and what it answers. Every call carries all that a site needs to take up the job afresh."""
 
-import re
 from collections.abc import Iterable
 from enum import StrEnum
 from functools import reduce
@@ -11,20 +10,14 @@ import pyarrow as pa
 
 from distnoise.engine.replies import add
 from distnoise.sites import wire
+from distnoise.sites.catalogue import Sealed
 
-NAME = r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
-"""Of parties, which is safe for a folder, an address and a terminal."""
-NAME_RULE = "up to 64 letters, digits, - and _, starting with a letter or digit"
 JOB_NAME = r"\A[0-9]{8}-[0-9]{6}-[0-9a-f]{6}\Z"
 POOLED = ""
 """Stands in for a site's name when the answers of all have been added up."""
 LABEL_TYPES = (pa.string(), pa.int64(), pa.float64(), pa.bool_())
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
-
-
-def is_name(name: str) -> bool:
-    return re.search(NAME, name) is not None
 
 
 def label_type(dtype: pa.DataType) -> int:
@@ -51,7 +44,7 @@ class Hello(msgspec.Struct, frozen=True, tag=True):
 
 
 class Ask(msgspec.Struct, frozen=True, tag=True):
-    request: msgspec.Raw
+    request: Sealed
 
 
 class Deliver(msgspec.Struct, frozen=True, tag=True):
@@ -86,7 +79,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     """Of all the job's sites, from which each knows its share of the sample."""
     first_fact: Count = 0
     """How many of the job's facts the site should already have."""
-    facts: list[msgspec.Raw] = []
+    facts: list[Sealed] = []
     action: Action
 
 

@@ -18,7 +18,8 @@ from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.base import Method
 from distnoise.methods.run import Outcome, Plan, run_job
 from distnoise.report.summary import Summary, new_job_name, summarise
-from distnoise.sites import catalogue, wire
+from distnoise.sites import wire
+from distnoise.sites.catalogue import Sealed, is_own, seal
 from distnoise.sites.protocol import (
     LABEL_TYPES,
     Action,
@@ -79,7 +80,7 @@ class SitesRunner(Runner):
     def __init__(self, transport: Transport, sites: Sequence[str], terms: Terms) -> None:
         self.job = new_job_name()
         self._transport, self._sites, self._terms = transport, sorted(sites), terms
-        self._facts: list[msgspec.Raw] = []
+        self._facts: list[Sealed] = []
         self._all_rows = 0
 
     def greet(self) -> pa.Schema:
@@ -97,10 +98,10 @@ class SitesRunner(Runner):
         return pa.schema({label: own.pop() if len(own) == 1 else pa.string() for label, own in types.items()})
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
-        return self._round(Ask(msgspec.Raw(wire.encode(request))), facts)
+        return self._round(Ask(seal(request)), facts)
 
     def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
-        replies = self._round(Ask(msgspec.Raw(wire.encode(request))), facts, pool=True)
+        replies = self._round(Ask(seal(request)), facts, pool=True)
         return cast(Reply, reduce(add, replies.values()))
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
@@ -126,14 +127,14 @@ class SitesRunner(Runner):
 
     def _round(self, action: Action, facts: Sequence[Fact] = (), pool: bool = False) -> dict[str, Any]:
         sent = len(self._facts)
-        self._facts += (msgspec.Raw(wire.encode(fact)) for fact in facts[sent:])
+        self._facts += (seal(fact) for fact in facts[sent:])
         bodies = self._exchange(self._sites, self._call(action, sent, self._facts[sent:]), pool)
         if restarted := [site for site, body in bodies.items() if _code(body) == Code.LACKS_FACTS]:
             bodies |= self._exchange(restarted, self._call(action, 0, self._facts), pool=False)
         self._raise_refusals({site: code for site, body in bodies.items() if (code := _code(body))})
         return {site: wire.from_node(bodies[site]) for site in sorted(bodies)}
 
-    def _call(self, action: Action, first_fact: int, facts: list[msgspec.Raw]) -> bytes:
+    def _call(self, action: Action, first_fact: int, facts: list[Sealed]) -> bytes:
         return wire.pack(
             Call(
                 version=__version__,
@@ -182,7 +183,7 @@ def _garbled(site: str) -> DistnoiseError:
 
 def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
     """Refuses, before any site is asked, whatever would be foreign code there."""
-    if not catalogue.is_own(type(method)):
+    if not is_own(type(method)):
         raise InputError(f"Sites run distnoise's own methods only, and {type(method).__name__} is not one.")
     for name, value in msgspec.structs.asdict(method).items():
         try:

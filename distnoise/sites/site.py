@@ -62,16 +62,20 @@ class Site:
         self._audit = None if folder is None else audit.AuditLog(folder)
         self._accounts: dict[str, _Account] = {}
         self._lock = threading.Lock()
+        self.busy_since: float | None = None
 
     def handle(self, message: bytes, analyst: str = "") -> bytes:
         """Never raises, and never says more of a failure than its code."""
         with self._lock:
+            self.busy_since = time.monotonic()
             try:
                 return self._recorded_reply(message, analyst)
             except Exception:
                 # What cannot be recorded does not leave.
                 log.exception("Site %s cannot write its audit log", self.name)
                 return wire.pack(Answer(Refusal(Code.FAILED)))
+            finally:
+                self.busy_since = None
 
     def _recorded_reply(self, message: bytes, analyst: str) -> bytes:
         job = audit.NO_JOB
@@ -191,12 +195,12 @@ class Site:
     def _drop(self, job: str) -> None:
         self._accounts.pop(job).job.close()
 
-    def drop_idle_jobs(self, seconds: float = IDLE_SECONDS) -> None:
+    def drop_idle_jobs(self) -> None:
         """Does nothing while a request is being handled."""
         if self._lock.acquire(blocking=False):
             try:
                 for name, account in list(self._accounts.items()):
-                    if time.monotonic() - account.last_call >= seconds:
+                    if time.monotonic() - account.last_call >= IDLE_SECONDS:
                         self._drop(name)
             finally:
                 self._lock.release()

@@ -89,15 +89,15 @@ class SiteJob:
         if call.first_fact > len(facts):
             raise RefusedError(Code.LACKS_FACTS)
         self._all_rows = self._all_rows or call.all_rows
-        for raw in call.facts[len(facts) - call.first_fact :]:
-            if self._fact_bytes + len(raw) > most_bytes:
+        for sealed in call.facts[len(facts) - call.first_fact :]:
+            if self._fact_bytes + len(sealed.fields) > most_bytes:
                 raise RefusedError(Code.TOO_LARGE, "the job's facts are over the policy's max_megabytes")
-            facts.append(self._admitted(raw, Fact))
-            self._fact_bytes += len(raw)
+            facts.append(self._admitted(sealed, Fact))
+            self._fact_bytes += len(sealed.fields)
             self._delivery = Delivery()
 
-    def _admitted(self, raw: msgspec.Raw, base: type[catalogue.Message]) -> catalogue.Message:
-        message = catalogue.read(raw, base)
+    def _admitted(self, sealed: catalogue.Sealed, base: type[catalogue.Message]) -> catalogue.Message:
+        message = catalogue.read(sealed, base)
         admit(message, self._host.settings, set(self.input.schema.names))
         return message
 
@@ -111,8 +111,8 @@ class SiteJob:
         types = {label: Counts(np.array(label_type(schema.field(label).type))) for label in settings.labels}
         return Counts(np.array([self.rows, settings.min_rows])), types
 
-    def answer(self, raw: msgspec.Raw) -> Any:
-        return self._host.answer(self._admitted(raw, Request), hands_of(self._stores))
+    def answer(self, sealed: catalogue.Sealed) -> Any:
+        return self._host.answer(self._admitted(sealed, Request), hands_of(self._stores))
 
     def deliver(self) -> Totals:
         if self._folder is not None and self._scan_folder is None:
@@ -150,7 +150,11 @@ class SiteJob:
             summarise(outcome, self.name, self.input.schema)
             | describe_input(self.input.files, settings, self._offer.reading)
             | {"data_version": data_version(self.input.files, self._offer.data)}
-            | {"site": settings.site, "dataset": self.terms.dataset, "warnings": finish.warnings}
+            | {
+                "site": settings.site,
+                "dataset": self.terms.dataset,
+                "warnings": [*self.input.warnings, *finish.warnings],
+            }
             | {"learnt_from_rows": finish.learnt_from_rows, "rounds": finish.rounds}
         )
 
