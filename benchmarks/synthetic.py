@@ -1,4 +1,4 @@
-"""Large tables with known wrong labels, written a chunk at a time. Cutting them differently keeps the rows."""
+"""Large tables with known wrong labels, written a chunk at a time."""
 
 from pathlib import Path
 

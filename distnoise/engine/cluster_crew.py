@@ -210,7 +210,7 @@ class Crew:
         for member in ready:
             batch = [unit for unit in units if unit.home is member and unit in waiting]
             if batch and member.call is None:
-                yield member, [waiting.pop(unit) or unit for unit in batch]
+                yield member, _taken(batch, waiting)
 
     def _next_up(self, waiting: dict[Unit, None], most: int) -> Iterator[tuple[Member, list[Unit]]]:
         """Batches shrink toward the end, so that the workers finish together."""
@@ -224,7 +224,7 @@ class Crew:
                     break
                 batch.append(unit)
             if batch:
-                yield member, [waiting.pop(unit) or unit for unit in batch]
+                yield member, _taken(batch, waiting)
 
     def _order(
         self, stage: str, work: bytes, shared: Sequence[Parcel], member: Member, batch: list[Unit]
@@ -306,6 +306,12 @@ class Crew:
                 for member in self._busy():
                     if member is ended or member.address not in present:
                         self._dismiss(member)
+
+
+def _taken(batch: list[Unit], waiting: dict[Unit, None]) -> list[Unit]:
+    for unit in batch:
+        del waiting[unit]
+    return batch
 
 
 def _call_each(threads: int, shared: list[Any], units: list[tuple[list[Any], int]]) -> dict[int, Any]:

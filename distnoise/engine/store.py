@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
 from distnoise.engine.threads import in_threads
@@ -21,6 +22,8 @@ DEAL_ABOVE_ROWS = 100_000
 HANDS = 4
 STRIPE_ROWS = 100_000
 SAMPLED_STRIPES = 200
+LONG_TEXT_ABOVE_ROWS = 20_000
+BYTES_A_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,17 @@ def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
 
 
 def _width(store: Store, columns: list[str]) -> int:
-    vectors = [name for name in columns if values.kind_of(store.schema.field(name).type) == "vector"]
-    batches = (batch for piece in store.pieces if vectors for batch in piece.batches(vectors))
-    first = next(batches, None)
-    return len(columns) + (0 if first is None else cells_per_row(first))
+    """Cells a row, going by the first rows. A list counts by its numbers, and long text by its length."""
+    kinds = {name: values.kind_of(store.schema.field(name).type) for name in columns}
+    vectors = [name for name in columns if kinds[name] == "vector"]
+    is_large = store.rows > LONG_TEXT_ABOVE_ROWS * store.weight
+    texts = [name for name in columns if kinds[name] == "text" and is_large]
+    batches = (
+        batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts)
+    )
+    if (first := next(batches, None)) is None:
+        return len(columns)
+    lengths = (pc.binary_length(values.texts(values.plain(first[name][:64]))) for name in texts)
+    means = (pc.mean(own).as_py() or 0 for own in lengths)
+    long_text = sum(int(mean) // BYTES_A_CELL for mean in means if mean > 8 * BYTES_A_CELL)
+    return len(columns) + cells_per_row(first.select(vectors)) + long_text

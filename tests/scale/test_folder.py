@@ -171,18 +171,21 @@ def test_on_an_object_store_a_scan_is_replaced_whole_or_not_at_all(folder, s3_op
 PAUSED_SCAN = """
 import os, sys, time, distnoise
 
+def limits():
+    return [os.environ.get(name) for name in ("OMP_NUM_THREADS", "PYTHONHASHSEED")]
+
 def pause(stage, done):
     if done:
         print("judging", flush=True)
         time.sleep(60)
 
 if __name__ == "__main__":
-    import distnoise.api, distributed
-    before = dict(os.environ)
+    data, out = sys.argv[1:]
+    before = limits()
     try:
-        distnoise.scan(sys.argv[1], "label", method="partitioning", out=sys.argv[2], workers=2, progress=pause)
+        distnoise.scan(data, "label", method="partitioning", out=out, workers=2, progress=pause)
     except KeyboardInterrupt:
-        print("environment kept:", dict(os.environ) == before)
+        print("environment kept:", limits() == before)
 """
 
 

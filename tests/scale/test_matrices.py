@@ -9,6 +9,7 @@ from scipy import sparse
 
 import distnoise
 from distnoise import InputError
+from distnoise.engine import store
 from distnoise.engine.inputs import Reading, open_input
 from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.table import piece
@@ -23,8 +24,8 @@ CHANCES = np.random.default_rng(0).dirichlet(np.ones(3), 600).astype(np.float32)
 
 def as_read(data, labels=("label",), probabilities=None):
     stores = open_input(data, Settings(labels=list(labels)), Reading(probabilities=probabilities)).stores
-    seats = [(store, number) for store in stores for number in range(len(store.pieces))]
-    return pa.concat_tables(batch for store, number in seats for batch, _ in store.batches(number))
+    seats = [(own, number) for own in stores for number in range(len(own.pieces))]
+    return pa.concat_tables(batch for own, number in seats for batch, _ in own.batches(number))
 
 
 @pytest.mark.parametrize(
@@ -110,3 +111,15 @@ def test_numbered_classes_are_in_numeric_order():
 def test_bad_probabilities_are_refused(probabilities, message):
     with pytest.raises(InputError, match=message):
         as_read(FRAME, probabilities=probabilities)
+
+
+def test_long_text_makes_the_sample_smaller(monkeypatch):
+    monkeypatch.setattr(store, "SAMPLE_CELLS", 100_000)
+    settings = Settings(labels=["label"])
+
+    def drawn(words):
+        frame = pd.DataFrame({"note": "word " * words, "label": np.arange(30_000) % 2})
+        return store.draw_sample(open_input(frame, settings, Reading()).stores[0], settings, 1)[0].table
+
+    assert drawn(2).num_rows == 30_000
+    assert 500_000 < drawn(200).nbytes < 1_000_000
