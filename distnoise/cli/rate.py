@@ -1,1 +1,105 @@
 """`distnoise rate`."""
+
+import json
+from typing import Any
+
+import typer
+
+from distnoise.cli import options as o
+from distnoise.cli.app import app
+
+SHOWN_ENTRIES = 30
+
+
+@app.command()
+def rate(
+    data: o.Data = None,
+    label: o.Labels = None,
+    id_column: o.IdColumn = None,
+    ignore: o.Ignore = None,
+    group: o.Group = None,
+    parameters: o.Parameters = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    storage_options: o.StorageOptions = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
+    file_format: o.Format = None,
+    date_order: o.DateOrder = None,
+    kit: o.Kit = None,
+    dataset: o.Dataset = None,
+    site_timeout: o.SiteTimeout = 60,
+    allow_missing_sites: o.AllowMissingSites = False,
+) -> None:
+    """Estimate the share of wrong labels from each row's nearest neighbours. Writes no file."""
+    source = o.data_or_dataset(data, kit, dataset)
+
+    from distnoise.cli import display
+    from distnoise.estimators.rate import estimate_noise_rate, noise_rate_method
+
+    method = noise_rate_method(o.pairs(parameters, "--set"))
+    with display.progress_bar() as progress:
+        estimate = estimate_noise_rate(
+            source,
+            label,
+            n_neighbors=method.n_neighbors,
+            id=id_column,
+            group=group,
+            ignore=ignore,
+            random_state=seed,
+            scheduler=scheduler,
+            workers=workers,
+            storage_options=o.storage(storage_options),
+            date_order=date_order,
+            kit=kit,
+            site_timeout=site_timeout,
+            allow_missing_sites=allow_missing_sites,
+            progress=progress,
+            separator=separator,
+            decimal=decimal,
+            header_row=header_row,
+            sheet=sheet,
+            encoding=encoding,
+            format=file_format,
+        )
+    if as_json:
+        typer.echo(json.dumps(estimate.summary))
+    else:
+        _show(estimate.summary)
+
+
+def _show(summary: dict[str, Any]) -> None:
+    from distnoise.cli.display import say
+    from distnoise.report.shown import counted, percent, shortened
+
+    def shown(rate: float | None) -> str:
+        return "unknown" if rate is None else percent(rate)
+
+    say(f"{counted(summary['rows'], 'row')}, estimated noise rate {shown(summary['rate'])}", bold=True)
+    if "neighbour_accuracy" in summary:
+        say(f"Neighbours predict {percent(summary['neighbour_accuracy'])} of the labels as given.")
+    groups = {
+        "class": {own["class"]: own for own in summary.get("by_class", [])},
+        "label": summary.get("by_label"),
+        "site": summary.get("sites"),
+    }
+    for kind, entries in groups.items():
+        if entries:
+            say()
+            say(f"noise rate  {kind}", dim=True)
+            for name in sorted(entries, key=lambda name: -(entries[name]["rate"] or 0))[:SHOWN_ENTRIES]:
+                say(f"{shown(entries[name]['rate']):>10}  {shortened(str(name), 60)}")
+            if len(entries) > SHOWN_ENTRIES:
+                say(f"and {len(entries) - SHOWN_ENTRIES:,} more; --json lists all.")
+    notes = [f"Set aside {name!r}: {reason}" for name, reason in summary["ignored_columns"].items()]
+    if notes or summary["warnings"]:
+        say()
+    for note in notes[:SHOWN_ENTRIES]:
+        say(note)
+    for warning in summary["warnings"]:
+        say(f"Warning: {warning}", fg="yellow")

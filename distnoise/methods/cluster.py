@@ -181,6 +181,8 @@ class ClusterCorrection(Method):
             job.publish(CorrectByWeights(job.class_counts / job.class_counts.sum()))
         else:
             below = np.r_[0, np.cumsum(job.ask(RankLabels(k))["histogram"].values)]
-            cut = int(np.argmin(np.abs(below - details["neighbour_rate"] * below[-1])))
+            # A budget that overlap has inflated would be spent on right labels.
+            details["budget"] = details["rate_where_clear" if details["overlap"] else "neighbour_rate"]
+            cut = int(np.argmin(np.abs(below - details["budget"] * below[-1])))
             job.publish(CorrectByConfidence(k, cut, job.ask(CountTrusted(k, cut))["counts"]))
         return Findings(details=details)

@@ -13,7 +13,6 @@ from distnoise.engine.job import Job
 from distnoise.engine.messages import Request
 from distnoise.engine.partition import Cache, Partition
 from distnoise.engine.rows import Rows
-from distnoise.engine.threads import in_threads
 from distnoise.engine.verdicts import reasons_for
 from distnoise.errors import InputError
 from distnoise.models import hashing
@@ -41,38 +40,32 @@ class Neighbourhood:
         )
         by_id = np.argsort(rows.ids)
         first = np.sort(np.unique(_identities(rows)[by_id], return_index=True)[1])
-        self.rows = rows.take(by_id[first[: MOST_COORDINATES // self.space.dimensions]])
+        width = max(self.space.dimensions, 4 * rows.all_labels.shape[1])
+        self.rows = rows.take(by_id[first[: MOST_COORDINATES // width]])
         self.points = self.space.points(self.rows.codes)
         self._searched = Cache()
+        class_rows = np.bincount(self.rows.labels.clip(0))
+        self._typical_class = int(class_rows @ class_rows // max(len(self.rows), 1))
 
     @cached_property
     def index(self) -> NeighbourIndex:
         return NeighbourIndex(self.points, self.rows.keys)
 
     def affordable(self, k: int) -> int:
-        """Among few rows, many neighbours would reach across the whole table."""
-        return min(k, max(3, len(self.rows) // 4))
+        """Where classes have few rows, many neighbours would reach beyond them: at most half of a typical class."""
+        return min(k, max(3, self._typical_class // 2))
 
     def own(self, k: int, threads: int = 1) -> Neighbours:
         """The neighbours of the sampled rows themselves."""
+        return self._searched.get(k, lambda: self.index.search(self.points, k, self.rows.keys, threads))
 
-        def search() -> Neighbours:
-            index, keys = self.index, self.rows.keys
-            step = max(500, -(-len(keys) // threads))
-            parts = [slice(start, start + step) for start in range(0, max(len(keys), 1), step)]
-            found = in_threads(
-                lambda part: index.search(self.points[part], k, keys[part]), parts, min(threads, len(parts))
-            )
-            return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
-
-        return self._searched.get(k, search)
-
-    def around(self, rows: Rows, k: int) -> Neighbours:
-        """The neighbours of any rows. Those that were found while learning are only looked up."""
-        known = self.positions(rows) if k in self._searched else np.full(len(rows), NOBODY)
+    def around(self, rows: Rows, k: int, among: int = 1) -> Neighbours:
+        """The neighbours of any rows. If `own` has found these or `among` more, they are only looked up."""
+        among = max(k, among)
+        known = self.positions(rows) if among in self._searched else np.full(len(rows), NOBODY)
         found = Neighbours(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
         if (old := known != NOBODY).any():
-            found.rows[old], found.distances[old] = self.own(k).take(known[old])
+            found.rows[old], found.distances[old] = self.own(among).take(known[old]).first(k)
         for some in self.in_steps(np.flatnonzero(~old)):
             points = self.space.points(rows.codes[some])
             found.rows[some], found.distances[some] = self.index.search(points, k, rows.keys[some])
@@ -156,7 +149,7 @@ def counts_by_store(job: Job) -> Array:
 def typical_rows(counts: Array) -> float:
     """The size of the store in which the average row lies."""
     sizes = counts.sum(axis=1)
-    return float(np.average(sizes, weights=sizes))
+    return float(sizes @ sizes / max(sizes.sum(), 1))
 
 
 def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
@@ -177,11 +170,11 @@ def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
         )
     absent = others = 0.0
     for counts in by_label:
-        sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
+        sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / max(counts.sum(), 1)
         # Under a tenth of its usual share, a class is hardly there to be a neighbour.
         absent += sizes @ (counts < np.outer(sizes, shares) / 10) @ shares
         others += sizes.sum() * (1 - shares @ shares)
-    skew = absent / others
+    skew = absent / max(others, 1)
     cause = (
         f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
     )

@@ -135,18 +135,19 @@ def estimate_rate(job: Job, k: int, agreement: Agreement) -> Findings:
         "rate_where_clear": round(clear_rate, 6),
         "overlap": overlap or not agreement.above_chance,
         "rate_by_class": [None if np.isnan(own) else round(own, 6) for own in by_class.tolist()],
-        "rate_by_site": {
-            site: _site_rate(job, site, own["joint"]) for site, own in by_site.items() if site != NO_SITE
+        "rows_by_class": job.class_counts.tolist(),
+        "sites": {
+            site: _about_site(job, site, own["joint"]) for site, own in by_site.items() if site != NO_SITE
         },
     }
     return Findings(noise_rate=round(rate, 6), details=details)
 
 
-def _site_rate(job: Job, site: str, joint: RuleCounts) -> float | None:
-    own = [counts for name, counts in job.partitions.items() if name.rpartition("/")[0] == site]
-    if not own or not joint.counts.any():
-        return None
-    return round(calibrated_rates(joint.cells, joint.counts, np.sum(own, axis=0))[0], 6)
+def _about_site(job: Job, site: str, joint: RuleCounts) -> dict[str, Any]:
+    own = (counts for name, counts in job.partitions.items() if name.rpartition("/")[0] == site)
+    class_rows = sum(own, np.zeros(joint.classes, np.int64))
+    rate = round(calibrated_rates(joint.cells, joint.counts, class_rows)[0], 6)
+    return {"rows": int(class_rows.sum()), "rate": rate if joint.counts.any() else None}
 
 
 class NoiseRate(Method):
@@ -154,7 +155,7 @@ class NoiseRate(Method):
     sample_rows = NEIGHBOUR_ROWS
     judges = False
 
-    n_neighbors: NeighbourCount = 10
+    n_neighbors: NeighbourCount = 20
 
     def learn(self, job: Job) -> Findings:
         agreement = measure_agreement(job, "the noise rate", self.n_neighbors)

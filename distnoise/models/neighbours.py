@@ -4,6 +4,7 @@ Up to EXACT_ROWS points, a query meets them all. Above that they are clustered i
 of its PROBED_CELLS nearest cells, so its cost stays about the same. Points should lie on the grid of `grid.py`.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ PROBED_CELLS = 12
 BLOCK_ROWS = 1024
 NOBODY = -1
 _LANES = 32
+_QUERIES_A_THREAD = 400
 _PAIRS_AT_ONCE = 96_000
 
 
@@ -79,8 +81,14 @@ class NeighbourIndex:
     def nearest(self, queries: Array) -> Array:
         return self._search(queries, 1, None)[0][:, 0]
 
-    def search(self, queries: Array, k: int, keys: Array | None = None) -> Neighbours:
+    def search(self, queries: Array, k: int, keys: Array | None = None, threads: int = 1) -> Neighbours:
         """With `keys`, a query passes over the points that have its key: itself, its copies or its group."""
+        parts = min(threads, len(queries) // _QUERIES_A_THREAD)
+        if parts > 1:
+            their_keys = [None] * parts if keys is None else np.array_split(keys, parts)
+            with ThreadPoolExecutor(parts) as pool:
+                found = pool.map(self.search, np.array_split(queries, parts), [k] * parts, their_keys)
+                return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
         rows, scores = self._search(queries, k, keys)
         scores[rows == NOBODY] = -np.inf
         if self._power == 2:
@@ -100,7 +108,7 @@ class NeighbourIndex:
                 terms = (
                     points @ block.columns
                     if self._power == 2
-                    else _powers(points, block.columns, self._power)
+                    else power_sums(points, block.columns, self._power)
                 )
                 _keep_nearest(terms, block.offsets, block.rows, self._keys, some, own_keys, rows, scores)
         return rows, scores
@@ -181,7 +189,7 @@ def _keep_nearest(
 
 
 @kernel
-def _powers(points: Array, columns: Array, power: float) -> Array:
+def power_sums(points: Array, columns: Array, power: float) -> Array:
     """Sums of `|difference| ** power`. SciPy's `cdist` calls `pow` for each one, which takes many times as long."""
     sums = np.zeros((len(points), columns.shape[1]), points.dtype)
     for i in range(len(points)):
@@ -191,6 +199,9 @@ def _powers(points: Array, columns: Array, power: float) -> Array:
             if power == 1:
                 for j in range(len(total)):
                     total[j] += abs(others[j] - own)
+            elif power == 2:
+                for j in range(len(total)):
+                    total[j] += (others[j] - own) ** 2
             elif power == 4:
                 for j in range(len(total)):
                     total[j] += (others[j] - own) ** 4

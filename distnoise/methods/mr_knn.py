@@ -1,0 +1,276 @@
+"""Wrong and missing labels in multi-label data.
+
+Neighbours vote on each label as in Mr.KNN and ML-KNN. A pooled model weighs those votes together with the row's other
+labels, and allows for flipped cells. All label columns are learnt in the same rounds.
+"""
+
+import threading
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.engine.messages import EVERY_TARGET, Fact, Judge
+from distnoise.engine.partition import Partition
+from distnoise.engine.replies import Counts, Grams, Sums, from_fixed, to_fixed
+from distnoise.engine.rows import Rows
+from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
+from distnoise.errors import InputError, listing
+from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.neighbourhood import (
+    NEIGHBOUR_ROWS,
+    NeighbourCount,
+    StoreRequest,
+    neighbourhood,
+    require_mixed_classes,
+    word_rows,
+)
+from distnoise.models import flips
+from distnoise.models.kernel import Array
+from distnoise.models.neighbours import Neighbours
+from distnoise.models.relevance import (
+    NEIGHBOUR_COUNTS,
+    label_counts,
+    margin_ratios,
+    soft_relevance,
+    vote_scores,
+)
+
+ABSENT = ("0", "-1", "false", "f", "no", "n")
+MOST_PARTNERS = 12
+OWN_TERMS = 5
+FITTED_ROWS = 30_000
+MOST_STEPS = 25
+SETTLED_GAIN = 0.05
+FLAG_ABOVE = 1 / 3
+RELABEL_ABOVE = 2 / 3
+
+
+class Votes(NamedTuple):
+    """(labels, rows) each."""
+
+    labels: Array
+    scores: Array
+    """Mr.KNN's."""
+    having: Array
+    """How many neighbours have the label."""
+    voters: Array
+    """How many neighbours have a value for it."""
+    carried: Array
+    """(rows,) how many labels the row has."""
+
+    def shares(self, labels: Array | int) -> Array:
+        shares: Array = (self.having[labels] + 0.5) / (self.voters[labels] + 1)
+        return shares
+
+    def evidence(self, label: int, partners: Array) -> Array:
+        """(terms, rows). The row's own value for `label` is not among them."""
+        share, theirs, given = self.shares(label), self.shares(partners), self.labels[partners]
+        alone = self.carried == (self.labels[label] == 1)
+        own = [
+            np.ones(len(share)),
+            np.log(share / (1 - share)),
+            2 * share - 1,
+            np.sqrt(self.scores[label]),
+            alone,
+        ]
+        return np.vstack([*own, 2 * np.where(given < 0, theirs, given) - 1, 2 * theirs - 1])
+
+
+class _Voters:
+    """A store's sampled rows with their soft relevance, which stays in the store."""
+
+    def __init__(self, partition: Partition) -> None:
+        self.local = neighbourhood(partition, all_targets=True)
+        labels = np.ascontiguousarray(self.local.rows.all_labels)
+        self.has, self._known = labels == 1, labels >= 0
+        self._relevance = soft_relevance(self.local.points, self.has, 2, rounds=10, tolerance=0.01)[0]
+        self._latest = threading.local()
+
+    def scores(self, near: Neighbours, counts: list[int]) -> Any:
+        return vote_scores(Neighbours(near.rows, near.distances / self.local.scale), self._relevance, counts)
+
+    def votes(self, rows: Rows, near: Neighbours) -> Votes:
+        scores = next(self.scores(near, [near.rows.shape[1]])).astype(np.float32)
+        counts = (label_counts(near, which).astype(np.int16) for which in (self.has, self._known))
+        labels, scores, having, voters = (
+            np.ascontiguousarray(a.T) for a in (rows.all_labels, scores, *counts)
+        )
+        return Votes(labels, scores, having, voters, np.count_nonzero(labels == 1, axis=0))
+
+    def batch_votes(self, rows: Rows, k: int, among: int) -> Votes:
+        """A batch is judged for one label column after another, in one thread; it is searched only once."""
+        if getattr(self._latest, "ids", None) is not rows.ids:
+            near = self.local.around(rows, k, among).first(self.local.affordable(k))
+            self._latest.votes, self._latest.ids = self.votes(rows, near), rows.ids
+        votes: Votes = self._latest.votes
+        return votes
+
+
+def _voters(partition: Partition) -> _Voters:
+    return replace(partition, hand=0).memo("voters", lambda: _Voters(partition), all_targets=True)
+
+
+class TryNeighbourCounts(StoreRequest):
+    """The voting-margin ratio for each count of neighbours, and how often labels come together."""
+
+    stage = "neighbours"
+    counts: Annotated[list[NeighbourCount], msgspec.Meta(min_length=1, max_length=20)]
+
+    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+        voters = _voters(partition)
+        local, fitted = voters.local, slice(FITTED_ROWS)
+        near = local.own(self.counts[-1], partition.threads).take(fitted)
+        scores = voters.scores(near, [local.affordable(k) for k in self.counts])
+        ratios = np.array([to_fixed(margin_ratios(own, voters.has[fitted])).sum() for own in scores])
+        has = voters.has.astype(np.float32)
+        by_value = np.column_stack([np.sum(local.rows.all_labels == value, axis=0) for value in (0, 1)])
+        return {
+            "ratios": Sums(np.array([len(near.rows)]), ratios[None]),
+            "rows": Counts(np.array([len(has)])),
+            "together": Counts((has.T @ has).astype(np.int64)),
+            "stores": {partition.name: Counts(by_value)},
+        }
+
+
+class FlipModel(msgspec.Struct, frozen=True):
+    k: NeighbourCount
+    among: NeighbourCount
+    """The size of the search that was made while learning."""
+    partners: Array
+    """(labels, any) the other labels that each is predicted from."""
+    weights: Array
+    rates: Array
+
+
+class FitFlips(StoreRequest):
+    stage = "noise model"
+    model: FlipModel
+
+    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+        model, voters, fitted = self.model, _voters(partition), slice(FITTED_ROWS)
+
+        def own_votes() -> Votes:
+            near = voters.local.own(model.among, partition.threads).take(fitted)
+            return voters.votes(voters.local.rows.take(fitted), near.first(voters.local.affordable(model.k)))
+
+        votes = partition.memo(("votes", model.k, model.among), own_votes)
+        counted, width = (votes.labels >= 0) & (votes.voters > 0), model.weights.shape[1] + 3
+
+        def sums(label: int) -> tuple[Array, float]:
+            evidence, given = votes.evidence(label, model.partners[label]), votes.labels[label]
+            if not counted[label].all():
+                evidence, given = evidence[:, counted[label]], given[counted[label]]
+            return flips.scoring_sums(evidence, given, model.weights[label], model.rates)
+
+        grams, gains = zip(*partition.map(sums, range(len(counted))), strict=True)
+        down, across = np.triu_indices(width)
+        return {
+            "sums": Grams(counted.sum(axis=1), width, to_fixed(np.array(grams)[:, down, across])),
+            "gain": Sums(np.array([counted.any(axis=0).sum()]), to_fixed(np.array([sum(gains)]))),
+        }
+
+
+class FittedFlips(Fact):
+    model: FlipModel
+    rows: Array
+    """For each label, how many rows its model rests on."""
+    informed: bool
+    """Whether the model beats guessing by more than its weights could by chance."""
+
+
+class JudgeLabel(Judge):
+    def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
+        model, label = partition.fact(FittedFlips).model, partition.target
+        votes, given = _voters(partition).batch_votes(rows, model.k, model.among), rows.labels == 1
+        present = flips.presence(votes.evidence(label, model.partners[label]), model.weights[label])
+        scores = flips.wrong_chances(present, given, model.rates)
+        flagged = scores > FLAG_ABOVE
+        predicted = np.where(rows.labels < 0, present > 0.5, given != flagged).astype(np.int64)
+
+        def describe(given: int, having: int, voters: int, percent: int) -> str:
+            return (
+                f"perhaps {'wrong' if given else 'missing'}: {having} of its {voters} nearest rows have this label, "
+                f"and {percent}% of rows with such neighbours and other labels should"
+            )
+
+        percents = np.rint(100 * present).astype(np.int64)
+        reasons = word_rows(flagged, describe, given, votes.having[label], votes.voters[label], percents)
+        actions = np.where(flagged, np.where(scores > RELABEL_ABOVE, RELABEL, REVIEW), KEEP)
+        verdicts = Verdicts(predicted, scores, flagged, actions, reasons)
+        verdicts.overrule(votes.voters[label] == 0, "cannot judge: it has no neighbour to ask", score=0.0)
+        return verdicts
+
+
+class MrKnnScan(Method):
+    name = "mr-knn"
+    sample_rows = NEIGHBOUR_ROWS
+
+    n_neighbors: NeighbourCount | None = None
+    """By default, the count with the best voting-margin ratio."""
+
+    def learn(self, job: Job) -> Findings:
+        if not any(isinstance(fact, FittedFlips) for fact in job.facts):
+            self._learn_all(replace(job, target=EVERY_TARGET))
+        fitted = next(fact for fact in job.facts if isinstance(fact, FittedFlips))
+        if not fitted.rows[job.target]:
+            return cannot_judge(job, "too few rows have neighbours to learn from")
+        if not fitted.informed:
+            return cannot_judge(
+                job, "neither neighbours nor the other labels predict the labels better than chance"
+            )
+        job.publish(JudgeLabel())
+        spurious, missing = fitted.model.rates.tolist()
+        return Findings(
+            scores_are_probabilities=True,
+            noise_matrix=np.array([[1 - spurious, spurious], [missing, 1 - missing]]),
+            details={"n_neighbors": fitted.model.k},
+        )
+
+    def _learn_all(self, job: Job) -> None:
+        for target in job.encoding.targets:
+            if len(target.classes) != 2 or target.classes[0].casefold() not in ABSENT:
+                raise InputError(
+                    f"mr-knn takes label columns of 0 and 1, but {target.column!r} has {listing(target.classes)}. "
+                    "Give each label a column of its own, or use the method committee."
+                )
+        counts = [self.n_neighbors] if self.n_neighbors else list(NEIGHBOUR_COUNTS)
+        reply = job.ask(TryNeighbourCounts(counts))
+        by_label = np.stack([own.values for _, own in sorted(reply["stores"].items())], axis=1)
+        require_mixed_classes(job, self.name, list(by_label))
+        # A site releases a Gram matrix only where it has three rows for each column.
+        affordable = (by_label.sum(axis=2).max() // 3 - OWN_TERMS - 3) // 2
+        partners = _partners(
+            reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable)
+        )
+        weights = np.zeros((len(partners), OWN_TERMS + 2 * partners.shape[1]))
+        weights[:, 1] = 1
+        k = counts[int(np.argmax(reply["ratios"].values[0]))]
+        job.publish(_fit(job, FlipModel(k, counts[-1], partners, weights, np.full(2, flips.FIRST_RATE))))
+
+
+def _partners(together: Array, rows: int, most: int) -> Array:
+    """For each label, the others that are most correlated with it."""
+    shares = np.diag(together) / rows
+    strength = np.abs(together / rows - np.outer(shares, shares)) / np.sqrt(shares * (1 - shares) + 1e-9)
+    np.fill_diagonal(strength, -1)
+    return np.argsort(-strength, axis=1, kind="stable")[:, : max(0, min(most, len(shares) - 1))].copy()
+
+
+def _fit(job: Job, model: FlipModel) -> FittedFlips:
+    for step in range(MOST_STEPS):
+        reply = job.ask(FitFlips(model))
+        grams = reply["sums"]
+        sums, (down, across) = (
+            np.empty((len(grams.rows), grams.width, grams.width)),
+            np.triu_indices(grams.width),
+        )
+        sums[:, down, across] = sums[:, across, down] = from_fixed(grams.triangles)
+        weights, rates, gain = flips.improve(sums, model.weights, model.rates, hold_rates=step < 2)
+        model = msgspec.structs.replace(model, weights=weights, rates=rates)
+        if step >= 2 and gain < SETTLED_GAIN * len(weights):
+            break
+    # Each idle weight gains a half on average.
+    return FittedFlips(model, grams.rows, bool(from_fixed(reply["gain"].values[0]) > weights.size))
