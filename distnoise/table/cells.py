@@ -30,6 +30,9 @@ def number_pattern(decimal: str) -> str:
 def undecorated(cells: Cells) -> Cells:
     """Take off outer spaces and a currency or percent sign, and spell every kind of minus as `-`."""
     cells = pc.utf8_trim_whitespace(cells)
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        is_full_width = pc.match_substring_regex(cells, r"^[\x{ff01}-\x{ff19}\d.,-]+$")
+        cells = pc.coalesce(pc.utf8_normalize(only_where(cells, is_full_width), "NFKC"), cells)
     if not pc.any(pc.match_substring_regex(cells, _DECORATED)).as_py():
         return cells
     for pattern, replacement in (

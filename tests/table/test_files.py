@@ -195,6 +195,14 @@ def test_a_workbook(tmp_path):
         assert whole(open_files([tmp_path], options=options)) == expected
 
 
+def test_stored_numbers_beside_numbers_typed_as_text(tmp_path):
+    pd.DataFrame({"typed": ["0,5", "7"], "grouped": ["1.234", "5"], "stored": [1.234, 5]}).to_excel(
+        tmp_path / "a.xlsx", index=False
+    )
+    table = whole(open_files([tmp_path], options=ReadOptions(decimal=",")))
+    assert table.to_pydict() == {"typed": [0.5, 7], "grouped": [1234, 5], "stored": [1.234, 5]}
+
+
 def test_object_storage(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setattr(base, "PIECE_ROWS", 1)

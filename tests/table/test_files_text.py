@@ -25,7 +25,11 @@ CLEAN = [
     {"code": "101", "note": 'say "café"', "count": 0, "weight": -2.75, "label": "crate"},
 ]
 HEADER = "code,note,count,weight,label\n"
-BODY = '007,"big, heavy",1200,1234.5,crate\n012,NA,-3,0.25,None\n100,,,7.00,sack\n101,"say ""café""",0,-2.75,crate\n'
+BODY = """007,"big, heavy",1200,1234.5,crate
+012,NA,-3,0.25,None
+100,,,7.00,sack
+101,"say ""café""\",0,-2.75,crate
+"""
 PLAIN = HEADER + BODY
 
 
@@ -38,8 +42,8 @@ def dialect(**settings):
 SEMICOLONS = dialect(delimiter=";").replace(".", ",")
 JSON_LINES = "".join(json.dumps(row) + "\n" for row in CLEAN)
 ARFF_HEADER = (
-    "% parcels\n@RELATION parcels\n@attribute code string\n@attribute 'note' string\n@attribute count integer\n"
-    "@attribute weight real [0, 9]\n@attribute label{crate, None, sack}\n"
+    "% parcels\n@RELATION parcels\n@attribute code string\n@attribute 'note' string\n"
+    "@attribute count integer\n@attribute weight real [0, 9]\n@attribute label{crate, None, sack}\n"
 )
 MESSY = {
     "plain.csv": PLAIN,
@@ -72,6 +76,7 @@ MESSY = {
     "margins.csv": "".join(f",{line},,\n" for line in PLAIN.splitlines()),
     "spaced-names.csv": HEADER.replace(",", " ,") + BODY,
     "joined.csv": HEADER + BODY.replace("100,", f"\ufeff{HEADER}100,"),
+    "units.csv": HEADER + ",,,kg,\n" + BODY,
     "totals.csv": PLAIN + "Total,,1197,1239,\n",
     "lines.jsonl": JSON_LINES,
     "lines.json": "\ufeff" + JSON_LINES.replace(' "note": null,', "").replace("\n", "\r\n\r\n"),

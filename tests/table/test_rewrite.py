@@ -22,6 +22,7 @@ from distnoise.table.formats import records
 from distnoise.table.options import ReadOptions
 
 REMOVE = object()
+ARFF = "@relation r\n@attribute a string\n@attribute label {x,'y z'}\n@data\n"
 
 
 def edit_tables(changes, column="label"):
@@ -110,9 +111,9 @@ def test_a_csv_differs_only_where_it_is_edited(rewritten, monkeypatch, seed):
         ("a.jsonl", '{"label":"1"}\n{"label":null}\n', {0: 2, 1: 2}, '{"label":"2"}\n{"label":2}\n'),
         (
             "a.arff",
-            "@relation r\n@attribute a string\n@attribute label {x,'y z'}\n@data\n'p,q', x % c\n%\np,'y z'\n{0 p}\n{}\np,x\n",
+            ARFF + "'p,q', x % c\n%\np,'y z'\n{0 p}\n{}\np,x\n",
             {0: "y z", 1: "x", 2: "y z", 3: "y z", 4: REMOVE},
-            "@relation r\n@attribute a string\n@attribute label {x,'y z'}\n@data\n'p,q', 'y z' % c\n%\np,x\n{0 p,1 'y z'}\n{1 'y z'}\n",
+            ARFF + "'p,q', 'y z' % c\n%\np,x\n{0 p,1 'y z'}\n{1 'y z'}\n",
         ),
     ],
 )
@@ -278,6 +279,7 @@ def test_a_workbook_keeps_everything_else(rewritten, workbook):
         "=LOG10('My parcels'!A5)&\"A6\"",
         "='My parcels'!#REF!",
     )
+    assert re.findall(rb":Row>(\d+)", parts_of(after)["xl/drawings/commentsDrawing1.vml"]) == [b"4"]
     assert b"$A$3:$A$5" in parts_of(after)["xl/charts/chart1.xml"]
 
 

@@ -189,7 +189,7 @@ class Delimited(Syntax):
 
     def with_cell(self, record: str, column: str, text: str, is_number: bool) -> str:
         cell = self._cells(record)[self.names.index(column)]
-        start, end = cell.span(cell.lastindex or 0)
+        start, end = cell.span((cell.lastindex or 0) if self.is_padded else 0)
         if self.is_padded and not cell.lastindex:
             start += len(cell[0]) - len(cell[0].lstrip(" "))
             end = start + len(cell[0].strip(" "))

@@ -58,7 +58,10 @@ def holds_units(rows: Sequence[Row], names: Sequence[str], hints: Hints) -> bool
         if hints.is_label(name)
         for row in others
     )
-    return len(worded) > max(1, len(numeric) / 2) and not has_class
+    says_nothing_else = _filled(first) == sum(
+        _cell(first, column) == "-" or _cell(first, column) not in MISSING_MARKS for column in numeric
+    )
+    return (says_nothing_else or len(worded) > max(1, len(numeric) / 2)) and not has_class
 
 
 def holds_totals(last_row: Row, names: Sequence[str], hints: Hints) -> bool:

@@ -83,6 +83,9 @@ class TableSurvey:
             for chunk in cells.chunks:
                 survey.add(chunk)
 
+    def rule_out_decimal_comma(self, name: str) -> None:
+        self._columns[name].seen |= Seen.NO_DECIMAL_COMMA
+
     def decide(self, separator: str | None) -> tuple[pa.Schema, frozenset[str]]:
         """The schema, and the columns with a decimal comma. Without a separator, 1.234 is a fraction."""
         marks = {name: survey.possible_marks() for name, survey in self._columns.items()}
@@ -90,7 +93,8 @@ class TableSurvey:
         fields, commas = [], set()
         for name, survey in self._columns.items():
             is_label, is_id = self._hints.is_label(name), self._hints.is_id(name)
-            mark = self._hints.options.decimal or marks[name] or "."
+            # A column that can be read in one way only is read so, whatever the option says.
+            mark = marks[name] or "."
             if len(mark) > 1:
                 mark = "." if is_id else self._either_mark(name, settled, separator)
             fields.append((name, survey.type(mark, is_label=is_label, is_id=is_id)))
@@ -103,6 +107,8 @@ class TableSurvey:
         seen = self._columns[name].seen
         if not seen & (Seen.POINT | Seen.COMMA) or (separator is None and Seen.POINT in seen):
             return "."
+        if self._hints.options.decimal:
+            return self._hints.options.decimal
         if len(settled) == 1:
             return min(settled)
         if separator == "," or (Seen.POINT in seen and separator != ";"):

@@ -38,11 +38,15 @@ def _workbook(file: StoredFile) -> Iterator[Any]:
         yield openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
 
 
+class _Fraction(str):
+    """A number that the sheet stores as one. Its point is a decimal point, whatever other cells use."""
+
+
 def _text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else _Fraction(value)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
     if isinstance(value, datetime.timedelta):
@@ -142,11 +146,15 @@ def index_xlsx(file: StoredFile, hints: Hints) -> Index:
                 held.pop()
                 skipped.append("the row of totals at the end")
             if held:
-                survey.add(table_of_rows([row for _, row in held], names, names))
+                rows = [row for _, row in held]
+                for name, cells in zip(names, zip(*rows, strict=True), strict=True):
+                    if _Fraction in map(type, cells):
+                        survey.rule_out_decimal_comma(name)
+                survey.add(table_of_rows(rows, names, names))
                 stop, count = held[-1][0] + 1, count + len(held)
             held = batch
     reader = SheetReader(file, frozenset(), sheet.title, names)
     index = survey.index(
-        reader, [Span(start, stop, count)] if count else [], file.fingerprint(), None, unnamed
+        reader, [Span(start, stop, count)] if count else [], file.fingerprint(), "\t", unnamed
     )
     return replace(index, warnings=[skipped_row_warning(file, what) for what in skipped])

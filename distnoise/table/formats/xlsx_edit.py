@@ -21,6 +21,8 @@ from openpyxl.formula.translate import Translator
 from openpyxl.utils import column_index_from_string, get_column_letter
 
 _LAST_ROW = 1_048_576
+_NAMING_CELLS = ("table", "comments", "threadedComment", "pivotTable")
+_WITH_FORMULAS = re.compile(r"(sheets|charts)/[^/]+\.xml$")
 _ROW = re.compile(r"<((?:\w+:)?)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
 _ROW_END = re.compile(r".*</(?:\w+:)?row>", re.DOTALL)
 _CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
@@ -73,33 +75,51 @@ def rewrite_workbook(stream: BinaryIO, edits: SheetEdits, out: BinaryIO) -> None
             for element in ElementTree.fromstring(old.read(book)).iterfind("{*}sheets/{*}sheet")
             if element.get("name") == edits.sheet
         )
-        attached = {
-            path
-            for kind, path in _related(old, sheet).values()
-            if kind != "drawing" and path.endswith(".xml")
-        }
+        attached = {path: kind for kind, path in _related(old, sheet).values()}
+        is_changed = bool(edits.removed or edits.cells)
         # Excel builds its list of formula cells anew when there is none, and rejects one that is out of date.
-        stale = {
-            path for kind, path in parts.values() if kind == "calcChain" and (edits.removed or edits.cells)
-        }
+        stale = {path for kind, path in parts.values() if kind == "calcChain" and is_changed}
         for entry in old.infolist():
             name = entry.filename
             if name in stale:
                 continue
-            is_large = entry.file_size > 2**30
-            with old.open(entry) as source, new.open(name, "w", force_zip64=is_large) as target:
+            with (
+                old.open(entry) as source,
+                new.open(name, "w", force_zip64=entry.file_size > 2**30) as target,
+            ):
                 if name == sheet:
                     target.writelines(part.encode() for part in _edited_sheet(source, edits))
+                elif is_changed and name == book:
+                    target.write(_recalculating(_moved(source.read().decode(), edits, False)).encode())
                 elif stale and name in ("[Content_Types].xml", _relations_path(book)):
                     target.write(re.sub(rb"<[^<>]*calcChain[^<>]*/>", b"", source.read()))
-                elif edits.removed and (
-                    name in attached or name == book or re.search(r"(sheets|charts)/[^/]+\.xml$", name)
-                ):
-                    target.writelines(
-                        _moved(part, edits, name in attached).encode() for part in _parts(source)
-                    )
+                elif edits.removed and attached.get(name) == "vmlDrawing":
+                    target.write(_with_notes_moved(source.read(), edits))
+                elif edits.removed and (attached.get(name) in _NAMING_CELLS or _WITH_FORMULAS.search(name)):
+                    is_on_sheet = name in attached
+                    target.writelines(_moved(part, edits, is_on_sheet).encode() for part in _parts(source))
                 else:
                     shutil.copyfileobj(source, target)
+
+
+def _recalculating(workbook: str) -> str:
+    """Have formulas calculated on opening, since their stored results may rest on the old rows."""
+    return re.sub(r"<(?:\w+:)?calcPr\b(?![^>]*fullCalcOnLoad)", r'\g<0> fullCalcOnLoad="1"', workbook)
+
+
+def _with_notes_moved(drawing: bytes, edits: SheetEdits) -> bytes:
+    """The box of each note names its row, from 0."""
+
+    def move(shape: re.Match[bytes]) -> bytes:
+        row = re.search(rb"(?<=:Row>)\d+", shape[0])
+        if row is None:
+            return shape[0]
+        above = bisect_left(edits.removed, int(row[0]) + 1)
+        if above != bisect_right(edits.removed, int(row[0]) + 1):
+            return b""
+        return b"%s%d%s" % (shape[0][: row.start()], int(row[0]) - above, shape[0][row.end() :])
+
+    return re.sub(rb"(?s)<(\w+):shape\b.*?</\1:shape>", move, drawing)
 
 
 def _relations_path(part: str) -> str:
