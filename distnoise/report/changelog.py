@@ -17,7 +17,7 @@ LOG_SUFFIX = ".changes.jsonl"
 
 def write_changes(changes: pa.Table, spool: IO[bytes]) -> None:
     if changes.num_rows:
-        frame = changes.to_pandas(integer_object_nulls=True)
+        frame = changes.to_pandas(integer_object_nulls=True, use_threads=False)
         # In ASCII, so that printing the log sends no control character to a terminal.
         spool.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
 

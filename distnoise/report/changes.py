@@ -24,9 +24,11 @@ def stored_verdicts(filesystem: Any, path: str, labels: Sequence[str]) -> Iterat
     """In input order. A batch is of one file, and has all the verdicts of its rows."""
     for part in sorted(name for name in filesystem.find(path) if name.endswith(".parquet")):
         with filesystem.open(part) as file:
-            parquet = pq.ParquetFile(file)
+            # An Arrow thread that still holds Python's bytes when the interpreter exits aborts the process.
+            parquet = pq.ParquetFile(file, pre_buffer=False)
             columns = [name for name in USED if name in parquet.schema_arrow.names]
-            for batch in parquet.iter_batches(BATCH_ROWS // len(labels) * len(labels), columns=columns):
+            size = BATCH_ROWS // len(labels) * len(labels)
+            for batch in parquet.iter_batches(size, columns=columns, use_threads=False):
                 yield from _by_source(pa.table(batch), labels)
 
 

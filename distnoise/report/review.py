@@ -67,7 +67,8 @@ def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.T
 
     found, spellings, band_rows = _survey(verdicts, by_place)
     classes = {
-        label: Classes([*classes_of(summary, label), *spellings[label]]) for label in summary["labels"]
+        label: Classes([*classes_of(summary, label), *sorted(spellings[label])])
+        for label in summary["labels"]
     }
     decisions = {}
     for place, (first, *repeats) in by_place.items():
@@ -83,7 +84,7 @@ def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.T
 
 def _survey(
     verdicts: Iterable[pa.Table], wanted: dict[Place, Any]
-) -> tuple[dict[Place, dict[str, Any]], dict[str, list[str]], Any]:
+) -> tuple[dict[Place, dict[str, Any]], dict[str, set[str]], Any]:
     """The wanted verdicts, each column's labels, and the rows by (flagged, score band)."""
     rows = np.array([row for _, _, row in wanted])
     found: dict[Place, dict[str, Any]] = {}
@@ -91,14 +92,12 @@ def _survey(
     band_rows = np.zeros((2, len(SCORE_BANDS)), np.int64)
     for batch in verdicts:
         given = batch["given_label"].cast(pa.string()).fill_null("")
-        for pair in (
-            pa.table([batch["label"], given], ["of", "is"]).group_by(["of", "is"]).aggregate([]).to_pylist()
-        ):
-            spellings[pair["of"]].add(pair["is"])
+        pairs = pa.table({"label": batch["label"], "given": given})
+        for pair in pairs.group_by(["label", "given"], use_threads=False).aggregate([]).to_pylist():
+            spellings[pair["label"]].add(pair["given"])
         scored = batch.filter(pc.is_finite(batch["noise_score"]))
-        cells = scored["is_label_issue"].to_numpy() * len(SCORE_BANDS) + band_of(
-            scored["noise_score"].to_numpy()
-        )
+        bands = band_of(scored["noise_score"].to_numpy())
+        cells = scored["is_label_issue"].to_numpy() * len(SCORE_BANDS) + bands
         band_rows += np.bincount(cells, minlength=band_rows.size).reshape(band_rows.shape)
         for position, place in at_places(batch, rows):
             if place in wanted:
@@ -107,7 +106,7 @@ def _survey(
                     "score": batch["noise_score"][position].as_py(),
                     "flagged": batch["is_label_issue"][position].as_py(),
                 }
-    return found, defaultdict(list, {label: sorted(own) for label, own in spellings.items()}), band_rows
+    return found, spellings, band_rows
 
 
 def _decide(line: Line, verdict: dict[str, Any], classes: Classes, job: str) -> Decision:

@@ -46,7 +46,7 @@ def set_verdicts(scan, change):
 
 
 def read_review(path):
-    return pd.read_excel(path, dtype=str, keep_default_na=False, engine="calamine").astype({"row": int})
+    return pd.read_excel(path, dtype=str, keep_default_na=False, engine="openpyxl").astype({"row": int})
 
 
 def decide(path, decisions, save_as=None):

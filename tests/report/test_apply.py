@@ -245,7 +245,7 @@ def test_a_frames_sheet_and_folder_belong_to_that_frame(tmp_path):
 
     with pytest.raises(InputError, match="another version"):
         distnoise.scan(frame.assign(shade=0.5), "label", decisions=sheet)
-    frame.sort_values("height", inplace=True, ignore_index=True)
+    frame["label"] = frame["label"].to_numpy()[::-1]
     with pytest.raises(InputError, match="another version"):
         distnoise.apply(result)
 

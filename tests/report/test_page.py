@@ -59,7 +59,7 @@ def test_shows_the_findings_and_sorts_and_filters_all_rows(tmp_path, show):
     assert page.locator(".histogram div").count() == 20
     assert "version" in page.inner_text("#ignored")
 
-    page.click("#rows th:text-is('girth'), #rows button:text-is('girth')")
+    page.click("#rows button:text-is('girth')")
     assert list(map(float, column(page, "girth"))) == listed["girth"].nsmallest(25).tolist()
     page.click("#rows button:text-is('girth')")
     page.click("#more")
