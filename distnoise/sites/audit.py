@@ -1,4 +1,4 @@
-"""A site's record of every request and the exact reply: one file of JSON lines for each job, only ever appended to."""
+"""A site's record of every request and the exact reply: JSON lines for each job, only ever appended to."""
 
 import os
 import time
@@ -23,7 +23,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="event"):
     time: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
-class Received(Entry, tag="received"):
+class Received(Entry, frozen=True, tag="received"):
     """Written before the request is acted on."""
 
     analyst: str
@@ -33,12 +33,12 @@ class Received(Entry, tag="received"):
     """All of it, or under NO_JOB its start."""
 
 
-class Opened(Entry, tag="opened"):
+class Opened(Entry, frozen=True, tag="opened"):
     fingerprint: str
     """Of the job's terms and the site's data, neither of which may change while it runs."""
 
 
-class Sent(Entry, tag="sent"):
+class Sent(Entry, frozen=True, tag="sent"):
     """On disk before the reply leaves."""
 
     message: bytes

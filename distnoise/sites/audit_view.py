@@ -126,7 +126,7 @@ def in_full(exchange: Exchange) -> dict[str, Any]:
 
 def _loosely(data: bytes | msgspec.Raw) -> Any:
     try:
-        return wire.decode(data, Any)  # type: ignore[arg-type]
+        return wire.decode(data, Any)
     except wire.MalformedError:
         return "unreadable"
 

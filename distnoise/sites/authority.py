@@ -26,7 +26,7 @@ _USAGES = "content_commitment key_encipherment data_encipherment key_agreement e
 def update_kits(
     folder: Path, address: str | None, sites: Sequence[str], analysts: Sequence[str], revoke: Sequence[str]
 ) -> dict[str, str]:
-    """Make the authority if it is new, revoke, and issue the kits that are lacking. Returns what befell each name."""
+    """Make the authority if it is new, revoke, and issue what is lacking. Returns what befell each name."""
     wanted = [(name, SITE) for name in sites] + [(name, ANALYST) for name in analysts]
     is_new = not (folder / AUTHORITY).exists()
     address = _address(folder, address, is_new)
@@ -141,7 +141,7 @@ def _json(stored: kit.Stored) -> bytes:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """Readable by its owner only from the first byte, and never seen half written by a running coordinator."""
+    """Readable by its owner only from the start, and never seen half written by a running coordinator."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)
     os.replace(file.name, path)

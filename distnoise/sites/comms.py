@@ -1,13 +1,14 @@
 """Dask's TLS connections, made to read plain data only. These lean on private parts of `distributed`."""
 
+import asyncio
 import logging
 import secrets
 import time
 from functools import cached_property
+from importlib.metadata import version
 from typing import Any
 
 import dask
-import distributed
 from distributed.comm import registry
 from distributed.comm.core import CommClosedError
 from distributed.comm.tcp import TLS, TLSBackend, TLSConnector, TLSListener
@@ -17,7 +18,7 @@ from distnoise.sites import framing
 from distnoise.sites.kit import Party
 
 TESTED_VERSIONS = ("2026.11.0",)
-"""Of `distributed`. A new release may unpickle in a new place, so add one only once tests/sites passes on it."""
+"""Of `distributed`. A release may unpickle in a new place, so add one only once tests/sites passes on it."""
 _CHUNK_BYTES = 1 << 18
 
 log = logging.getLogger("distnoise.sites")
@@ -52,6 +53,9 @@ class PlainComm(TLS):
             raise
         return message
 
+    async def send(self, message: Any) -> None:
+        await self.write(message)  # type: ignore[no-untyped-call]
+
     async def _take(self, count: int) -> bytes:
         chunks = []
         while count:
@@ -69,6 +73,14 @@ class _Connector(TLSConnector):
 
 class _Listener(TLSListener):
     comm_class = PlainComm
+
+    async def _handle_stream(self, stream: Any, address: Any) -> None:
+        """Anyone can connect, and one who then says nothing must not hold a socket for ever."""
+        try:
+            async with asyncio.timeout(framing.SILENT_SECONDS):
+                await super()._handle_stream(stream, address)  # type: ignore[no-untyped-call]
+        except (TimeoutError, TypeError, ValueError):
+            stream.close()
 
     @property
     def contact_address(self) -> str:
@@ -89,7 +101,7 @@ class _Backend(TLSBackend):
     def get_listener(self, loc: str, handle_comm: Any, deserialize: bool, **arguments: Any) -> TLSListener:
         if not self._listens:
             raise PermissionError("A site opens no port.")
-        return _Listener(loc, handle_comm, False, **arguments)
+        return _Listener(loc, handle_comm, False, **arguments)  # type: ignore[no-untyped-call]
 
     def resolve_address(self, loc: str) -> str:
         """A site's address is only its name."""
@@ -125,9 +137,9 @@ def finished(key: str, run_id: int) -> dict[str, Any]:
 
 def lock_down(*, listens: bool) -> None:
     """For the rest of this process, Dask can only listen or only dial, with TLS, and reads no pickle."""
-    if distributed.__version__ not in TESTED_VERSIONS:
+    if (installed := version("distributed")) not in TESTED_VERSIONS:
         raise DistnoiseError(
-            f"The guards were not tested with distributed {distributed.__version__}. "
+            f"The guards were not tested with distributed {installed}. "
             f"Install a version that they were: pip install distributed=={TESTED_VERSIONS[-1]}"
         )
     registry.backends.clear()

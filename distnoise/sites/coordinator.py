@@ -1,4 +1,4 @@
-"""The gated Dask scheduler. It admits kit holders in their own roles, relays requests as tasks, and adds up replies.
+"""The gated Dask scheduler: it admits kit holders in their own roles, relays requests, and adds up replies.
 
 It unpickles nothing and serves none of Dask's own calls, so neither a site nor an analyst can run code on it.
 """
@@ -41,7 +41,7 @@ class Round(msgspec.Struct):
 
 class _KitSecurity(Security):
     def __init__(self, kit: Kit) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.context = kit.tls()
 
     def get_listen_args(self, role: str) -> dict[str, Any]:
@@ -100,7 +100,7 @@ class Coordinator(Scheduler):
         except PermissionError as error:
             log.warning("Refused the %s %r at %s: %s", party.role, party.name, comm.peer_address, error)
             with suppress(CommClosedError):
-                await comm.write(_refusal(str(error)))
+                await comm.send(_refusal(str(error)))
                 await comm.close()
         except (CommClosedError, TimeoutError):
             pass
@@ -112,7 +112,7 @@ class Coordinator(Scheduler):
 
     async def _serve_site(self, comm: PlainComm) -> None:
         name, message = comm.party.name, await comm.read()
-        resources = {f"site:{name}": 1}
+        resources = {f"site:{name}": 1.0}
         if [message.get(key) for key in ("op", "name", "resources")] != ["register-worker", name, resources]:
             raise PermissionError(f"The kit of site {name} can only serve as that site.")
         if (earlier := self._sites.get(name)) is not None:
@@ -154,17 +154,17 @@ class Coordinator(Scheduler):
             match message["op"]:
                 case "status":
                     online = {name for name in self._sites if self._silence(name) < framing.SILENT_SECONDS}
-                    await comm.write({name: name in online for name in self._current_members().names(SITE)})
+                    await comm.send({name: name in online for name in self._current_members().names(SITE)})
                 case "round":
-                    await comm.write(await self._round(comm, msgspec.convert(message, Round)))
+                    await comm.send(await self._round(comm, msgspec.convert(message, Round)))
                 case "identity":
-                    await comm.write({"type": "Scheduler", "id": self.id, "services": {}, "workers": {}})
+                    await comm.send({"type": "Scheduler", "id": self.id, "services": {}, "workers": {}})
                 case "register-client":
                     return await _refuse_every_task(comm)
                 case "register-worker":
                     raise PermissionError("An analyst's kit cannot serve as a site.")
                 case _:
-                    await comm.write(_refusal(_REFUSAL))
+                    await comm.send(_refusal(_REFUSAL))
 
     async def _round(self, comm: PlainComm, asked: Round) -> dict[str, Any]:
         if strangers := set(asked.sites) - set(self._members.names(SITE)):
@@ -180,7 +180,7 @@ class Coordinator(Scheduler):
                     return {"down": sorted(down)}
                 _, late = await asyncio.wait(replies.values(), timeout=framing.BEAT_SECONDS / 4)
                 if late:
-                    await comm.write(framing.STILL_WAITING)
+                    await comm.send(framing.STILL_WAITING)
         finally:
             for key in keys.values():
                 self._replies.pop(key, None)
@@ -218,15 +218,15 @@ def _refusal(reason: str) -> Any:
 
 async def _refuse_every_task(comm: PlainComm) -> None:
     """A stock Dask client gets a clear error for each task, rather than a wait without end."""
-    await comm.write([{"op": "stream-start"}])
+    await comm.send([{"op": "stream-start"}])
     while True:
         for message in await comm.read():
             if message["op"] in ("close-client", "close-stream"):
-                return await comm.write([{"op": "stream-closed"}])
+                return await comm.send([{"op": "stream-closed"}])
             if message["op"] == "update-graph":
                 keys = message["keys"]["as-list"] if isinstance(message["keys"], dict) else message["keys"]
                 erred = {"op": "task-erred", "exception": _refusal(_REFUSAL)["exception"], "traceback": None}
-                await comm.write([erred | {"key": key} for key in keys])
+                await comm.send([erred | {"key": key} for key in keys])
 
 
 async def serve(kit: Kit, listen: str | None) -> None:

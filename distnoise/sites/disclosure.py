@@ -36,6 +36,10 @@ def screen_totals(totals: Totals, min_rows: int) -> Totals:
             "by_class": _only_groups(by_class, shown),
             "moves": _only_cells(moves, shown[moves.cells // moves.classes]),
         }
+        if (rows := parts["rows"].values[0]) < min_rows:
+            # So few rows' totals would be their verdicts.
+            blank = {name: Counts(0 * part.values) for name, part in parts.items() if type(part) is Counts}
+            aligned[label] |= blank | {"rows": Counts(np.array([rows, 0, 0]))}
     screened: Totals = screen(aligned, min_rows)
     return screened
 
@@ -43,8 +47,8 @@ def screen_totals(totals: Totals, min_rows: int) -> Totals:
 def released(rows: Array, families: Array | None, min_rows: int, cost: Array | None = None) -> Array:
     """Which groups may leave. In each family the others hold no rows at all, or at least `min_rows`.
 
-    A family's total is often known, so a lone small group would follow by subtraction. The cheapest of the large
-    groups, by default the smallest, is then withheld with it.
+    A family's total is often known, so a lone small group would follow by subtraction. The cheapest of the
+    large groups, by default the smallest, is then withheld with it.
     """
     return _released(rows, _family_of(np.arange(len(rows)), families), min_rows, cost)
 

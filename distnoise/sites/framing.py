@@ -1,4 +1,4 @@
-"""Dask's framing of a message, read as plain data. Its other frames, which hold pickles, are skipped unread."""
+"""Dask's framing of a message, read as plain data. The frames that hold pickles are skipped unread."""
 
 import struct
 from typing import Any

@@ -127,4 +127,4 @@ def _offer(site: str, data: Any, settings: Settings, reading: Reading) -> _OpenO
 def _by_site(verdicts: dict[str, pd.DataFrame], keys: dict[str, Any]) -> pd.DataFrame:
     if not verdicts:
         raise InputError("This method gives no verdicts.")
-    return pd.concat([verdicts[name] for name in keys], keys=list(keys.values()), names=["site"])
+    return pd.concat({key: verdicts[name] for name, key in keys.items() if name in verdicts}, names=["site"])

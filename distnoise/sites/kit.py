@@ -118,7 +118,7 @@ class Kit:
         return read_stored(self.folder / MEMBERS, Members)
 
     def tls(self) -> ssl.SSLContext:
-        """Trusts this kit's authority alone. Callers check the peer's `Party`, which says more than a host name."""
+        """Trusts this kit's authority alone. Callers check the peer's `Party` in place of a host name."""
         context = ssl.SSLContext(
             ssl.PROTOCOL_TLS_SERVER if self.role == COORDINATOR else ssl.PROTOCOL_TLS_CLIENT
         )

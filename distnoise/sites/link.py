@@ -1,4 +1,4 @@
-"""An analyst's connection to the coordinator. A plain socket, so that it suits any version of Dask, and notebooks."""
+"""An analyst's connection to the coordinator: a plain socket, which suits notebooks and any Dask version."""
 
 import socket
 import ssl

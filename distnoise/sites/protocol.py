@@ -1,4 +1,4 @@
-"""What a site is asked and what it answers. Every call carries all that a site needs to take up the job afresh."""
+"""What a site is asked and what it answers. Any call is enough for a site to open the job afresh."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -120,7 +120,7 @@ class Answer(msgspec.Struct, frozen=True):
 
 
 def pooled(answers: dict[str, bytes]) -> dict[str, bytes]:
-    """One sum under POOLED, or the answers as they are if one cannot be added, so that its site can be named."""
+    """One sum under POOLED. If an answer cannot be added, all as they are, so that its site can be named."""
     try:
         bodies = [wire.unpack(answers[site], Answer).body for site in sorted(answers)]
         nodes = [body for body in bodies if not isinstance(body, Refusal)]

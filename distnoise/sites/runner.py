@@ -40,7 +40,7 @@ _SEE_LOG = "Its owner will find the cause in the site's log."
 WORDING = {
     Code.MALFORMED: f"could not read a request. Check that it runs distnoise {__version__}.",
     Code.TOO_LARGE: "refused a request over its policy's max_megabytes. Leave columns out, or ask its owner.",
-    Code.OTHER_VERSION: f"runs another version of distnoise. All parties need the same; this is {__version__}.",
+    Code.OTHER_VERSION: f"runs another version of distnoise than your {__version__}. All need the same.",
     Code.OTHER_SITE: "was sent a request meant for other sites.",
     Code.NO_DATASET: "has no data set {dataset!r}. Check --dataset against the name in the site's --data.",
     Code.NO_LABEL: "does not offer {labels} as the label. Leave out --label to take the site's own.",
@@ -48,7 +48,7 @@ WORDING = {
     Code.TOO_FEW_ROWS: "has fewer rows than its policy's min_rows, so it can release nothing.",
     Code.NOT_OFFERED: f"was asked about a column that it does not offer. {_SEE_LOG}",
     Code.OUT_OF_BOUNDS: "refused a request that asks for too much work. Lower the method's parameters.",
-    Code.TOO_MANY_REQUESTS: "has reached its policy's max_requests for one job. Scan fewer labels, or ask its owner.",
+    Code.TOO_MANY_REQUESTS: "has reached its policy's max_requests. Scan fewer labels, or ask its owner.",
     Code.TOO_MANY_JOBS: "has reached its policy's max_jobs_a_day. Try again later, or ask its owner.",
     Code.CHANGED: "has other data or another policy than when the job began. Start the job again.",
     Code.ENDED: "has already finished this job.",
@@ -82,30 +82,51 @@ class SitesRunner(Runner):
         self._transport, self._sites, self._terms = transport, sorted(sites), terms
         self._facts: list[Sealed] = []
         self._all_rows = 0
+        self._asked: list[str] = []
+        self.warnings: list[str] = []
 
     def greet(self) -> pa.Schema:
         """Returns the labels' types, which are text unless all sites agree on another."""
         types = defaultdict(set)
-        for site, greeting in self._round(Hello()).items():
+        for site, greeting in self._round(self._sites, Hello()).items():
             try:
                 counts, labels = greeting
                 rows, min_rows = map(int, counts.values)
-                for label, kind in labels.items():
+                for label, kind in labels.items() if rows else ():
                     types[label].add(LABEL_TYPES[int(kind.values)])
             except (TypeError, ValueError, AttributeError, IndexError) as error:
                 raise _garbled(site) from error
-            self._all_rows, self.min_rows = self._all_rows + rows, max(self.min_rows, min_rows)
+            self._seat(site, rows, min_rows)
+        if not self._asked:
+            raise InputError(
+                "No site has as many rows as its policy's min_rows, so there is nothing to pool."
+            )
         return pa.schema({label: own.pop() if len(own) == 1 else pa.string() for label, own in types.items()})
 
+    def _seat(self, site: str, rows: int, min_rows: int) -> None:
+        self._all_rows += rows
+        if rows >= min_rows:
+            self._asked.append(site)
+            self.min_rows = max(self.min_rows, min_rows)
+        elif rows:
+            self.unasked_rows += rows
+            self.warnings.append(
+                f"Site {site!r} has fewer than {min_rows} rows, so only their number leaves it: they are "
+                "judged by what the others pooled, and its flags are not in these totals."
+            )
+        else:
+            self._sites.remove(site)
+            self.warnings.append(f"Site {site!r} has no rows.")
+
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
-        return self._round(Ask(seal(request)), facts)
+        return self._round(self._asked, Ask(seal(request)), facts)
 
     def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
-        replies = self._round(Ask(seal(request)), facts, pool=True)
+        replies = self._round(self._asked, Ask(seal(request)), facts, pool=True)
         return cast(Reply, reduce(add, replies.values()))
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
-        totals = self._round(Deliver(), facts)
+        totals = self._round(self._sites, Deliver(), facts)
         on_rows(self._all_rows)
         return totals
 
@@ -119,18 +140,20 @@ class SitesRunner(Runner):
             ignored=outcome.ignored,
             warnings=summary["warnings"],
         )
-        self._round(finish)
+        self._round(self._sites, finish)
 
     def leave(self) -> None:
         with suppress(DistnoiseError):
             self._transport(self._sites, self._call(Leave(), 0, []), pool=False)
 
-    def _round(self, action: Action, facts: Sequence[Fact] = (), pool: bool = False) -> dict[str, Any]:
+    def _round(
+        self, sites: list[str], action: Action, facts: Sequence[Fact] = (), pool: bool = False
+    ) -> dict[str, Any]:
         sent = len(self._facts)
         self._facts += (seal(fact) for fact in facts[sent:])
-        bodies = self._exchange(self._sites, self._call(action, sent, self._facts[sent:]), pool)
-        if restarted := [site for site, body in bodies.items() if _code(body) == Code.LACKS_FACTS]:
-            bodies |= self._exchange(restarted, self._call(action, 0, self._facts), pool=False)
+        bodies = self._exchange(sites, self._call(action, sent, self._facts[sent:]), pool)
+        if behind := [site for site, body in bodies.items() if _code(body) == Code.LACKS_FACTS]:
+            bodies |= self._exchange(behind, self._call(action, 0, self._facts), pool=False)
         self._raise_refusals({site: code for site, body in bodies.items() if (code := _code(body))})
         return {site: wire.from_node(bodies[site]) for site in sorted(bodies)}
 
@@ -212,7 +235,7 @@ def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) ->
     except InputError:
         runner.leave()
         raise
-    outcome.channel.warnings[:0] = warnings
+    outcome.channel.warnings[:0] = [*warnings, *runner.warnings]
     summary = summarise(outcome, runner.job, schema)
     if not plan.method.judges:
         runner.leave()
@@ -222,7 +245,7 @@ def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) ->
     labelled = summary["rows"] - summary["unlabelled"]
     if withheld := labelled - sum(own["rows"] for own in summary.get("by_class", [{"rows": labelled}])):
         summary["warnings"].append(
-            f"The counts by class leave out {withheld:,} rows, which sites withheld so that no class of a few "
-            "rows can be worked out. Each site's own report has all of its rows."
+            f"The counts by class leave out {withheld:,} rows, which sites withheld so that no class of "
+            "a few rows can be worked out. Each site's own report has all of its rows."
         )
     return summary

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def check_array_bounds() -> None:
-    """Facts from outside index into arrays, which compiled kernels check only if told so before numba is imported."""
+    """Facts from outside index into arrays. Kernels check that only if told so before numba is imported."""
     if "numba" in sys.modules:
         raise DistnoiseError("A site needs a process of its own: start it with `distnoise site`.")
     # numba's cache does not tell checked code from unchecked, so checked code gets a folder to itself.
@@ -34,7 +34,7 @@ def check_array_bounds() -> None:
 
 
 def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Path) -> None:
-    """Serve until interrupted. Whatever is wrong with the data, the owner hears of it now and not during a job."""
+    """Serve until interrupted. The owner hears of faults in the data now, and not during a job."""
     from distnoise.sites import audit, catalogue, comms, worker
     from distnoise.sites.site import Site
 

@@ -30,7 +30,7 @@ from distnoise.version import __version__
 
 MAX_OPEN_JOBS = 4
 IDLE_SECONDS = 3600
-"""After this long, or to make room, a job is dropped from memory. Its analyst can still send the facts again."""
+"""After this long, or to make room, a job is dropped from memory. Its analyst can send the facts again."""
 RESENDS = 8
 """A job may send this many times the policy's max_megabytes in all, which bounds its audit log."""
 
@@ -56,7 +56,7 @@ class Site:
         folder: Path | None,
         on_verdicts: Callable[[SiteJob], None] | None = None,
     ) -> None:
-        """`folder` gets the audit log and a folder for each job. `on_verdicts` gets each finished job in memory."""
+        """`folder` gets the audit log and each job's folder. `on_verdicts` is handed each finished job."""
         self.name, self.policy = name, policy
         self._offers, self._folder, self._on_verdicts = offers, folder, on_verdicts
         self._audit = None if folder is None else audit.AuditLog(folder)
@@ -96,7 +96,7 @@ class Site:
     def _screened_reply(self, call: Call, job: SiteJob) -> Any:
         action, min_rows = call.action, self.policy.min_rows
         if self._folder is not None and (self._folder / call.job / SUMMARY).exists():
-            # Its verdicts may be under review by now. The answer to `Finish` can get lost, so that may repeat.
+            # Its verdicts may be under review. The answer to `Finish` can get lost, so that may repeat.
             self._drop(call.job)
             if not isinstance(action, Finish):
                 raise RefusedError(Code.ENDED)
@@ -105,6 +105,8 @@ class Site:
         if isinstance(action, Hello):
             return screen(job.greeting(), min_rows)
         if isinstance(action, Ask):
+            if job.rows < min_rows:
+                raise RefusedError(Code.TOO_FEW_ROWS)
             return screen(job.answer(action.request), min_rows)
         if isinstance(action, Deliver):
             return screen_totals(job.deliver(), min_rows)
@@ -168,10 +170,7 @@ class Site:
         except (InputError, OSError) as error:
             raise RefusedError(Code.UNREADABLE, str(error)) from error
         settings = job_settings(self.name, offer, opened.schema.names, call.terms, self.policy)
-        job = SiteJob(call, offer, opened, settings, self._job_folder(call), self._on_verdicts is not None)
-        if job.rows < self.policy.min_rows:
-            raise RefusedError(Code.TOO_FEW_ROWS)
-        return job
+        return SiteJob(call, offer, opened, settings, self._job_folder(call), self._on_verdicts is not None)
 
     def _job_folder(self, call: Call) -> Path | None:
         return self._folder and self._folder / call.job

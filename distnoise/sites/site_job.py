@@ -133,11 +133,14 @@ class SiteJob:
         settings = self._host.settings
         encoding = [fact for fact in self._host.facts if isinstance(fact, Agreed)][-1].encoding
         channel = Channel(EmbeddedRunner(self._stores, settings, Destination()), settings.seed)
+        own_rows = {NO_SITE: np.array([self.rows])}
         jobs = [
             Job(
-                **vars(channel) | {"target": target},
+                channel.runner,
+                settings.seed,
+                target=target,
                 encoding=encoding,
-                partitions={NO_SITE: np.zeros(1, int)},
+                partitions=own_rows,
                 rows=self.rows,
                 sampled=False,
             )

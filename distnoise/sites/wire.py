@@ -1,4 +1,4 @@
-"""The bytes between parties: typed MessagePack, with numeric arrays, compressed. Nothing here can name code to run."""
+"""The bytes between parties: typed MessagePack with numeric arrays, compressed. None of it is code."""
 
 import math
 import struct

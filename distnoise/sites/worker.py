@@ -1,4 +1,4 @@
-"""The locked Dask worker: it dials out, runs `Site.handle` and nothing else, and tells nothing of its machine."""
+"""The locked Dask worker: it dials out, runs only `Site.handle`, and tells nothing of its machine."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from dask.task_spec import Task
 from distributed import Worker
 from distributed.comm import registry
 from distributed.comm.core import Comm
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 from distributed.worker_state_machine import ComputeTaskEvent
 from tornado.ioloop import PeriodicCallback
 
@@ -75,7 +75,7 @@ class LockedWorker(Worker):
             raise PermissionError(answer.get("exception_text") or answer.get("message"))
         log.info("Site %s is connected to %s", self.name, comm.peer_address)
         self.batched_stream.start(comm)
-        self.start_periodic_callbacks()
+        self.periodic_callbacks["keep-alive"].start()
         while True:
             for order in await comm.read():
                 if (op := order.pop("op")) in ("close", "close-stream"):
@@ -84,7 +84,7 @@ class LockedWorker(Worker):
                     self.stream_handlers[op](**order)
 
     def _compute_task(self, key: Any, run_id: int, annotations: dict[str, Any], **unread: Any) -> None:
-        """What Dask would run is among the `unread` fields, and never was more than a reference to a pickle."""
+        """What Dask would run is among the `unread` fields, as a reference to a frame that was skipped."""
         match annotations.get(framing.ANNOTATION), key, unread.get("who_has"), unread.get("actor"):
             case [str(analyst), bytes(message)], str(), {} as needs, False if not needs:
                 task = Task(key, self._handle, message, analyst[:64])
@@ -109,7 +109,7 @@ class LockedWorker(Worker):
 
 
 def refuse_pickles() -> None:
-    """A backstop for the whole process. Only numba may unpickle: its own compiled code, from the local disk."""
+    """A backstop for the whole process. Only numba may unpickle: its compiled code, from the local disk."""
 
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "pickle.find_class" and not sys._getframe(1).f_globals["__name__"].startswith("numba."):

@@ -1,0 +1,168 @@
+"""Work across sites, under the default policy.
+
+python -m benchmarks.sites quality FOLDER   # 8 sites with skewed classes, beside cleanlab on all rows pooled
+python -m benchmarks.sites traffic          # rounds and bytes for each site as the rows grow
+python -m benchmarks.sites latency          # real processes and TLS, with a delay on every link
+"""
+
+import argparse
+import asyncio
+import json
+import subprocess
+import threading
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+import distnoise
+from benchmarks import common, synthetic
+from benchmarks.consortium import DISTNOISE, Consortium, free_port
+from benchmarks.quality import splits
+from distnoise.sites.audit import AuditLog
+from distnoise.sites.audit_view import exchanges
+
+SITES = ("a", "b", "c")
+
+
+def quality(options: argparse.Namespace) -> None:
+    """Sites differ in their true classes, and a fifth of the labels at each are wrong."""
+    runs = {}
+    for name, frame in common.tables(options.folder, options.only, options.skip, seed=options.seed):
+        noisy = frame.assign(label=common.add_noise(frame["label"], "uniform", 0.2, options.seed))
+        wrong = (noisy["label"] != frame["label"]).to_numpy()
+        parts = splits(frame["label"], options.seed)["skewed"]
+        sites = {f"site-{number}": noisy.iloc[rows] for number, rows in enumerate(parts)}
+        verdicts = distnoise.scan(sites, "label", random_state=options.seed).verdicts
+        verdicts = verdicts.droplevel("site").sort_index()
+        found = {"8 sites": (verdicts["is_label_issue"], verdicts["noise_score"])}
+        matrix = common.as_matrix(noisy.drop(columns="label"))
+        for model in options.models:
+            found[f"cleanlab, {model}"] = common.cleanlab_verdicts(matrix, noisy["label"], model)
+        runs[name] = {tool: common.measures(wrong, *own)["F1"] for tool, own in found.items()}
+    table = pd.DataFrame(runs).T
+    table.loc["mean"] = means = table.mean()
+    common.show(table, "F1")
+    if options.models:
+        print(
+            f"\nAhead of the best cleanlab by {means.iloc[0] - means.iloc[1:].max():.3f}; the target is .05."
+        )
+
+
+def three_sites(rows: int) -> tuple[dict[str, pd.DataFrame], np.ndarray]:
+    features, given, wrong = synthetic.in_memory(rows)
+    frame = pd.DataFrame(features).add_prefix("x").assign(label=given)
+    parts = np.array_split(np.arange(rows), len(SITES))
+    return {site: frame.iloc[own] for site, own in zip(SITES, parts, strict=True)}, wrong
+
+
+def traffic(options: argparse.Namespace) -> None:
+    runs = {}
+    for rows in options.rows:
+        with TemporaryDirectory() as out:
+            job = distnoise.scan(three_sites(rows)[0], "label", out=out).summary["job"]
+            logs = [exchanges(AuditLog(Path(out, site)), job)[0] for site in SITES]
+        runs[f"{rows:,}"] = {
+            "rounds": len(logs[0]),
+            "MB to a site": max(sum(own.received_bytes for own in log) for log in logs) / 1e6,
+            "MB from a site": max(sum(own.sent_bytes for own in log) for log in logs) / 1e6,
+        }
+    common.show(pd.DataFrame.from_dict(runs, orient="index"), "By rows in all, over three sites")
+
+
+def start_slow_link(port: int, target: int, one_way_seconds: float) -> None:
+    """Relay a loopback port to another. Bytes arrive late, but those behind them are not held up."""
+
+    async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        loop = asyncio.get_running_loop()
+        in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
+
+        async def take() -> None:
+            while True:
+                chunk = await reader.read(1 << 18)
+                in_flight.put_nowait((loop.time() + one_way_seconds, chunk))
+                if not chunk:
+                    return
+
+        async def give() -> None:
+            while (due := await in_flight.get())[1]:
+                await asyncio.sleep(max(0, due[0] - loop.time()))
+                writer.write(due[1])
+
+        try:
+            await asyncio.gather(take(), give())
+        finally:
+            writer.close()
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target)
+            await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+        except OSError:
+            writer.close()
+
+    async def serve() -> None:
+        await (await asyncio.start_server(relay, "127.0.0.1", port)).serve_forever()
+
+    threading.Thread(target=asyncio.run, args=(serve(),), daemon=True).start()
+
+
+def latency(options: argparse.Namespace) -> None:
+    """The analyst and every site are each that far from the coordinator, so a round pays the delay twice."""
+    sites, wrong = three_sites(options.rows)
+    with TemporaryDirectory() as scratch, Consortium(Path(scratch), SITES) as consortium:
+        folder, hidden_port = consortium.folder, free_port()
+        start_slow_link(consortium.port, hidden_port, options.milliseconds / 2000)
+        consortium.start_coordinator("--listen", f"127.0.0.1:{hidden_port}")
+        for site, frame in sites.items():
+            frame.to_parquet(folder / f"{site}.parquet", index=False)
+            consortium.start_site(site, "--data", f"rows={folder / site}.parquet", "--label", "label")
+        consortium.wait_for(SITES)
+        scan = [
+            "scan",
+            "--kit",
+            consortium.analyst,
+            "--dataset",
+            "rows",
+            "--out",
+            folder / "totals",
+            "--json",
+        ]
+        for turn in ("first job, which may compile", "second job"):
+            start = time.perf_counter()
+            summary = json.loads(subprocess.check_output([*DISTNOISE, *scan]))
+            seconds = time.perf_counter() - start
+            verdicts = pd.concat(
+                pd.read_parquet(folder / site / summary["job"] / "verdicts.parquet") for site in SITES
+            )
+            f1 = common.measures(wrong, verdicts["is_label_issue"], verdicts["noise_score"])["F1"]
+            print(
+                f"{turn}: {summary['rows']:,} rows, {summary['rounds']} rounds, {seconds:.1f} s, F1 {f1:.3f}"
+            )
+    print("The target is 30 s for 100,000 rows at 50 ms.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    own = {run: commands.add_parser(run.__name__) for run in (quality, traffic, latency)}
+    for run, command in own.items():
+        command.set_defaults(run=run)
+    own[quality].add_argument("folder")
+    own[quality].add_argument("--only", nargs="*", default=())
+    own[quality].add_argument("--skip", nargs="*", default=())
+    own[quality].add_argument(
+        "--models", nargs="*", default=["forest", "boosting"], choices=common.PEER_MODELS
+    )
+    own[quality].add_argument("--seed", type=int, default=0)
+    own[traffic].add_argument("--rows", nargs="+", type=int, default=[10_000, 100_000, 1_000_000, 3_000_000])
+    own[latency].add_argument("--rows", type=int, default=100_000)
+    own[latency].add_argument("--milliseconds", type=float, default=50, help="Added to each round trip.")
+    options = parser.parse_args()
+    options.run(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,177 @@
+"""Jobs on real processes, over TLS."""
+
+import json
+import subprocess
+
+import msgspec
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import distnoise
+from benchmarks.consortium import DISTNOISE
+from distnoise.sites import wire
+from distnoise.sites.audit import AuditLog
+from distnoise.sites.audit_view import exchanges, parts_of
+from distnoise.sites.protocol import Code, Refusal
+from tests.sites.planted import (
+    EVERY_METHOD,
+    EXTREME,
+    LABELS,
+    WORDS,
+    body_of,
+    job_for,
+    planted_sites,
+    sent_during,
+)
+from tests.tables import f1
+
+
+def remote(service, method="partitioning", **options):
+    return distnoise.scan("trees", kit=service.analyst, **job_for(method), **options).summary
+
+
+def in_one_process(site_files, method="partitioning"):
+    job = job_for(method)
+    others = [name for name in LABELS if name not in np.atleast_1d(job["label"])]
+    return distnoise.scan(site_files, id="patient", ignore=others, **job)
+
+
+def assert_same_verdicts(service, summary, expected):
+    for site in summary["sites"]:
+        written = pd.read_parquet(service.folder / site / summary["job"] / "verdicts.parquet")
+        pd.testing.assert_frame_equal(written, expected.verdicts.loc[site].reset_index(drop=True))
+
+
+def run(*words):
+    return subprocess.run([*DISTNOISE, *map(str, words)], capture_output=True, text=True, timeout=600)
+
+
+@pytest.fixture(scope="module", params=EVERY_METHOD)
+def job(request, running):
+    running.wait_for("abc")
+    return request.param, remote(running, request.param)
+
+
+def test_three_sites_give_the_same_verdicts_as_in_one_process(job, service, site_files):
+    method, summary = job
+    expected = in_one_process(site_files, method)
+    assert summary["rows"] == 930
+    assert summary["estimated_noise_rate"] == pytest.approx(
+        expected.summary["estimated_noise_rate"], abs=1e-5
+    )
+    assert list(summary["sites"]) == ([] if method == "rate" else ["a", "b", "c"])
+    assert_same_verdicts(service, summary, expected)
+
+
+def numbers_in(value):
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.astuple(value)
+    if isinstance(value, dict | tuple | list):
+        items = value.values() if isinstance(value, dict) else value
+        return np.concatenate([np.empty(0), *map(numbers_in, items)])
+    return np.ravel(value).astype(float) if isinstance(value, np.ndarray | int | float) else np.empty(0)
+
+
+def test_no_marker_is_in_anything_that_a_site_sent(job, service):
+    bodies = list(map(body_of, sent_during(service.folder / "a", job[1]["job"])))
+    expanded = b"".join(map(wire.encode, bodies)).lower()
+    assert b"loam" in expanded, "common levels do leave, so this search can find a name"
+    assert [word for word in WORDS if word.encode() in expanded] == []
+    parts = [part for body in bodies for _, part in parts_of(wire.from_node(body))]
+    points = np.concatenate([part.points for part in parts if hasattr(part, "points")])
+    assert 50 < points.max() < 1000
+    numbers = numbers_in(bodies)
+    assert not np.isclose(numbers, EXTREME, rtol=1e-6).any()
+    assert not np.isclose(numbers / 2**20, EXTREME, rtol=1e-6).any()
+
+
+def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, tmp_path):
+    status = json.loads(run("status", "--kit", service.analyst, "--json").stdout)
+    assert status["sites"] == {site: {"online": True} for site in "abc"}
+
+    scan = run(
+        "scan", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--out", tmp_path / "o"
+    )
+    assert scan.returncode == 0, scan.stderr
+    assert sorted(path.name for path in (tmp_path / "o").iterdir()) == ["report.html", "summary.json"]
+    summary = json.loads((tmp_path / "o/summary.json").read_text())
+    assert "site 'a', 'c' does not have it" in summary["ignored_columns"]["only_here"]
+    assert "does not release" in summary["ignored_columns"]["note"]
+    assert not any(word in path.read_text() for word in WORDS for path in (tmp_path / "o").iterdir())
+
+    folders = {site: service.folder / site / summary["job"] for site in "abc"}
+    verdicts = {site: pd.read_parquet(folder / "verdicts.parquet") for site, folder in folders.items()}
+    assert f1(pd.concat(verdicts)["is_label_issue"], planted_sites()[1]) > 0.8
+    for site, folder in folders.items():
+        own = json.loads((folder / "summary.json").read_text())
+        assert own["flagged"] == summary["sites"][site]["flagged"] == verdicts[site]["is_label_issue"].sum()
+        assert own["estimated_noise_rate"] == summary["sites"][site]["estimated_noise_rate"]
+        assert (folder / "review.xlsx").exists()
+    assert verdicts["a"]["reason"][7].startswith("cannot judge")
+
+    distnoise.apply(folders["b"], tmp_path / "clean.csv")
+    changed = pd.read_csv(tmp_path / "clean.csv")["label"] != pd.read_csv(site_files["b"])["label"]
+    assert changed.any()
+    assert changed.equals(verdicts["b"]["action"] == "relabel")
+
+    shown = run("audit", service.folder / "a", summary["job"]).stdout
+    assert "committee on 'trees'  for analyst" in shown
+    assert "soil: names" in shown
+    assert "'loam'" in shown
+
+
+def test_only_the_coordinator_listens_and_on_one_port(service):
+    listening = {
+        name: [
+            own.laddr for own in psutil.Process(process.pid).net_connections() if own.status != "ESTABLISHED"
+        ]
+        for name, process in service.processes.items()
+    }
+    assert listening == {"coordinator": [("127.0.0.1", service.port)], "a": [], "b": [], "c": []}
+
+
+@pytest.mark.parametrize(
+    ("dataset", "label", "message"),
+    [
+        ("tress", None, "Site 'a' has no data set 'tress'"),
+        ("trees", "soil", "Site 'a' does not offer 'soil'"),
+    ],
+)
+def test_what_a_site_does_not_offer_is_refused_by_name(service, dataset, label, message):
+    with pytest.raises(distnoise.InputError, match=message):
+        distnoise.scan(dataset, label, kit=service.analyst)
+
+
+def test_restarts_of_a_site_and_the_coordinator_do_not_change_the_result(service, site_files):
+    restarts = {"boost": "coordinator", "weigh votes": "b", "report": "c"}
+
+    def restart(stage, done):
+        if stage in restarts:
+            service.restart(restarts.pop(stage))
+
+    summary = remote(service, "committee", progress=restart, site_timeout=180)
+    assert not restarts
+    assert_same_verdicts(service, summary, in_one_process(site_files, "committee"))
+    replies = [own.reply for own in exchanges(AuditLog(service.folder / "b"), summary["job"])[0]]
+    assert sum(isinstance(reply, Refusal) and reply.code == Code.LACKS_FACTS for reply in replies) == 1
+
+
+def test_a_site_that_is_down_is_named_and_going_on_without_it_is_recorded(service, site_files):
+    command = []
+
+    def stop_c(stage, done):
+        if stage == "vote" and not command:
+            command.extend(service.kill("c"))
+
+    try:
+        summary = remote(service, progress=stop_c, site_timeout=0.5, allow_missing_sites=True)
+        with pytest.raises(distnoise.DistnoiseError, match=r"Site 'c' is down.*--allow-missing-sites"):
+            remote(service, site_timeout=0.5)
+        assert service.online() == {"a", "b"}
+    finally:
+        service.start("c", command)
+    assert summary["missing_sites"] == ["c"]
+    assert "went on without site 'c'" in summary["warnings"][0]
+    assert_same_verdicts(service, summary, in_one_process({site: site_files[site] for site in "ab"}))
