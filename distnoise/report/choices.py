@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from distnoise.report.summary import Summary
+from distnoise.table import values
 
 KEEP, REMOVE = "keep", "remove"
 CLASS_PREFIX = "class: "
@@ -19,8 +20,11 @@ def folded(text: str) -> str:
 
 
 def as_texts(cells: Any) -> list[str]:
-    """Labels as the sheet spells them; a missing one is empty."""
+    """Cells as the sheet spells them; a missing one is empty."""
     array = cells if isinstance(cells, pa.Array | pa.ChunkedArray) else pa.array(cells, from_pandas=True)
+    if values.kind_of(array.type) in ("vector", "other"):  # An ID may be of any type, such as a UUID.
+        plain = (cell.hex() if isinstance(cell, bytes) else cell for cell in array.to_pylist())
+        return ["" if cell is None else str(cell) for cell in plain]
     texts: list[str] = array.cast(pa.string()).fill_null("").to_pylist()
     return texts
 

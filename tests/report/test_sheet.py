@@ -94,6 +94,13 @@ def test_numbers_and_blanks_as_labels(tmp_path):
     assert by_reviewer(tmp_path, tmp_path / "list.csv") == {0: "010", 1: "007", 3: "010"}
 
 
+def test_an_id_of_bytes_is_shown_in_hex(tmp_path):
+    frame = noisy_table(20)[0].assign(key=[bytes([255, row]) for row in range(20)])
+    distnoise.scan(frame, "label", id="key", method=Abstaining(), out=tmp_path / "scan")
+    review = read_review(tmp_path / "scan" / "review.xlsx")
+    assert review.sort_values("row")["key"].tolist() == [f"ff{row:02x}" for row in range(20)]
+
+
 def resorted(sheet):
     review = read_review(sheet).sort_values("girth")
     review[review["decision"] != ""].iloc[:, ::-1].to_excel(sheet.with_name("sorted.xlsx"), index=False)
