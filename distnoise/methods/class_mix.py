@@ -1,4 +1,4 @@
-"""Checks on how classes are spread, for the methods whose learners see one partition each."""
+"""What the filters check before they flag: that classes are spread fairly, large enough, and predictable."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ SCARCE = 0.15
 NOTICEABLE_ROWS = 8
 MOST_CONFINED = 0.1
 MOST_LACKING = 0.3
+NO_SIGNAL = "the labels are predicted no better than by chance"
 
 
 def require_fair_mix(job: Job, learner: str, advice: str) -> None:
@@ -51,6 +52,15 @@ def spare_tiny_classes(job: Job, least: int) -> None:
         )
         reason = "cannot judge: too few rows have this label"
         job.publish(Spared(dict.fromkeys(np.flatnonzero(tiny).tolist(), reason)))
+
+
+def beats_chance(right: int, given: Array, predicted: Array) -> bool:
+    """Whether predictions match labels well above what shuffling the labels would give."""
+    rows = max(given.sum(), 1)
+    one, other = given / rows, predicted / rows
+    chance = one @ other
+    variance = chance + chance**2 - (one * other) @ (one + other)
+    return bool(right - rows * chance > 3 * np.sqrt(rows * max(variance, 0)) + 1e-6)
 
 
 def _names(job: Job, chosen: Array) -> str:

@@ -6,6 +6,10 @@ from distnoise.models.kernel import Array, kernel
 from distnoise.models.trees import Tree, leaf, pack
 
 MAX_DEPTH = 48
+CUT_WEIGHT = 0.5
+"""The share of the bits that name a cut which is taken off its gain. With all of them, small subsets grow no tree."""
+PRUNING_MARGIN = 0.3
+"""A cut must save this many expected errors. C4.5 asks for 0.1, which leaves too many wrong labels fitted."""
 CONFIDENCE = 0.25
 DEVIATE = 0.6925
 """The normal deviate that C4.5 interpolates for CONFIDENCE."""
@@ -87,7 +91,7 @@ def _grow(
     for node in range(count - 1, -1, -1):
         if child[node]:
             below = expected_errors[child[node]] + expected_errors[child[node] + 1]
-            if expected_errors[node] <= below + 0.1:
+            if expected_errors[node] <= below + PRUNING_MARGIN:
                 child[node] = 0
             else:
                 expected_errors[node] = below
@@ -118,6 +122,7 @@ def _best_cut(
 ) -> bool:
     """Put (feature, low, high) into `cut`: the best gain ratio among the features of at least average gain.
 
+    The ratio is to the root of the split's information: the plain ratio peels off wrong labels two at a time.
     `labels` are those of `rows`, in their order. `histogram` is all zeros before and after.
     """
     count, classes = len(rows), len(totals)
@@ -166,14 +171,15 @@ def _best_cut(
                                 following += 1
                             high = (code + following - 1) // 2
                         found[feature, 1], found[feature, 2] = code if named else low, high
-                        found[feature, 3] = n_log_n[count] - n_log_n[inside] - n_log_n[count - inside]
+                        found[feature, 3] = np.sqrt(
+                            n_log_n[count] - n_log_n[inside] - n_log_n[count - inside]
+                        )
         for code in range(highest + 1):
             if in_bin[code]:
                 in_bin[code] = 0
                 for label in range(classes):
                     histogram[np.uint32(code * classes + label)] = 0
-        # Naming one of many cuts costs bits, which keeps columns of noise from winning by chance.
-        gain = best - np.log2(max(1, min(tried, used - 1)))
+        gain = best - CUT_WEIGHT * np.log2(max(1, min(tried, used - 1)))
         if gain > 1e-6:
             found[feature, 0] = gain
             gain_sum, gaining = gain_sum + gain, gaining + 1

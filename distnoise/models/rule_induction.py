@@ -13,12 +13,10 @@ from distnoise.models.trees import unpack
 
 MIN_LEAF = 2
 MOST_LEAVES = 2000
-THEORY_WEIGHT = 0.5
-"""Conditions are redundant among rules, so C4.5rules counts only this share of their bits."""
 
 
 def induce_rules(codes: Array, labels: Array, is_category: Array, min_rows: int = 1) -> RuleList:
-    """Every rule is the first to match at least `min_rows` rows. Its counts are of all the rows that it matches."""
+    """A row counts for the first rule that it meets, and every rule has at least `min_rows` of them."""
     min_leaf = max(MIN_LEAF, min_rows, len(labels) // (2 * MOST_LEAVES))
     if len(labels) < 2 * min_leaf:
         return no_rules()
@@ -35,24 +33,22 @@ def induce_rules(codes: Array, labels: Array, is_category: Array, min_rows: int 
     leaves = np.flatnonzero(tree.is_leaf)
     classes, rule_class = np.unique(commonest[leaves], return_inverse=True)
     of_class = np.array([_as_bits(labels == label) for label in classes])
-    paths, covers, covered, right, error = _generalise(leaves, parents, branches, of_class, rule_class)
+    paths, covers, error = _generalise(leaves, parents, branches, of_class, rule_class)
 
     in_class = np.bitwise_count(of_class).sum(axis=1, dtype=np.int64)
-    lengths = (paths > 0).sum(axis=1)
-    useful = (lengths > 0) & (error < 1 - (in_class[rule_class] + 1) / (len(labels) + 2))
-    bits = _rule_bits(paths, lengths, columns, conditions[:, 0], is_category)
+    useful = paths.any(axis=1) & (error < 1 - (in_class[rule_class] + 1) / (len(labels) + 2))
     ranked = np.argsort(error, kind="stable")
     candidates = [ranked[useful[ranked] & (rule_class[ranked] == own)] for own in range(len(classes))]
     chosen = [
-        rules[_choose(covers[rules], of_class[own], bits[rules], len(labels), in_class[own], THEORY_WEIGHT)]
+        rules[_choose(covers[rules], of_class[own], len(labels), in_class[own])]
         for own, rules in enumerate(candidates)
     ]
     order = _in_order(chosen, covers, of_class)
-    order = _first_for_enough(order, covers, min_rows)
-
+    counts = _credit(covers[order], of_class[rule_class[order]], min_rows)
+    order, counts = order[counts[:, 0] > 0], counts[counts[:, 0] > 0]
     position, step = np.nonzero(paths[order])
-    rules = np.column_stack([classes[rule_class], covered, right]).astype(np.int64)
-    return rules[order], np.column_stack([position, conditions[paths[order][position, step]]])
+    rules = np.column_stack([classes[rule_class[order]], counts])
+    return rules, np.column_stack([position, conditions[paths[order][position, step]]])
 
 
 def _as_bits(mask: Array) -> Array:
@@ -73,16 +69,6 @@ def _rows_meeting(columns: Array, conditions: Array) -> Array:
     return branches
 
 
-def _rule_bits(paths: Array, lengths: Array, columns: Array, features: Array, is_category: Array) -> Array:
-    """What it costs to write each rule down: its features and their values, in any order."""
-    values = np.log2(np.maximum(columns.max(axis=1), 2)) / np.where(is_category, 1, 2)
-    by_node = np.log2(len(columns)) + values[features]
-    by_node[0] = 0
-    orders = np.r_[0, np.cumsum(np.log2(np.arange(1, MAX_DEPTH + 1)))]
-    bits: Array = np.maximum(by_node[paths].sum(axis=1) - orders[lengths], 1)
-    return bits
-
-
 def _in_order(chosen: list[Array], covers: Array, of_class: Array) -> Array:
     """Class by class; next comes the one whose rules are wrong on the fewest rows not yet taken."""
     matched = np.array([np.bitwise_or.reduce(covers[rules], axis=0) for rules in chosen])
@@ -94,13 +80,15 @@ def _in_order(chosen: list[Array], covers: Array, of_class: Array) -> Array:
     return np.concatenate(order)
 
 
-def _first_for_enough(order: Array, covers: Array, min_rows: int) -> Array:
-    taken, kept = np.zeros(covers.shape[1], np.uint64), np.zeros(len(order), bool)
-    for position, rule in enumerate(order):
-        if np.bitwise_count(covers[rule] & ~taken).sum() >= min_rows:
-            kept[position] = True
-            taken |= covers[rule]
-    return order[kept]
+def _credit(covers: Array, wanted: Array, min_rows: int) -> Array:
+    """(rules, 2) rows that each rule is the first to match, and the right ones. A rule with too few takes none."""
+    taken, counts = np.zeros(covers.shape[1], np.uint64), np.zeros((len(covers), 2), np.int64)
+    for rule, rows in enumerate(covers):
+        first = rows & ~taken
+        if (covered := np.bitwise_count(first).sum()) >= min_rows:
+            counts[rule] = covered, np.bitwise_count(first & wanted[rule]).sum()
+            taken |= first
+    return counts
 
 
 @kernel
@@ -115,15 +103,14 @@ def _ones(word: np.uint64) -> np.int64:
 @kernel
 def _generalise(
     leaves: Array, parents: Array, branches: Array, of_class: Array, rule_class: Array
-) -> tuple[Array, Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Drop conditions from each leaf's path while that does not raise its error.
 
-    Returns, for each rule: its nodes from the root down, among zeros; its rows; their number; how many of them
-    are right; and its pessimistic error.
+    Returns, for each rule: its nodes from the root down, among zeros; its rows; and its pessimistic error.
     """
     count, words = len(leaves), branches.shape[1]
     paths, covers = np.zeros((count, MAX_DEPTH), np.int64), np.empty((count, words), np.uint64)
-    covered, right, error = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count)
+    error = np.zeros(count)
     near = np.empty(words, np.uint64)
     for rule in range(count):
         path, meets, wanted = paths[rule], covers[rule], of_class[rule_class[rule]]
@@ -144,7 +131,7 @@ def _generalise(
             rows, hits = 0, 0
             for word in range(words):
                 rows, hits = rows + _ones(meets[word]), hits + _ones(meets[word] & wanted[word])
-            covered[rule], right[rule], error[rule] = rows, hits, pessimistic_error(rows, rows - hits)
+            error[rule] = pessimistic_error(rows, rows - hits)
             dropped, lowest = -1, 2.0
             for step in range(top, MAX_DEPTH):
                 if path[step]:
@@ -159,7 +146,7 @@ def _generalise(
             if dropped < 0:
                 break
             path[dropped] = 0
-    return paths, covers, covered, right, error
+    return paths, covers, error
 
 
 @kernel
@@ -170,10 +157,13 @@ def _bits_to_choose(rows: int, some: int) -> float:
 
 
 @kernel
-def _choose(covers: Array, wanted: Array, bits: Array, rows: int, in_class: int, weight: float) -> Array:
-    """Which of one class's rules describe it in the fewest bits, exceptions included: a climb from all of them."""
+def _choose(covers: Array, wanted: Array, rows: int, in_class: int) -> Array:
+    """Which of one class's rules leave exceptions that take the fewest bits to name: a climb from all of them.
+
+    C4.5rules also charges for the rules' own bits. Among wrong labels that drops broad rules with many conditions.
+    """
     count, words = covers.shape
-    chosen, kept = np.ones(count, np.bool_), count
+    chosen = np.ones(count, np.bool_)
     once, again = np.empty(words, np.uint64), np.empty(words, np.uint64)
     while True:
         for word in range(words):
@@ -195,12 +185,10 @@ def _choose(covers: Array, wanted: Array, bits: Array, rows: int, in_class: int,
                 alone = covers[rule, word] & ~others[word]
                 new_matched += sign * _ones(alone)
                 new_hits += sign * _ones(alone & wanted[word])
-            theory = sign * max(bits[rule] - math.log2(kept + (sign > 0)), 1.0)
-            change = weight * theory - exceptions + _bits_to_choose(new_matched, new_hits)
+            change = _bits_to_choose(new_matched, new_hits) - exceptions
             change += _bits_to_choose(rows - new_matched, in_class - new_hits)
             if change <= best:
                 toggled, best = rule, change
         if toggled < 0:
             return chosen
         chosen[toggled] = not chosen[toggled]
-        kept += 1 if chosen[toggled] else -1

@@ -12,7 +12,7 @@ from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, REMOVE, Verdicts
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import spare_tiny_classes
+from distnoise.methods.class_mix import NO_SIGNAL, beats_chance, spare_tiny_classes
 from distnoise.methods.classification.passes import CountPass, GrowPass, Pass, TallyPass
 from distnoise.methods.committee.forest import (
     ForestPlan,
@@ -36,7 +36,6 @@ DRAWS = 4
 MIN_LEAF = 3
 MOST_LEAVES = 2000
 GROW_ROWS = 20_000
-NO_SIGNAL = "the labels are predicted no better than by chance"
 
 
 class LastPass(Judge):
@@ -68,7 +67,7 @@ class Classification(Method, frozen=True, kw_only=True):
             counts, predicted = job.ask(TallyPass())
             flagged, changed = counts.values.tolist()
             passes.append({"flagged": flagged, "changed": changed})
-            if number == 0 and not _beats_chance(rows - flagged, job.class_counts, predicted.values):
+            if number == 0 and not beats_chance(rows - flagged, job.class_counts, predicted.values):
                 if self.learner is None:
                     return cannot_judge(job, NO_SIGNAL)
                 job.warn(f"With this learner {NO_SIGNAL}, so its flags say little.")
@@ -136,12 +135,3 @@ class CostGuided(Classification, frozen=True, kw_only=True):
 
 def _tries(job: Job) -> int:
     return int(np.clip(len(job.encoding.features), 8, 64))
-
-
-def _beats_chance(right: int, given: Array, predicted: Array) -> bool:
-    """Whether predictions match labels well above what shuffling the labels would give."""
-    rows = given.sum()
-    one, other = given / rows, predicted / rows
-    chance = one @ other
-    variance = chance + chance**2 - (one * other) @ (one + other)
-    return bool(right - rows * chance > 3 * np.sqrt(rows * max(variance, 0)) + 1e-6)

@@ -7,7 +7,7 @@ from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, REMOVE, REVIEW, Verdicts, reasons_for
 from distnoise.methods.partitioning.rounds import RoundRules, SetAside
-from distnoise.methods.partitioning.voting import ABSTAIN, Ballot
+from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, backers
 from distnoise.models.kernel import Array
 from distnoise.table.wording import describe_counts, describe_rule
 
@@ -52,9 +52,9 @@ def _record(
 
     against = (votes != ABSTAIN) & (votes != labels[at])
     trust = np.r_[(book.right + 1) / (book.covered + 2), 0][ballot.rules] * against
-    backers = np.array([(votes == own).sum(axis=0) for own in votes]) * against
-    best, each = (backers + trust).argmax(axis=0), np.arange(len(at))
-    overruled = flagged | (backers[best, each] > ballot.agreeing)
+    backing = backers(votes) * against
+    best, each = (backing + trust).argmax(axis=0), np.arange(len(at))
+    overruled = flagged | (backing[best, each] > ballot.agreeing)
 
     def describe(cause: int) -> str:
         rule, disputing = divmod(cause, subsets + 1)

@@ -7,9 +7,9 @@ from msgspec import Meta
 
 from distnoise.engine.job import Job
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import require_fair_mix, spare_tiny_classes
+from distnoise.methods.class_mix import NO_SIGNAL, beats_chance, require_fair_mix, spare_tiny_classes
 from distnoise.methods.partitioning.judge import ReplayRounds
-from distnoise.methods.partitioning.rounds import CountVotes, InduceRules, RoundRules, SetAside
+from distnoise.methods.partitioning.rounds import CheckSignal, CountVotes, InduceRules, RoundRules, SetAside
 from distnoise.methods.partitioning.subsets import deal_seats
 from distnoise.methods.partitioning.voting import Ranking, Scheme, best_rules, rules_above, set_aside_quotas
 from distnoise.models.kernel import Array
@@ -27,9 +27,9 @@ class Partitioning(Method, frozen=True, kw_only=True):
     scheme: Scheme = "majority"
     selection: Literal["best-l", "threshold"] = "best-l"
     theta: Annotated[float, Meta(gt=0, le=100)] = 0.7
-    ranking: Ranking = "pessimistic"
+    ranking: Ranking = "confidence"
     min_precision: Share = 0.6
-    min_coverage: Annotated[int, Meta(ge=1)] = 5
+    min_coverage: Annotated[int, Meta(ge=1)] = 6
     set_aside: Share = 0.5
     stop_share: Share = 0.01
     quiet_rounds: Annotated[int, Meta(ge=1)] = 3
@@ -46,9 +46,9 @@ class Partitioning(Method, frozen=True, kw_only=True):
             induced = job.ask(InduceRules(number)).by_number
             lists = [induced.get(subset) or no_rules() for subset in range(seats.count)]
             good = self._good_rules([rules for rules, _ in lists])
-            if number == 0 and not good.any():
-                return cannot_judge(job, "no subset found a good rule that tells the classes apart")
             job.publish(RoundRules(number, lists, good, self.scheme))
+            if number == 0 and not _has_signal(job):
+                return cannot_judge(job, f"with the subsets' good rules {NO_SIGNAL}")
             flags, undisputed = job.ask(CountVotes(number))
             flagged = int(flags.values[0])
             rounds.append({"rules": len(good), "good_rules": int(good.sum()), "flagged": flagged})
@@ -69,6 +69,12 @@ class Partitioning(Method, frozen=True, kw_only=True):
         return Findings(details={"scheme": self.scheme, "subsets": seats.count, "rounds": rounds})
 
     def _good_rules(self, lists: list[Array]) -> Array:
+        good = rules_above(lists, self.min_precision, self.min_coverage)
         if self.selection == "best-l":
-            return best_rules(lists, self.theta, self.ranking)
-        return rules_above(lists, self.min_precision, self.min_coverage)
+            good &= best_rules(lists, self.theta, self.ranking)
+        return good
+
+
+def _has_signal(job: Job) -> bool:
+    right, given, predicted = job.ask(CheckSignal())
+    return beats_chance(int(right.values[0]), given.values, predicted.values)

@@ -9,7 +9,7 @@ from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleLists
 from distnoise.engine.rows import Rows
 from distnoise.methods.partitioning.subsets import Seats
-from distnoise.methods.partitioning.voting import Ballot, Scheme, vote
+from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, Scheme, backers, vote
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.models.rule_induction import induce_rules
@@ -114,3 +114,19 @@ class CountVotes(Request[tuple[Counts, Counts]]):
         return Counts(np.array([outcome.flagged.sum()])), Counts(
             np.bincount(good, minlength=partition.n_classes)
         )
+
+
+class CheckSignal(Request[tuple[Counts, Counts, Counts]]):
+    """Of the rows that other subsets vote on in the first round: how many they get right, labels, and predictions."""
+
+    stage = "vote"
+
+    def answer(self, partition: Partition) -> tuple[Counts, Counts, Counts]:
+        sample, each = partition.sample, np.arange(min(len(partition.sample), SUBSET_ROWS))
+        rows = each if len(each) == len(sample) else np.argpartition(sample.ids, len(each))[each]
+        votes = partition.facts(RoundRules)[0].ballot(partition, sample, rows).votes
+        votes[partition.fact(Seats).homes(partition, sample.ids[rows], 0), each] = ABSTAIN
+        predicted = votes[backers(votes).argmax(axis=0), each]
+        given, predicted = sample.labels[rows][predicted != ABSTAIN], predicted[predicted != ABSTAIN]
+        by_class = [Counts(np.bincount(own, minlength=partition.n_classes)) for own in (given, predicted)]
+        return Counts(np.array([np.sum(given == predicted)])), by_class[0], by_class[1]

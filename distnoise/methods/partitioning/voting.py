@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 
 from distnoise.models.kernel import Array
-from distnoise.models.pruned_tree import pessimistic_error
 from distnoise.models.rule_lists import RuleBook
 
 Scheme = Literal["majority", "peer-majority", "non-objection", "consensus"]
-Ranking = Literal["pessimistic", "precision"]
+Ranking = Literal["confidence", "precision"]
 ABSTAIN = -1
 
 
@@ -21,12 +20,15 @@ def best_rules(lists: Sequence[Array], theta: float, ranking: Ranking) -> Array:
     good = []
     for rules in lists:
         _, covered, right = rules.T
-        if ranking == "precision":
-            error = 1 - right / covered
-        else:
-            error = np.array([pessimistic_error(n, n - hits) for _, n, hits in rules.tolist()])
-        good.append(np.argsort(np.lexsort((-covered, error))) < most)
+        merit = right / covered if ranking == "precision" else assured_precision(covered, right)
+        good.append(np.argsort(np.lexsort((-covered, -merit))) < most)
     return np.concatenate(good)
+
+
+def assured_precision(covered: Array, right: Array) -> Array:
+    """Wilson's lower bound at two standard errors. Raw precision puts tiny pure rules first, which dispute nothing."""
+    bound: Array = (right + 2 - 2 * np.sqrt(right * (covered - right) / covered + 1)) / (covered + 4)
+    return bound
 
 
 def rules_above(lists: Sequence[Array], min_precision: float, min_coverage: int) -> Array:
@@ -79,6 +81,12 @@ def vote(book: RuleBook, good: Array, codes: Array, rows: Array, labels: Array, 
     local = errors[homes, np.arange(len(rows))].astype(np.int32)
     disputing = errors.sum(axis=0, dtype=np.int32)
     return Ballot(rules, votes, local, disputing - local, cast.sum(axis=0, dtype=np.int32) - disputing)
+
+
+def backers(votes: Array) -> Array:
+    """For each of the (subsets, rows) votes, how many subsets cast the same one on that row; 0 for abstaining."""
+    counts: Array = np.array([(votes == own).sum(axis=0) for own in votes]) * (votes != ABSTAIN)
+    return counts
 
 
 def set_aside_quotas(flagged: int, good: Array, share: float) -> Array:
