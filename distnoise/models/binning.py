@@ -18,8 +18,11 @@ def sketch(values: Array, min_rows: int) -> tuple[Array, Array]:
         starts = _group_starts(ordered, min_rows)
     rows = np.diff(starts, append=len(ordered))
     points, group = np.unique(ordered[starts + rows // 2], return_inverse=True)
-    gaps = np.diff(points) if len(points) > 1 else np.maximum(np.abs(points), 1) / 1000
-    room = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])[: len(points)]
+    gaps = np.diff(points, prepend=-np.inf, append=np.inf)
+    # A value that many rows share is a level, which every partition must report alike.
+    sharing = np.searchsorted(ordered, points, "right") - np.searchsorted(ordered, points)
+    room = np.minimum(np.minimum(gaps[:-1], gaps[1:]), np.abs(points) + 1)
+    room = np.where(sharing >= max(min_rows, 2), np.minimum(room, np.abs(points) * 4e-6 + 1e-30), room)
     return _round_within(points, room), np.bincount(group, rows).astype(np.int64)
 
 

@@ -11,8 +11,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compile once per installation, and release the GIL so that threads can share the cores."""
-    compiler = numba.njit(
-        nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}
-    )
-    return cast(Function, compiler(function))
+    """Compile once per installation, and release the GIL so that threads can share the cores.
+
+    There is no fast maths: it would let the processor, or a site's bounds checks, change how a sum is rounded.
+    """
+    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))

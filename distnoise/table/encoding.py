@@ -105,10 +105,15 @@ class Target(msgspec.Struct, frozen=True):
 
     column: str
     classes: list[str]
+    blanks: list[str] = []
+    """Spellings that stand for no label."""
 
     def encode(self, table: pa.Table) -> Array:
         """Class numbers; UNLABELLED for a blank cell and UNKNOWN_CLASS for a class outside `classes`."""
-        return values.positions_in(values.plain(table[self.column]), values.spelling_keys(self.classes))
+        keys = values.spelling_keys(self.classes + self.blanks)
+        labels = values.positions_in(values.plain(table[self.column]), keys)
+        labels[labels >= len(self.classes)] = UNLABELLED
+        return labels
 
 
 UNLABELLED = -1

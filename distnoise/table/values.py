@@ -48,7 +48,8 @@ def texts(cells: pa.Array) -> pa.Array:
 
 
 def spelling_key(text: pa.Array) -> pa.Array:
-    """What is left of text when letter case and spacing do not count."""
+    """What is left of text when letter case, spacing and the way accents are stored do not count."""
+    text = pc.utf8_normalize(text, "NFD")
     return pc.replace_substring_regex(pc.utf8_lower(pc.utf8_trim_whitespace(text)), r"[\s\p{Z}]+", " ")
 
 

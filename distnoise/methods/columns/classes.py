@@ -12,6 +12,8 @@ from distnoise.table import values
 from distnoise.table.encoding import Target
 from distnoise.table.traits import Traits
 
+MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?"}
+
 
 def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:
     """For each value, commonest first: its spellings, commonest first, and its rows."""
@@ -25,7 +27,8 @@ def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:
 
 def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[str, int]) -> Target:
     _refuse_measurements(column, traits)
-    merged = [spellings for spellings, _ in merge_spellings(rows)]
+    blanks = _missing_marks(list(rows))
+    merged = [spellings for spellings, _ in merge_spellings(rows) if spellings[0] not in blanks]
     if len(merged) > MAX_CLASSES:
         raise InputError(
             f"The label column {column!r} has more than {MAX_CLASSES:,} classes, which is the limit."
@@ -43,7 +46,14 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
     names = [min(spellings, key=lambda spelling: spelling != spelling.strip()) for spellings in merged]
     numbers = values.numbers(pa.array(names, pa.string()))
     keys = values.spelling_keys(names).to_pylist() if np.isnan(numbers).any() else numbers.tolist()
-    return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))])
+    return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))], blanks)
+
+
+def _missing_marks(spellings: list[str]) -> list[str]:
+    """Among numbered classes, `NA` marks a missing label. Among named ones it may well be a name."""
+    marks = [spelling for spelling in spellings if spelling.strip().lower() in MISSING_MARKS]
+    numbers = values.numbers(pa.array(spellings, pa.string()))
+    return marks if np.isfinite(numbers).sum() + len(marks) == len(spellings) > len(marks) + 1 else []
 
 
 def _refuse_measurements(column: str, traits: Traits) -> None:
