@@ -1,1 +1,36 @@
 """`distnoise demo`."""
+
+from typing import Annotated
+
+import typer
+
+from distnoise.cli.app import app
+
+SPOILED = 25
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the results go.")] = "distnoise-out",
+) -> None:
+    """Spoil a few labels of a real table, scan it, and count how many the scan finds."""
+    import numpy as np
+    from sklearn.datasets import load_breast_cancer
+
+    from distnoise import api
+    from distnoise.cli import display
+
+    tumours = load_breast_cancer(as_frame=True)
+    spoiled = np.random.default_rng(0).permutation(len(tumours.target)) < SPOILED
+    table = tumours.data.assign(diagnosis=tumours.target_names[tumours.target ^ spoiled])
+    typer.echo(
+        f"The Wisconsin breast cancer table, with {SPOILED} of its {len(table)} diagnoses swapped at random."
+    )
+    with display.progress_bar() as progress:
+        result = api.scan(table, "diagnosis", out=out, progress=progress)
+    display.show_result(result)
+    flagged = result.verdicts["is_label_issue"].to_numpy()
+    found, others = np.sum(flagged & spoiled), np.sum(flagged & ~spoiled)
+    typer.echo(
+        f"\nThe scan found {found} of the {SPOILED} spoiled labels, and flagged {others} of the other rows."
+    )

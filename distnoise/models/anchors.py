@@ -49,6 +49,9 @@ def starting_model(anchors: Array, class_counts: Array, weights: Array) -> Noise
         ordinary = wrong & (standing < 1.5)
     cells = np.array(np.nonzero(wrong & ~ordinary))
     cells = cells[:, np.argsort(-standing[tuple(cells)], kind="stable")[: min(3 * n_classes, MOST_CELLS)]]
+    # The fit comes down from too high a level far more readily than it climbs from too low a one.
+    overall = np.clip(((anchors * wrong).sum() + 1) / (rows.sum() + 2), 0.02, 0.3)
+    level = (level + overall / (n_classes - 1)) / 2
     by_class = np.zeros((3, n_classes if n_classes <= MOST_CLASSES_WITH_PARAMETERS else 0))
     if by_class.size:
         # A class cannot have received more wrong labels than it has rows.

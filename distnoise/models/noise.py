@@ -70,16 +70,19 @@ def normalised(by_class: Array) -> Array:
     return by_class
 
 
-def evidence_of(votes: Array) -> Array:
-    """(2 * members, classes, rows) from (members, classes, rows) votes: their logarithms, and the votes."""
-    evidence = np.empty((2, *votes.shape), np.float32)
-    np.log(votes + np.float32(0.02), out=evidence[0])
-    np.multiply(votes, 3, out=evidence[1])
-    return evidence.reshape(-1, *votes.shape[1:])
+def evidence_of(votes: Array, floor: float = 0.02) -> Array:
+    """(2 * members, classes, rows) from (members, classes, rows) votes: each one's logarithm, and itself.
+
+    Differences between votes below `floor` count for little.
+    """
+    evidence = np.empty((len(votes), 2, *votes.shape[1:]), np.float32)
+    np.log(votes + np.float32(floor), out=evidence[:, 0])
+    np.multiply(votes, 3, out=evidence[:, 1])
+    return evidence.reshape(2 * len(votes), *votes.shape[1:])
 
 
 def starting_weights(members: int) -> Array:
-    return np.repeat([0.9, 1.4], members) / members
+    return np.tile([0.9, 1.4], members) / members
 
 
 def posterior(true_class: Array, noise: Array, labels: Array) -> Array:

@@ -18,6 +18,8 @@ FIRST_PRUNING = 3
 LEVEL_REWARD = 0.04
 CELL_REWARD = 0.05
 """Nats for each wrong label that the model claims."""
+REWARDED_ROWS = 1500
+"""A table whose classes lie well apart is rewarded as if it had this many more rows, which a small one needs."""
 WEIGHT_SPREAD, BIAS_SPREAD, FACTOR_SPREAD, CELL_SPREAD, LEVEL_SPREAD = 0.45, 1.0, 0.25, 0.7, 7.0
 HIGHEST_ODDS = 0.5
 """Past these odds of one wrong label against the right one, the two classes would begin to swap names."""
@@ -31,9 +33,7 @@ def fit_noise_model(start: NoiseModel, measure: Callable[[NoiseModel], Fit]) -> 
         newton = np.linalg.solve(curvature, gradient)
         converged = gradient @ newton < max(0.05, 2e-5 * fit.mass.sum())
         if (converged or turn >= FIRST_PRUNING) and not (kept := _credible_cells(model, fit)).all():
-            model = msgspec.structs.replace(
-                model, cells=model.cells[:, kept], cell_levels=model.cell_levels[kept]
-            )
+            model = _without_cells(model, fit, kept)
             fit = measure(model)
             continue
         if converged:
@@ -69,10 +69,9 @@ def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -
     value = fit.likelihood - np.sum((freedom + 1) / 2 * np.log1p(away**2 / freedom / spread**2))
     gradient = fit.gradient - stiffness * away
 
-    rewards = np.r_[
-        LEVEL_REWARD * _separation(reference) * reference.mass.sum(),
-        CELL_REWARD * reference.mass[model.cells[0]],
-    ]
+    sharp = separation(reference)
+    for_level = LEVEL_REWARD * sharp * (reference.mass.sum() + REWARDED_ROWS * sharp**2)
+    rewards = np.r_[for_level, CELL_REWARD * reference.mass[model.cells[0]]]
     log_odds = np.r_[model.level + np.log(n_classes - 1), np.logaddexp(model.cell_levels, model.level)]
     rates = 1 / (1 + np.exp(-log_odds))
     pull, own = rewards * rates * (1 - rates), np.exp(model.cell_levels - log_odds[1:])
@@ -83,10 +82,19 @@ def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -
     return float(value), gradient, fit.information + np.diag(stiffness)
 
 
-def _separation(fit: Fit) -> float:
+def separation(fit: Fit) -> float:
     """1 if the model is sure of every row, and 0 if it knows only the classes' shares. Classes count alike."""
     shares = fit.mass / fit.mass.sum()
     return float(np.clip(np.mean((fit.sharpness / fit.mass - shares) / (1 - shares + 1e-6)), 0, 1))
+
+
+def _without_cells(model: NoiseModel, fit: Fit, kept: Array) -> NoiseModel:
+    """Half of what the dropped cells explained goes to the shared level, in case it was noise after all."""
+    spilt = fit.mass[model.cells[0, ~kept]] @ np.exp(model.cell_levels[~kept]) / fit.mass.sum()
+    odds = min(np.exp(model.level) + spilt / 2 / (model.n_classes - 1), 0.9 * HIGHEST_ODDS)
+    return msgspec.structs.replace(
+        model, level=float(np.log(odds)), cells=model.cells[:, kept], cell_levels=model.cell_levels[kept]
+    )
 
 
 def _credible_cells(model: NoiseModel, fit: Fit) -> Array:

@@ -6,11 +6,11 @@ from distnoise.engine.messages import Judge
 from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
-from distnoise.methods.committee.members import first_votes, in_blocks, with_boosting
+from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.methods.committee.noise import weighed
 from distnoise.methods.committee.reasons import explain
 from distnoise.models.kernel import Array
-from distnoise.models.noise import NoiseModel, adapted_to_site, evidence_of, posterior
+from distnoise.models.noise import NoiseModel, adapted_to_site, posterior
 
 CLEARLY_AHEAD = 0.6
 """The probability that one other class needs for a row to be relabelled."""
@@ -47,9 +47,7 @@ class CommitteeJudge(Judge):
 
     def _decide(self, partition: Partition, rows: Rows, noise: Array) -> tuple[Array, Array, Array, Array]:
         labelled, labels, each = rows.labels >= 0, rows.labels.clip(0), np.arange(len(rows))
-        prior = self.model.true_class(
-            evidence_of(with_boosting(partition, rows, first_votes(partition, rows)))
-        )
+        prior = self.model.true_class(all_evidence(partition, rows, first_votes(partition, rows)))
         after = posterior(prior, noise, labels)
         others = after.copy()
         others[labels, each] = 0

@@ -12,6 +12,7 @@ from distnoise.methods.committee.boosting import BoostingEnd, boosting_votes
 from distnoise.methods.committee.forest import Rules, forest_votes
 from distnoise.methods.committee.ridge import ridge_votes
 from distnoise.models.kernel import Array
+from distnoise.models.noise import evidence_of
 
 BLOCK_VOTES = 200_000
 
@@ -33,10 +34,14 @@ def first_votes(partition: Partition, rows: Rows) -> Array:
     return np.array([own.T for own in votes], np.float32)
 
 
-def with_boosting(partition: Partition, rows: Rows, first: Array) -> Array:
+def all_evidence(partition: Partition, rows: Rows, first: Array) -> Array:
+    """What the noise model weighs: the `first` votes, and boosting's."""
     if not partition.facts(BoostingEnd):
-        return first
-    return np.concatenate([first, boosting_votes(partition, rows).T[None]])
+        return evidence_of(first)
+    # Boosting sees through the noise, so its small probabilities still mean something.
+    return np.concatenate(
+        [evidence_of(first), evidence_of(boosting_votes(partition, rows).T[None], floor=0.003)]
+    )
 
 
 def in_blocks(rows: Rows, n_classes: int) -> Iterator[Rows]:

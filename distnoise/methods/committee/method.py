@@ -20,7 +20,7 @@ from distnoise.methods.costs import CostTable, cost_matrix
 from distnoise.models.anchors import one_way_confusion, starting_model
 from distnoise.models.kernel import Array
 from distnoise.models.noise import Fit, starting_weights
-from distnoise.models.noise_fitting import fit_noise_model
+from distnoise.models.noise_fitting import fit_noise_model, separation
 from distnoise.table.values import spelling_keys
 
 FEWEST_ROWS_OF_A_CLASS = 8
@@ -53,8 +53,8 @@ class Committee(Method):
         if effort.boosting is not None:
             pool_boosting(job, effort.boosting, _at_least(start.matrices[1], one_way, 1.0))
         model, fit = fit_noise_model(start, lambda model: pooled_fit(job, model))
-        if not _has_signal(fit, label_counts):
-            return cannot_judge(job, "the other columns say nothing about the label")
+        if cause := _lack_of_signal(fit, label_counts):
+            return cannot_judge(job, cause)
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
         _spare_small_classes(job)
@@ -92,11 +92,17 @@ def _at_least(noise: Array, errors: Array, share: float) -> Array:
     return raised.astype(np.float32)
 
 
-def _has_signal(fit: Fit, label_counts: Array) -> bool:
-    """Whether the votes foretell the labels better than their shares do, by more than the fitting could by chance."""
+def _lack_of_signal(fit: Fit, label_counts: Array) -> str | None:
     counts = label_counts[label_counts > 0]
-    by_shares = counts @ np.log(counts / counts.sum())
-    return bool(fit.likelihood - by_shares > max(6, -0.002 * by_shares))
+    entropy = -counts @ np.log(counts / counts.sum())
+    explained = fit.likelihood + entropy
+    # Fitting gains a few nats by chance.
+    if explained < max(6, 0.002 * entropy):
+        return "the other columns say nothing about the label"
+    # With more classes, labels that are plainly out of place still give the noise away.
+    if explained < 0.06 * entropy and separation(fit) < 0.27 / np.sqrt(len(counts) - 1):
+        return "the other columns say too little about the label to tell wrong labels from chance"
+    return None
 
 
 def _spare_small_classes(job: Job) -> None:

@@ -7,11 +7,11 @@ from distnoise.engine.messages import Fact, Request
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleCounts, Sums, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
-from distnoise.methods.committee.members import first_votes, in_blocks, with_boosting
+from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.models import hashing
 from distnoise.models.anchors import VOTE_BINS, anchor_counts, vote_cells
 from distnoise.models.kernel import Array
-from distnoise.models.noise import Fit, NoiseModel, evidence_of, measure_fit
+from distnoise.models.noise import Fit, NoiseModel, measure_fit
 
 MOST_ROWS = 60_000
 MOST_VOTES = 3_000_000
@@ -38,7 +38,7 @@ def weighed(partition: Partition) -> list[tuple[Array, Array]]:
     """(evidence, labels) in blocks."""
 
     def evidence(block: tuple[Rows, Array]) -> tuple[Array, Array]:
-        return evidence_of(with_boosting(partition, *block)), block[0].labels
+        return all_evidence(partition, *block), block[0].labels
 
     return partition.memo("evidence", lambda: partition.map(evidence, _voted(partition)))
 

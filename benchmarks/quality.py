@@ -1,0 +1,150 @@
+"""How well wrong labels are found, beside cleanlab.
+
+python -m benchmarks.quality added FOLDER     # tables with a `label` column, with noise added
+python -m benchmarks.quality split FOLDER     # the same, over 8 partitions whose rows never move
+python -m benchmarks.quality human FOLDER     # tables that also have a `true_label` column
+"""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+import distnoise
+from benchmarks import common
+
+PARTITIONS = 8
+
+
+def judged(frame: pd.DataFrame, options: argparse.Namespace) -> Iterator[tuple[str, pd.DataFrame, float]]:
+    """Each tool's name, its verdicts and its estimate of the noise rate."""
+    for method in options.methods:
+        result = distnoise.scan(frame, "label", method=method, random_state=options.seed)
+        yield method, result.verdicts, result.summary["estimated_noise_rate"]
+    for model in options.peers:
+        flagged, scores = common.cleanlab_verdicts(
+            common.as_matrix(frame.drop(columns="label")), frame["label"], model
+        )
+        verdicts = {
+            "is_label_issue": flagged,
+            "noise_score": scores,
+            "action": np.where(flagged, "remove", "keep"),
+        }
+        yield f"cleanlab, {model}", pd.DataFrame(verdicts), flagged.mean()
+
+
+def scored(verdicts: pd.DataFrame, wrong: np.ndarray, rate: float) -> dict[str, float]:
+    not_kept = verdicts["action"] != "keep"
+    return common.measures(wrong, verdicts["is_label_issue"], verdicts["noise_score"]) | {
+        "rate error": abs(rate - wrong.mean()),
+        "not kept": not_kept.mean(),
+        "F1 not kept": common.measures(wrong, not_kept, verdicts["noise_score"])["F1"],
+    }
+
+
+def calibration_error(scores: np.ndarray, wrong: np.ndarray) -> float:
+    """Among rows scored above 0.1, in bins of a tenth."""
+    scores, wrong = scores[scores > 0.1], wrong[scores > 0.1]
+    return float(
+        np.abs(np.bincount(np.minimum(scores * 10, 9).astype(int), scores - wrong)).sum() / len(scores)
+    )
+
+
+def added(options: argparse.Namespace) -> pd.DataFrame:
+    runs, scores = [], {}
+    for name, frame in common.tables(options.folder, options.only, options.skip, seed=options.seed):
+        for noise, (kind, rate) in common.NOISES.items():
+            given = common.add_noise(frame["label"], kind, rate, options.seed)
+            wrong = (given != frame["label"]).to_numpy()
+            for tool, verdicts, estimate in judged(frame.assign(label=given), options):
+                runs.append({"tool": tool, "table": name, "noise": noise} | scored(verdicts, wrong, estimate))
+                scores.setdefault(tool, []).append((verdicts["noise_score"].to_numpy(), wrong))
+    runs = pd.DataFrame(runs)
+    by_tool = runs.groupby("tool", sort=False)
+    common.show(runs.pivot_table("mistakes", "table", ["tool", "noise"], sort=False), "Mistakes")
+    common.show(runs.pivot_table(["mistakes", "F1"], "tool", "noise", sort=False), "Means by noise")
+    means = by_tool[["mistakes", "F1", "AP", "ER1", "ER2", "NEP", "rate error"]].mean()
+    means["calibration"] = [
+        calibration_error(*map(np.concatenate, zip(*scores[t], strict=True))) for t in means.index
+    ]
+    common.show(means, "Means")
+    clean = runs[runs["noise"] == "none"].groupby("tool", sort=False)
+    columns = {
+        "flagged": ("mistakes", "mean"),
+        "most flagged": ("mistakes", "max"),
+        "not kept": ("not kept", "mean"),
+    }
+    common.show(clean.agg(**columns), "With no noise added")
+    return runs
+
+
+def splits(labels: pd.Series, seed: int) -> dict[str, list[np.ndarray]]:
+    """Positions of each partition's rows. Skew draws each class's shares from Dirichlet(0.3)."""
+    random, codes = np.random.default_rng(seed), pd.factorize(labels, sort=True)[0]
+    shares = random.dirichlet(np.full(PARTITIONS, 0.3), codes.max() + 1).cumsum(axis=1)
+    skewed = (random.random(len(codes))[:, None] > shares[codes]).sum(axis=1).clip(max=PARTITIONS - 1)
+    return {
+        "one partition": [np.arange(len(codes))],
+        "random": np.array_split(random.permutation(len(codes)), PARTITIONS),
+        "skewed": [np.flatnonzero(skewed == number) for number in range(PARTITIONS)],
+        "sorted": np.array_split(np.argsort(codes, kind="stable"), PARTITIONS),
+    }
+
+
+def split(options: argparse.Namespace) -> pd.DataFrame:
+    import dask
+    import dask.dataframe as dd
+
+    runs = []
+    for name, frame in common.tables(options.folder, options.only, options.skip, seed=options.seed):
+        noisy = frame.assign(label=common.add_noise(frame["label"], "uniform", 0.2, options.seed))
+        wrong = (noisy["label"] != frame["label"]).to_numpy()
+        for how, parts in splits(noisy["label"], options.seed).items():
+            data = dd.from_delayed([dask.delayed(noisy.iloc[rows]) for rows in parts], meta=noisy.iloc[:0])
+            verdicts = (
+                distnoise.scan(data, "label", random_state=options.seed).verdicts.compute().sort_index()
+            )
+            runs.append({"table": name, "split": how} | scored(verdicts, wrong, np.nan))
+    runs = pd.DataFrame(runs)
+    common.show(runs.pivot_table("F1", "table", "split", margins=True, margins_name="mean", sort=False), "F1")
+    return runs
+
+
+def human(options: argparse.Namespace) -> pd.DataFrame:
+    runs = []
+    for name, frame in common.tables(
+        options.folder, options.only, options.skip, most_rows=10**9, seed=options.seed
+    ):
+        wrong = (frame["label"] != frame["true_label"]).to_numpy()
+        for tool, verdicts, rate in judged(
+            frame.drop(columns=["true_label", "annotator"], errors="ignore"), options
+        ):
+            runs.append({"tool": tool, "table": name} | scored(verdicts, wrong, rate))
+    runs = pd.DataFrame(runs)
+    for measure in ("AP", "F1", "F1 not kept"):
+        table = runs.pivot_table(measure, "tool", "table", sort=False)
+        common.show(table.assign(mean=table.mean(axis=1)), measure)
+    return runs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suite", choices=["added", "split", "human"])
+    parser.add_argument("folder")
+    parser.add_argument("--methods", nargs="*", default=["committee"])
+    parser.add_argument(
+        "--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS)
+    )
+    parser.add_argument("--only", nargs="*", default=[])
+    parser.add_argument("--skip", nargs="*", default=[])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--save", help="a CSV file for every run's measures")
+    options = parser.parse_args()
+    runs = {"added": added, "split": split, "human": human}[options.suite](options)
+    if options.save:
+        runs.to_csv(options.save, index=False)
+
+
+if __name__ == "__main__":
+    main()
