@@ -82,7 +82,11 @@ def _read_verdicts(
 ) -> pd.DataFrame:
     if _parts(files, folder) != written:
         raise DistnoiseError(f"This scan's verdicts are no longer in {folder}: they were moved or replaced.")
-    tables = [pq.ParquetFile(pa.BufferReader(files.cat_file(path))).read() for path in sorted(written)]
+    # An Arrow thread that lets go of Python's bytes while the interpreter exits would abort it.
+    parts = (
+        pq.ParquetFile(pa.BufferReader(files.cat_file(path)), pre_buffer=False) for path in sorted(written)
+    )
+    tables = [part.read(use_threads=False) for part in parts]
     return to_frame(pa.concat_tables(tables))
 
 

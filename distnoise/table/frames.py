@@ -44,7 +44,7 @@ def _column(cells: pd.Series) -> pa.Array | pa.ChunkedArray:
 
 
 def _as_text(cells: pd.Series) -> pa.Array:
-    return pa.array(cells.astype(object).map(str), pa.string(), mask=cells.isna().to_numpy())
+    return pa.array(cells.astype(object).map(str).to_numpy(object), pa.string(), mask=cells.isna().to_numpy())
 
 
 def label_column(cells: pd.Series) -> pa.Array | pa.ChunkedArray:
