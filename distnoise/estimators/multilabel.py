@@ -33,7 +33,7 @@ HEADROOM = 4
 
 
 class _NeighbourClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """`y` is a matrix of 0 and 1 with a column for each label. One column of classes gives each row one label."""
+    """`y` has a column of 0 and 1 for each label. One column of classes gives each row one label."""
 
     scale: bool
 
@@ -137,9 +137,9 @@ class MLKNN(_NeighbourClassifier):
 class MrKNN(_NeighbourClassifier):
     """Mr.KNN: neighbours vote with the soft relevance of their labels.
 
-    Of Minkowski's `powers` and the `neighbor_counts`, the pair with the best mean voting-margin ratio is taken, as
-    `power_` and `n_neighbors_`. `fuzziness` is the exponent of fuzzy c-means, and `scale` brings each column to a
-    range of 1.
+    Of Minkowski's `powers` and the `neighbor_counts`, the pair with the best mean voting-margin ratio is
+    taken, as `power_` and `n_neighbors_`. `fuzziness` is the exponent of fuzzy c-means, and `scale` brings
+    each column to a range of 1.
     """
 
     def __init__(
@@ -200,7 +200,7 @@ def _choices(given: Any, name: str, kind: type, most: float | None = None) -> li
 
 
 def multilabel_metrics(y_true: Any, y_pred: Any, scores: Any) -> dict[str, float]:
-    """Means over rows. NDCG judges how `scores` rank each row's labels; labels that tie share their places."""
+    """Means over rows. NDCG judges how `scores` rank each row's labels; ties share their places."""
     y_true = y_true.toarray() if sparse.issparse(y_true) else np.asarray(y_true)
     by_row = {"average": "samples", "zero_division": 0}
     return {

@@ -32,7 +32,7 @@ class NoiseRateEstimate:
     """The share of wrong labels; the mean over several label columns, and NaN if none can be judged."""
     warnings: list[str]
     summary: Summary = field(repr=False)
-    """Plain data, as `distnoise rate --json` prints it. Several label columns have their own under `by_label`."""
+    """Plain data, as `distnoise rate --json` prints it. Several label columns go under `by_label`."""
 
     @property
     def by_class(self) -> dict[Any, float | None]:
@@ -52,6 +52,7 @@ def estimate_noise_rate(data: Any, label: Any = None, **keywords: Any) -> NoiseR
     for_scan = {*inspect.signature(api.scan).parameters, *ReadOptions.__struct_fields__} - FOR_VERDICTS_ONLY
     method = noise_rate_method({key: keywords.pop(key) for key in list(keywords) if key not in for_scan})
     summary = api.scan(data, label, method=method, **keywords).summary
+    found: Summary
     if "by_label" in summary:
         by_label = {name: _about_label(own) for name, own in summary["by_label"].items()}
         rates = [own["rate"] for own in by_label.values() if own["rate"] is not None]

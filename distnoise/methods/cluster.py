@@ -16,8 +16,8 @@ from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.clusterings import (
     CLUSTERINGS,
     MOST_CLUSTERS,
-    ClusterLabels,
     Clusterings,
+    ClusterLabels,
     CountClusters,
     Mates,
     all_mates,
@@ -34,7 +34,7 @@ from distnoise.methods.neighbourhood import (
     neighbourhood,
     word_rows,
 )
-from distnoise.methods.rate import NO_SIGNAL, estimate_rate, measure_agreement, own_poll
+from distnoise.methods.rate import NO_SIGNAL, describe_rate, measure_agreement, own_poll
 from distnoise.models.confident import NO_CLASS, Poll
 from distnoise.models.kernel import Array
 from distnoise.models.kmeans import class_weights, commonest
@@ -49,7 +49,7 @@ def _steps(partition: Partition, chosen: Array) -> list[Array]:
 
 
 def _confidences(partition: Partition, rows: Rows, clusters: Array, poll: Poll) -> Array:
-    """The mean of the label's share among the row's cluster-mates and its share among the row's neighbours."""
+    """The mean of the label's shares among the row's cluster-mates and among its neighbours."""
     labels, among_mates = rows.labels.clip(0), np.zeros(len(rows))
     for some in _steps(partition, np.arange(len(rows))):
         counts = all_mates(partition).counts(clusters[some], rows.keys[some])
@@ -174,7 +174,7 @@ class ClusterCorrection(Method):
         agreement = measure_agreement(job, self.name, k)
         if not agreement.above_chance:
             return cannot_judge(job, NO_SIGNAL)
-        details = estimate_rate(job, k, agreement).details
+        details = describe_rate(job, agreement)
         details["clusters"] = find_clusterings(job, self.n_clusterings, self.max_clusters)
         job.publish(ClusterLabels(job.ask(CountClusters())["counts"]))
         if self.scheme == "weights":
@@ -182,7 +182,7 @@ class ClusterCorrection(Method):
         else:
             below = np.r_[0, np.cumsum(job.ask(RankLabels(k))["histogram"].values)]
             # A budget that overlap has inflated would be spent on right labels.
-            details["budget"] = details["rate_where_clear" if details["overlap"] else "neighbour_rate"]
-            cut = int(np.argmin(np.abs(below - details["budget"] * below[-1])))
+            details["budget"] = budget = agreement.where_clear()[0] if agreement.overlap else agreement.rate
+            cut = int(np.argmin(np.abs(below - budget * below[-1])))
             job.publish(CorrectByConfidence(k, cut, job.ask(CountTrusted(k, cut))["counts"]))
         return Findings(details=details)

@@ -1,4 +1,4 @@
-"""Several K-means clusterings of all partitions at once, and the labels that each row finds in its clusters."""
+"""Several K-means clusterings of all partitions at once, and the labels in each row's clusters."""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -55,7 +55,7 @@ def find_clusterings(
     # A site counts its labels only in the clusters that hold enough of its own rows.
     rows = typical_rows(counts) if least > 1 else counts.sum()
     most = min(most_clusters, int(rows // max(ROWS_A_CLUSTER, 2 * least)))
-    sizes = cluster_sizes(np.count_nonzero(job.class_counts), most, clusterings)
+    sizes = cluster_sizes(int(np.count_nonzero(job.class_counts)), most, clusterings)
     space, scale = on_grid(space_of(job.encoding, tame_tails=True))
     random = job.random("k-means")
     centres = [first_centres(size, space.dimensions, scale, random) for size in sizes]
@@ -77,7 +77,8 @@ def find_clusterings(
 def require_few_classes(job: Job, method: str) -> None:
     if len(job.classes) > MOST_CLASSES:
         raise InputError(
-            f"{method} takes at most {MOST_CLASSES:,} classes, not {len(job.classes):,}. Use the method committee."
+            f"{method} takes at most {MOST_CLASSES:,} classes, not {len(job.classes):,}. "
+            "Use the method committee."
         )
 
 
@@ -117,7 +118,7 @@ class ClusterLabels(Fact):
 
 
 class Mates:
-    """The pooled label counts of clusters, less those of the asking row, its copies and its group in this store."""
+    """Clusters' pooled label counts, less the asking row, its copies and its group in this store."""
 
     def __init__(
         self, partition: Partition, pooled: RuleCounts, counted: Array | slice = slice(None)

@@ -1,4 +1,4 @@
-"""CNC-NOS: five filters vote, and a neighbourhood score decides whether a suspect is kept, relabelled or removed.
+"""CNC-NOS: five filters vote, and a noise score has each suspect kept, relabelled or removed.
 
 Each store cleans its own sample. The mean score and the decision to stop are pooled.
 """
@@ -63,7 +63,7 @@ class Record(NamedTuple):
 
 
 def _defence(partition: Partition, points: Array, keys: Array) -> Array:
-    """The votes of pooled clusterings. They know of the classes that are rare in this store but common elsewhere."""
+    """The votes of pooled clusterings, which know the classes that are rare here but common elsewhere."""
     if not partition.facts(ClusterLabels) or not len(keys):
         return np.empty((len(keys), 0), np.int32)
     steps = neighbourhood(partition).in_steps(np.arange(len(keys)), partition.n_classes * CLUSTERINGS)
@@ -148,8 +148,8 @@ class Cleaned(Judge):
             when = f" in round {turn}" if turn > 1 else ""
             outcome = "no other label is safe" if removed else f"the filters settle on {classes[label]}"
             return (
-                f"{disputes} of {len(FILTERS)} filters disputed it{when}, and {differing} of its {k} nearest rows "
-                f"had another label; {outcome}"
+                f"{disputes} of {len(FILTERS)} filters disputed it{when}, and {differing} of its {k} "
+                f"nearest rows had another label; {outcome}"
             )
 
         reasons = word_rows(

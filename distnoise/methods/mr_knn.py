@@ -1,7 +1,7 @@
 """Wrong and missing labels in multi-label data.
 
-Neighbours vote on each label as in Mr.KNN and ML-KNN. A pooled model weighs those votes together with the row's other
-labels, and allows for flipped cells. All label columns are learnt in the same rounds.
+Neighbours vote on each label as in Mr.KNN and ML-KNN. A pooled model weighs those votes together with the
+row's other labels, and allows for flipped cells. All label columns are learnt in the same rounds.
 """
 
 import threading
@@ -192,8 +192,8 @@ class JudgeLabel(Judge):
 
         def describe(given: int, having: int, voters: int, percent: int) -> str:
             return (
-                f"perhaps {'wrong' if given else 'missing'}: {having} of its {voters} nearest rows have this label, "
-                f"and {percent}% of rows with such neighbours and other labels should"
+                f"perhaps {'wrong' if given else 'missing'}: {having} of its {voters} nearest rows have "
+                f"this label; with the row's other labels, that makes it {percent}% likely"
             )
 
         percents = np.rint(100 * present).astype(np.int64)
@@ -233,8 +233,8 @@ class MrKnnScan(Method):
         for target in job.encoding.targets:
             if len(target.classes) != 2 or target.classes[0].casefold() not in ABSENT:
                 raise InputError(
-                    f"mr-knn takes label columns of 0 and 1, but {target.column!r} has {listing(target.classes)}. "
-                    "Give each label a column of its own, or use the method committee."
+                    f"mr-knn takes label columns of 0 and 1, but {target.column!r} has "
+                    f"{listing(target.classes)}. Give each label a column, or use the method committee."
                 )
         counts = [self.n_neighbors] if self.n_neighbors else list(NEIGHBOUR_COUNTS)
         reply = job.ask(TryNeighbourCounts(counts))

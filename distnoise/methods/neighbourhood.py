@@ -43,16 +43,18 @@ class Neighbourhood:
         width = max(self.space.dimensions, 4 * rows.all_labels.shape[1])
         self.rows = rows.take(by_id[first[: MOST_COORDINATES // width]])
         self.points = self.space.points(self.rows.codes)
+        self.class_rows = np.bincount(rows.labels.clip(0), minlength=partition.n_classes)
+        """With their copies."""
         self._searched = Cache()
-        class_rows = np.bincount(self.rows.labels.clip(0))
-        self._typical_class = int(class_rows @ class_rows // max(len(self.rows), 1))
+        distinct = np.bincount(self.rows.labels.clip(0))
+        self._typical_class = int(distinct @ distinct // max(len(self.rows), 1))
 
     @cached_property
     def index(self) -> NeighbourIndex:
         return NeighbourIndex(self.points, self.rows.keys)
 
     def affordable(self, k: int) -> int:
-        """Where classes have few rows, many neighbours would reach beyond them: at most half of a typical class."""
+        """At most half of a typical class, as more neighbours would reach beyond it."""
         return min(k, max(3, self._typical_class // 2))
 
     def own(self, k: int, threads: int = 1) -> Neighbours:
@@ -165,8 +167,8 @@ def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
     )
     if max(map(typical_rows, by_label)) < FEWEST_ROWS:
         raise InputError(
-            f"{method} looks for neighbours within each {where}, and most have fewer than {FEWEST_ROWS} rows. "
-            f"Use larger {where}s, or {remedy}."
+            f"{method} looks for neighbours within each {where}, and most have fewer than {FEWEST_ROWS} "
+            f"rows. Use larger {where}s, or {remedy}."
         )
     absent = others = 0.0
     for counts in by_label:

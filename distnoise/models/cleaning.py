@@ -63,7 +63,7 @@ class Cleaner:
     run: Map
 
     def near_among(self, left: Array) -> Neighbours:
-        """The neighbours of the rows `left` among themselves. Only a row that has lost most is searched again."""
+        """Neighbours within the rows `left`. Only a row that has lost most of its own is searched again."""
         if len(left) == len(self.near.rows):
             return self.near
         renumbered = np.full(len(self.near.rows) + 1, NOBODY, np.int32)

@@ -1,16 +1,16 @@
-"""From the labels of each row's neighbours to the share of wrong labels: confident learning's calibrated joint."""
+"""From neighbours' labels to the share of wrong ones: confident learning's calibrated joint."""
 
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
 
-TOLERANCE = 1e-5
-"""Shares move in steps and often equal a threshold, which has passed through fixed point."""
+TOLERANCE = 1e-9
+"""Shares move in steps and often equal a threshold, whatever the rounding."""
 NO_CLASS = -1
 
 
 class Poll:
-    """What rows' neighbours say. `votes` is (rows, k) of their labels, nearest first, and NO_CLASS for nobody."""
+    """`votes` is (rows, k): the labels of each row's neighbours, nearest first, and NO_CLASS for nobody."""
 
     def __init__(self, votes: Array) -> None:
         self.votes = votes
@@ -33,7 +33,7 @@ class Poll:
     def confident_classes(self, labels: Array, thresholds: Array) -> Array:
         """The likeliest class if the row reaches its threshold, else NO_CLASS. A tie goes to the row's label.
 
-        A less likely class never counts: a rare one has so low a threshold that one stray neighbour reaches it.
+        A less likely class never counts: one stray neighbour would reach a rare class's low threshold.
         """
         needed = (thresholds[self.votes] - TOLERANCE) * self.voters[:, None]
         likeliest = self._alike == self._alike.max(axis=1, keepdims=True)
@@ -46,27 +46,33 @@ class Poll:
 def _count_alike(votes: Array) -> Array:
     """For each vote, how many in its row are for the same class."""
     alike = np.zeros(votes.shape, np.int32)
-    tally = np.zeros((votes.max() if votes.size else 0) + 1, np.int32)
+    # The last place is NO_CLASS's.
+    tally = np.zeros((votes.max() if votes.size else 0) + 2, np.int32)
     for row in range(len(votes)):
         for vote in votes[row]:
-            if vote != NO_CLASS:
-                tally[vote] += 1
+            tally[vote] += vote != NO_CLASS
         for place, vote in enumerate(votes[row]):
-            if vote != NO_CLASS:
-                alike[row, place] = tally[vote]
+            alike[row, place] = tally[vote]
         for vote in votes[row]:
             tally[vote] = 0
     return alike
 
 
-def calibrated_rates(cells: Array, counts: Array, class_rows: Array) -> tuple[float, Array]:
-    """The rate overall and by given class, from counts of `given * classes + confident class`.
+def calibrated_rates(labels: Array, confident: Array, weights: Array, classes: int) -> Array:
+    """By given class, the share of its confident rows that are confident of another; NaN without any."""
+    counted = weights * (confident != NO_CLASS)
+    seen = np.bincount(labels, counted, classes)
+    return np.bincount(labels, counted * (confident != labels), classes) / np.where(seen > 0, seen, np.nan)
 
-    A class without a confident row has the rate NaN, and does not count overall.
-    """
-    classes = len(class_rows)
-    given, confident = np.divmod(cells, classes)
-    seen = np.bincount(given, counts, classes)
-    rates = np.bincount(given, counts * (given != confident), classes) / np.where(seen > 0, seen, np.nan)
-    weights = class_rows * (seen > 0)
-    return float(np.nansum(rates * weights) / max(weights.sum(), 1)), rates
+
+def noise_rates(poll: Poll, labels: Array, classes: int) -> Array:
+    """The share of wrong labels by given class; NaN where it cannot be estimated."""
+    rows = np.bincount(labels, poll.voters > 0, classes)
+    thresholds = np.bincount(labels, poll.share(labels), classes) / np.maximum(rows, 1)
+    confident, winners = poll.confident_classes(labels, thresholds), poll.winners().clip(0)
+    # Rows of a noisy class reach its threshold less often, so each that does stands for more of them.
+    reaching = np.bincount(winners, confident != NO_CLASS, classes)
+    weights = np.bincount(winners, poll.voters > 0, classes) / np.maximum(reaching, 1)
+    rates = calibrated_rates(labels, confident, weights[winners], classes)
+    # A class that is never among its own rows' neighbours may just be too small.
+    return np.where((thresholds > 0) | (rows > poll.votes.shape[1]), rates, np.nan)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
+from distnoise.models.grid import grid_kernel
+from distnoise.models.kernel import Array
 from distnoise.models.neighbours import NOBODY, Neighbours
 
 
-@kernel
+@grid_kernel
 def centroid_neighbours(queries: Array, points: Array, candidates: Array, k: int) -> Array:
-    """(queries, k): each next one is the candidate that brings the chosen ones' centroid nearest to the query."""
+    """(queries, k): each next candidate brings the chosen ones' centroid nearest to the query."""
     chosen = np.full((len(queries), k), NOBODY, np.int32)
     gap, taken = np.empty(points.shape[1]), np.empty(candidates.shape[1], np.bool_)
     for i in range(len(queries)):
@@ -32,9 +33,9 @@ def centroid_neighbours(queries: Array, points: Array, candidates: Array, k: int
     return chosen
 
 
-@kernel
+@grid_kernel
 def relative_neighbours(queries: Array, points: Array, candidates: Array) -> Array:
-    """`candidates`, nearest first, with NOBODY for each one that has a third point nearer to both it and the query."""
+    """`candidates`, nearest first, with NOBODY where a third point is nearer to both one and the query."""
     linked = candidates.copy()
     reach = np.empty(candidates.shape[1], np.float32)
     for i in range(len(queries)):
@@ -52,7 +53,7 @@ def relative_neighbours(queries: Array, points: Array, candidates: Array) -> Arr
     return linked
 
 
-@kernel
+@grid_kernel
 def _squared_distance(these: Array, this: int, those: Array, that: int) -> np.float32:
     total = np.float32(0)
     for axis in range(these.shape[1]):

@@ -62,7 +62,7 @@ class _Trees:
 
 
 class _Discriminant:
-    """Linear discriminant analysis. Its weights are whole numbers, so that scores do not depend on the batch."""
+    """Linear discriminant analysis. Whole weights keep its scores from depending on the batch."""
 
     def __init__(self, cases: Cases, rows: Array) -> None:
         width = cases.points.shape[1]

@@ -1,7 +1,7 @@
 """Logistic models of several 0/1 labels that were flipped at random, fitted from sums.
 
-A row truly has label `c` with probability `sigmoid(weights[c] @ evidence)`. An absent label is then given at the rate
-`rates[0]`, and a present one left out at `rates[1]`. All labels share the two rates.
+A row truly has label `c` with probability `sigmoid(weights[c] @ evidence)`. An absent label is then given
+at the rate `rates[0]`, and a present one left out at `rates[1]`. All labels share the two rates.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ LONGEST_STEP = 4.0
 
 
 def presence(evidence: Array, weights: Array) -> Array:
-    """From (width, rows) evidence. Added up term by term, so that a row's result does not depend on its batch."""
+    """From (width, rows) evidence. Added term by term, so that no result depends on the batch."""
     odds = sum(weight * terms for weight, terms in zip(weights, evidence, strict=True))
     probabilities: Array = 1 / (1 + np.exp(-np.clip(odds, -30, 30)))
     return probabilities
@@ -32,8 +32,8 @@ def wrong_chances(present: Array, given: Array, rates: Array) -> Array:
 
 
 def scoring_sums(evidence: Array, given: Array, weights: Array, rates: Array) -> tuple[Array, float]:
-    """For one label: a Gram matrix, which is Fisher's information on the weights and rates bordered by the gradient,
-    and the log likelihood less that of guessing by the label's frequency.
+    """For one label: a Gram matrix, which is Fisher's information on the weights and rates bordered by the
+    gradient, and the log likelihood less that of guessing by the label's frequency.
     """
     present, kept = presence(evidence, weights), 1 - rates.sum()
     expected = rates[0] + kept * present
@@ -45,7 +45,7 @@ def scoring_sums(evidence: Array, given: Array, weights: Array, rates: Array) ->
 
 
 def improve(sums: Array, weights: Array, rates: Array, *, hold_rates: bool) -> tuple[Array, Array, float]:
-    """One step of Fisher scoring from all labels' `scoring_sums`: weights, rates, and the gain in log likelihood."""
+    """A step of Fisher scoring from all labels' Gram matrices: weights, rates, and the expected gain."""
     width = weights.shape[1]
     information, gradient = sums[:, :-1, :-1], sums[:, -1, :-1]
     slopes = gradient[:, :width] - RIDGE * weights

@@ -1,13 +1,21 @@
 """Points with whole coordinates.
 
-Their dot products and sums are exact in floating point, in whatever order BLAS adds them up. Distances, and so ties
-between them, then do not depend on the batch, the threads or the processor.
+Their dot products and sums are exact in floating point, in whatever order BLAS adds them up. Distances,
+and so ties between them, then do not depend on the batch, the threads or the processor.
 """
 
+from typing import cast
+
+import numba
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
+from distnoise.models.kernel import Array, Function, kernel
 from distnoise.models.points import Space
+
+
+def grid_kernel(function: Function) -> Function:
+    """A `kernel` that may reorder its sums to vectorise them, which on the grid cannot change a result."""
+    return cast(Function, numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})(function))
 
 
 def grid_radius(dtype: type[np.floating]) -> float:

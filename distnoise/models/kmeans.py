@@ -46,7 +46,7 @@ def _bundles(points: Array, least: int) -> Array:
         sizes = np.diff(starts, append=len(points))
         run = np.repeat(np.arange(len(starts)), sizes)
         if not (sizes >= 2 * least).any():
-            return run[np.argsort(order)]
+            return np.asarray(run[np.argsort(order)])
         own = points[order]
         far = np.lexsort((-squared_norms(own - own[starts][run]), run))[starts]
         order = order[np.lexsort((np.einsum("ij,ij->i", own, (own[far] - own[starts])[run]), run))]
@@ -56,11 +56,12 @@ def _bundles(points: Array, least: int) -> Array:
 def first_centres(count: int, dimensions: int, radius: float, random: np.random.Generator) -> Array:
     """Random directions from the origin, so that no start is a row."""
     directions = random.normal(size=(count, dimensions))
-    return np.rint(directions * radius / np.linalg.norm(directions, axis=1, keepdims=True)).astype(np.float32)
+    lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.asarray(np.rint(directions * radius / lengths), np.float32)
 
 
 def next_centres(rows: Array, sums: Array, count: int, least: int, random: np.random.Generator) -> Array:
-    """The means of the clusters of `least` rows or more. The widest are split in two, up to `count` in all."""
+    """The means of the clusters of `least` rows or more. The widest are split, up to `count` in all."""
     kept = rows >= min(least, max(rows.max(), 1))
     rows, means = rows[kept], sums[kept, :-1] / rows[kept, None]
     scatter = np.maximum(sums[kept, -1] - rows * squared_norms(means), 0) * (rows >= 2 * least)
@@ -69,7 +70,7 @@ def next_centres(rows: Array, sums: Array, count: int, least: int, random: np.ra
     nudges = random.normal(size=means[widest].shape) * np.maximum(NUDGE * spread, 1)[:, None]
     twins = means[widest] + nudges
     means[widest] -= nudges
-    return np.rint(np.r_[means, twins]).astype(np.float32)
+    return np.asarray(np.rint(np.r_[means, twins]), np.float32)
 
 
 def cluster_sizes(classes: int, most: int, clusterings: int) -> list[int]:

@@ -1,7 +1,8 @@
 """The one neighbour search: BLAS gives blocks of distances, and a kernel keeps the nearest.
 
-Up to EXACT_ROWS points, a query meets them all. Above that they are clustered into cells, and a query meets the points
-of its PROBED_CELLS nearest cells, so its cost stays about the same. Points should lie on the grid of `grid.py`.
+Up to EXACT_ROWS points, a query meets them all. Above that they are clustered into cells, and a query meets
+the points of its PROBED_CELLS nearest cells, so its cost stays about the same. Points should lie on the grid
+of `grid.py`.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -190,7 +191,7 @@ def _keep_nearest(
 
 @kernel
 def power_sums(points: Array, columns: Array, power: float) -> Array:
-    """Sums of `|difference| ** power`. SciPy's `cdist` calls `pow` for each one, which takes many times as long."""
+    """Sums of `|difference| ** power`. Unlike SciPy's `cdist`, it spares the usual powers `pow`."""
     sums = np.zeros((len(points), columns.shape[1]), points.dtype)
     for i in range(len(points)):
         total = sums[i]

@@ -1,4 +1,4 @@
-"""Mr.KNN's soft relevance, votes and voting margins, and ML-KNN's posteriors. `has` is (rows, labels) of booleans."""
+"""Mr.KNN's soft relevance, votes and margins, and ML-KNN's posteriors. `has` is (rows, labels) booleans."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,7 @@ THRESHOLDS = np.arange(1, 100) / 100
 def soft_relevance(
     points: Array, has: Array, power: float, fuzziness: float = 2, rounds: int = 100, tolerance: float = 1e-5
 ) -> tuple[Array, Array]:
-    """Fuzzy c-means with a centre for each label: (how each row is shared among its own labels, the centres)."""
+    """Fuzzy c-means with a centre for each label: each row's shares in its own labels, and the centres."""
     counts = has.sum(axis=1, keepdims=True)
     relevance = has / np.maximum(counts, 1)
     # A row with one label belongs to it wholly, wherever the centres lie.
@@ -53,7 +53,7 @@ def weighted_sums(rows: Array, weights: Array, values: Array) -> Array:
 
 
 def vote_scores(near: Neighbours, relevance: Array, counts: Sequence[int]) -> Iterator[Array]:
-    """For each of the ascending `counts` of neighbours: the labels' shares of votes weighted by `exp(-distance)`."""
+    """For each of the ascending `counts` of neighbours: the labels' shares of votes of `exp(-distance)`."""
     present = near.rows != NOBODY
     weights = np.exp((near.distances[:, :1] - near.distances) * present, dtype=np.float64) * present
     votes, total, start = np.zeros((len(weights), relevance.shape[1])), np.full(len(weights), 1e-300), 0
@@ -65,7 +65,7 @@ def vote_scores(near: Neighbours, relevance: Array, counts: Sequence[int]) -> It
 
 
 def margin_ratios(scores: Array, has: Array) -> Array:
-    """The gap between the worst true label and the best false one, over the range; for rows that have both."""
+    """The gap between the worst true label and the best false one, over the range; for rows with both."""
     mixed = has.any(axis=1) & ~has.all(axis=1)
     scores, has = np.ascontiguousarray(scores[mixed].T), np.ascontiguousarray(has[mixed].T)
     gaps = np.where(has, scores, np.inf).min(axis=0) - np.where(has, -np.inf, scores).max(axis=0)
