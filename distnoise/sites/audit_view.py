@@ -11,6 +11,7 @@ import numpy as np
 from distnoise.engine.replies import Counts, Grams, Levels, Part, RuleCounts, RuleLists, Sketch, Sums, Trees
 from distnoise.errors import listing
 from distnoise.models.trees import Tree, unpack
+from distnoise.report.shown import counted
 from distnoise.sites import wire
 from distnoise.sites.audit import AuditLog, Received, Sent
 from distnoise.sites.protocol import Answer, Ask, Call, Refusal
@@ -60,13 +61,13 @@ def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
     return found, damaged
 
 
-def parts_of(reply: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Part | None]]:
-    """Each part with the keys that lead to it. None stands for a key with nothing under it."""
+def parts_of(reply: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Part | list[str]]]:
+    """Each part with the keys that lead to it. Keys with nothing under them come as a list of names."""
     if isinstance(reply, Part):
         yield path, reply
-    elif not reply and path:
-        yield path, None
     elif isinstance(reply, dict):
+        if bare := [key for key, value in reply.items() if value in ((), {})]:
+            yield path, bare
         for key, value in reply.items():
             yield from parts_of(value, (*path, key))
     else:
@@ -81,11 +82,13 @@ def in_words(exchange: Exchange) -> Iterator[str]:
         yield f"refused, with the code {exchange.reply.code.value}"
     else:
         for path, part in parts_of(exchange.reply):
-            yield ": ".join(filter(None, [" / ".join(path), "nothing" if part is None else _describe(part)]))
+            yield ": ".join(filter(None, [" / ".join(path), _describe(part)]))
 
 
-def _describe(part: Part) -> str:
+def _describe(part: Part | list[str]) -> str:
     match part:
+        case list():
+            return listing(part, SHOWN_LEVELS)
         case Counts(values):
             more = f" and {values.size - SHOWN_NUMBERS:,} more" * (values.size > SHOWN_NUMBERS)
             return f"counts {' '.join(map(str, values.ravel()[:SHOWN_NUMBERS]))}{more}"
@@ -94,21 +97,21 @@ def _describe(part: Part) -> str:
                 f"names {listing(rows, SHOWN_LEVELS)}{_fewest(list(rows.values()))}" if rows else "no names"
             )
         case Sums(rows):
-            return f"sums over {np.count_nonzero(rows):,} groups{_fewest(rows)}"
+            return f"sums over {counted(int(np.count_nonzero(rows)), 'group')}{_fewest(rows)}"
         case Grams(rows, width):
             return f"{np.count_nonzero(rows):,} Gram matrices of width {width}{_fewest(rows)}"
         case RuleCounts(classes, cells, counts):
             rows = np.bincount(np.unique(cells // classes, return_inverse=True)[1], counts)
-            return f"class counts under {len(rows):,} rules{_fewest(rows)}"
+            return f"class counts under {counted(len(rows), 'rule')}{_fewest(rows)}"
         case Sketch(_, points, rows):
             span = f" from {points.min():g} to {points.max():g}" if len(points) else ""
-            return f"{len(points):,} rounded points{span}{_fewest(rows)}"
+            return f"{counted(len(points), 'rounded point')}{span}{_fewest(rows)}"
         case Trees(trees):
             leaves = [rows for tree in trees.values() for rows in tree.rows[tree.is_leaf]]
-            return f"{len(trees):,} trees with {len(leaves):,} rules{_fewest(leaves)}"
+            return f"{counted(len(trees), 'tree')} with {counted(len(leaves), 'rule')}{_fewest(leaves)}"
         case RuleLists(lists):
             covered = [rows for rules, _ in lists.values() for rows in rules[:, 1]]
-            return f"{len(lists):,} lists with {len(covered):,} rules{_fewest(covered)}"
+            return f"{counted(len(lists), 'list')} with {counted(len(covered), 'rule')}{_fewest(covered)}"
     raise TypeError(type(part))
 
 

@@ -53,7 +53,7 @@ STATUS = {"op": "status"}
 def test_no_certificate_and_another_authoritys_are_refused(service, tmp_path):
     update_kits(tmp_path, f"127.0.0.1:{service.port}", [], ["analyst"], [])
     assert say(service, service.analyst, STATUS) == dict.fromkeys("abc", True)
-    for kit in (None, tmp_path / "analyst", service.kits / "coordinator", service.kits / "authority"):
+    for kit in (None, tmp_path / "analyst", service.kits / "coordinator"):
         with pytest.raises((ssl.SSLError, ConnectionError)):
             say(service, kit, STATUS)
     with pytest.raises(DistnoiseError, match="not this kit's coordinator"):
@@ -69,6 +69,7 @@ def test_no_certificate_and_another_authoritys_are_refused(service, tmp_path):
         ("b", STATUS, "can only serve as that site"),
         ("b", {"op": "register-client", "client": "b"}, "can only serve as that site"),
         ("b", {"op": "round", "sites": ["a"], "message": b"", "pool": False, "timeout": 1}, "can only serve"),
+        ("authority", STATUS, "not on the coordinator's list"),
         ("analyst", as_site("a"), "cannot serve as a site"),
     ],
 )

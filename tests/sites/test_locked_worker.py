@@ -95,7 +95,8 @@ async def try_everything(consortium, canary, module):
             stock.worker_send(worker.address, {"op": op} | payload)
 
         with dask.annotate(**{framing.ANNOTATION: ("analyst", b"no request")}):
-            await distributed.wait(carrier := client.submit(canary.mkdir, 0o700))
+            carrier = client.submit(canary.mkdir, 0o700)
+        await until(carrier.done)
         assert list(stock.workers.values()) == [worker]
         return stock.tasks[carrier.key].metadata["reply"], list(heard)
 

@@ -125,7 +125,7 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
 def test_only_the_coordinator_listens_and_on_one_port(service):
     listening = {
         name: [
-            own.laddr for own in psutil.Process(process.pid).net_connections() if own.status != "ESTABLISHED"
+            own.laddr for own in psutil.Process(process.pid).net_connections() if not own.raddr
         ]
         for name, process in service.processes.items()
     }
