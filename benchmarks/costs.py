@@ -1,4 +1,4 @@
-"""What a cost-sensitive learner's mistakes cost on untouched test rows, after each way of filtering its training rows.
+"""What a cost-sensitive learner's mistakes cost on untouched test rows, with each filter.
 
 python -m benchmarks.costs FOLDER
 

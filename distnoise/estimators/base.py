@@ -1,4 +1,4 @@
-"""What every filter shares: scikit-learn's conventions around `scan`, and imbalanced-learn's `fit_resample`."""
+"""What every filter shares: scikit-learn's conventions, and imbalanced-learn's `fit_resample`."""
 
 from typing import Any, ClassVar, Self
 
@@ -38,7 +38,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         return self._scan(X, y, groups)
 
     def fit_resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:
-        """X and y in their own types, with labels changed and rows left out as the verdicts' `action` says."""
+        """X and y in their own types, with labels changed and rows left out as each `action` says."""
         self.fit(X, y, **fit_parameters)
         actions = self.verdicts_["action"].to_numpy()
         self.sample_indices_ = kept = np.flatnonzero(actions != "remove")

@@ -8,8 +8,8 @@ from distnoise.estimators.base import LabelFilter
 class CommitteeFilter(LabelFilter):
     """The default method. It relabels where it is sure, and never removes a row.
 
-    `learner` is a scikit-learn classifier that joins the committee. `costs` is a DataFrame or a CSV file with the
-    true class by row and the predicted class by column.
+    `learner` is a scikit-learn classifier that joins the committee. `costs` is a DataFrame or a CSV file
+    with the true class by row and the predicted class by column.
     """
 
     method_name = "committee"
@@ -20,7 +20,7 @@ class CommitteeFilter(LabelFilter):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None, pred_probs: Any = None) -> Self:
-        """Judge each label of y. `pred_probs` are your own out-of-fold probabilities, a column for each class."""
+        """Judge each label of y. `pred_probs` are out-of-fold probabilities, a column for each class."""
         return self._scan(X, y, groups, pred_probs=pred_probs)
 
 
@@ -73,8 +73,8 @@ class ClassificationFilter(LabelFilter):
 class CostGuidedFilter(LabelFilter):
     """The Classification Filter, repeated on samples that favour the classes whose mistakes cost most.
 
-    `costs` is a DataFrame or a CSV file with the true class by row and the predicted class by column. Without it
-    every mistake costs the same, and the summary says so.
+    `costs` is a DataFrame or a CSV file with the true class by row and the predicted class by column.
+    Without it every mistake costs the same, and the summary says so.
     """
 
     method_name = "cost-guided"
@@ -85,7 +85,7 @@ class CostGuidedFilter(LabelFilter):
         *,
         learner: Any = None,
         folds: int = 5,
-        max_rounds: int = 5,
+        max_rounds: int = 2,
         stop_share: float = 0.01,
         random_state: Any = 0,
     ) -> None:
@@ -101,7 +101,7 @@ class CostGuidedFilter(LabelFilter):
 
 
 class CNCNOS(LabelFilter):
-    """Keeps, relabels or removes each row, by a vote of five filters and a noise score from its neighbours."""
+    """Keeps, relabels or removes each row, by a vote of five filters and a score from its neighbours."""
 
     method_name = "cnc-nos"
 

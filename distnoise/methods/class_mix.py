@@ -12,6 +12,7 @@ SCARCE = 0.15
 NOTICEABLE_ROWS = 8
 MOST_CONFINED = 0.1
 MOST_LACKING = 0.3
+SMALLEST_CLASS = 10
 NO_SIGNAL = "the labels are predicted no better than by chance"
 
 
@@ -32,8 +33,8 @@ def require_fair_mix(job: Job, learner: str, advice: str) -> None:
         worst = int(np.argmax(lacking))
         places = "sites" if not next(iter(job.partitions)).startswith("/") else "partitions"
         raise InputError(
-            f"The {places} are too skewed for {learner}: {lacks[:, worst].sum():,} of {len(counts):,} have few or "
-            f"no rows of the class {job.classes[worst]!r}, as when rows are sorted by label. {advice}"
+            f"The {places} are too skewed for {learner}: {lacks[:, worst].sum():,} of {len(counts):,} have "
+            f"few or no rows of the class {job.classes[worst]!r}. {advice}"
         )
     if confined.any():
         job.warn(
@@ -43,12 +44,12 @@ def require_fair_mix(job: Job, learner: str, advice: str) -> None:
         job.publish(Spared(dict.fromkeys(np.flatnonzero(confined).tolist(), reason), review=True))
 
 
-def spare_tiny_classes(job: Job, least: int) -> None:
+def spare_tiny_classes(job: Job) -> None:
     """A filter would flag the rows of a class that is too small to learn, whether right or wrong."""
-    tiny = job.class_counts < least
+    tiny = job.class_counts < SMALLEST_CLASS
     if tiny.any():
         job.warn(
-            f"Cannot judge the classes {_names(job, tiny)}: each has fewer than {least} rows to learn from."
+            f"Cannot judge the classes {_names(job, tiny)}: each has under {SMALLEST_CLASS} rows to go by."
         )
         reason = "cannot judge: too few rows have this label"
         job.publish(Spared(dict.fromkeys(np.flatnonzero(tiny).tolist(), reason)))

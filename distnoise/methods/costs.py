@@ -24,8 +24,8 @@ def cost_table(costs: Any) -> CostTable:
     if isinstance(costs, pd.DataFrame):
         if costs.shape[0] != costs.shape[1] or costs.empty:
             raise InputError(
-                f"The cost matrix has {costs.shape[0]:,} rows and {costs.shape[1]:,} columns of costs, but must "
-                f"be square. {_LAYOUT}"
+                f"The cost matrix has {costs.shape[0]:,} rows and {costs.shape[1]:,} columns of costs, "
+                f"but must be square. {_LAYOUT}"
             )
         cells = costs.to_numpy(object)
         rows = [
@@ -85,12 +85,13 @@ def cost_matrix(table: CostTable, classes: list[str]) -> Array:
         raise InputError(f"The cost matrix lacks the class {names}. Give every class a row and a column.")
     for true, predicted in np.argwhere(missing):
         raise InputError(
-            f"The cost matrix has no cost of predicting {classes[predicted]!r} for the true class {classes[true]!r}."
+            f"The cost matrix has no cost of predicting {classes[predicted]!r} "
+            f"for the true class {classes[true]!r}."
         )
-    for true in np.flatnonzero(matrix.diagonal()):
+    for true in np.flatnonzero(matrix.diagonal()).tolist():
         raise InputError(
-            f"The cost matrix charges {matrix[true, true]:g} for predicting {classes[true]!r} rightly. Put 0 there, "
-            "and give each mistake what it costs beyond that."
+            f"The cost matrix charges {matrix[true, true]:g} for predicting {classes[true]!r} rightly. "
+            "Put 0 there, and give each mistake what it costs beyond that."
         )
     return matrix
 

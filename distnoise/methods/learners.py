@@ -120,7 +120,7 @@ def _failures_named(learner: Any, doing: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """The learner's folds in one store. Its hands share the models, as they are fair samples of the same rows."""
+    """The learner's folds in one store, whose hands all use the same models."""
 
     partition: Partition
     learner: Any
@@ -188,5 +188,5 @@ def _as_given(classes: list[str]) -> Array:
 
 
 def out_of_fold_probabilities(partition: Partition, rows: Rows, learner: Any, folds: int) -> Array:
-    """(rows, classes), from models that saw neither the row nor its copies or group. See `require_learner`."""
+    """(rows, classes), from models that saw neither the row nor its copies or group."""
     return CrossValidation(partition, learner, folds).probabilities(rows)

@@ -7,7 +7,7 @@ from distnoise.models.trees import Tree, leaf, pack
 
 MAX_DEPTH = 48
 CUT_WEIGHT = 0.5
-"""The share of the bits that name a cut which is taken off its gain. With all of them, small subsets grow no tree."""
+"""This share of the bits that name a cut is taken off its gain. With all, small subsets grow too little."""
 PRUNING_MARGIN = 0.3
 """A cut must save this many expected errors. C4.5 asks for 0.1, which leaves too many wrong labels fitted."""
 CONFIDENCE = 0.25
@@ -122,7 +122,7 @@ def _best_cut(
 ) -> bool:
     """Put (feature, low, high) into `cut`: the best gain ratio among the features of at least average gain.
 
-    The ratio is to the root of the split's information: the plain ratio peels off wrong labels two at a time.
+    The ratio is to the root of the split's information, as the plain one peels off wrong labels in pairs.
     `labels` are those of `rows`, in their order. `histogram` is all zeros before and after.
     """
     count, classes = len(rows), len(totals)

@@ -4,6 +4,7 @@ Sets of rows are bits in 64-bit words.
 """
 
 import math
+
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
@@ -81,7 +82,7 @@ def _in_order(chosen: list[Array], covers: Array, of_class: Array) -> Array:
 
 
 def _credit(covers: Array, wanted: Array, min_rows: int) -> Array:
-    """(rules, 2) rows that each rule is the first to match, and the right ones. A rule with too few takes none."""
+    """(rules, 2) rows that a rule is the first to match, and the right ones. With too few it takes none."""
     taken, counts = np.zeros(covers.shape[1], np.uint64), np.zeros((len(covers), 2), np.int64)
     for rule, rows in enumerate(covers):
         first = rows & ~taken
@@ -92,12 +93,12 @@ def _credit(covers: Array, wanted: Array, min_rows: int) -> Array:
 
 
 @kernel
-def _ones(word: np.uint64) -> np.int64:
+def _ones(word: np.uint64) -> int:
     """The compiler knows this idiom, and uses the processor's own instruction."""
     word -= word >> np.uint64(1) & np.uint64(0x5555555555555555)
     word = (word & np.uint64(0x3333333333333333)) + (word >> np.uint64(2) & np.uint64(0x3333333333333333))
     word = word + (word >> np.uint64(4)) & np.uint64(0x0F0F0F0F0F0F0F0F)
-    return np.int64(word * np.uint64(0x0101010101010101) >> np.uint64(56))
+    return np.int64(word * np.uint64(0x0101010101010101) >> np.uint64(56))  # type: ignore[return-value]
 
 
 @kernel
@@ -158,9 +159,9 @@ def _bits_to_choose(rows: int, some: int) -> float:
 
 @kernel
 def _choose(covers: Array, wanted: Array, rows: int, in_class: int) -> Array:
-    """Which of one class's rules leave exceptions that take the fewest bits to name: a climb from all of them.
+    """Which of one class's rules leave the exceptions that take the fewest bits: a climb from all of them.
 
-    C4.5rules also charges for the rules' own bits. Among wrong labels that drops broad rules with many conditions.
+    C4.5rules also charges for the rules' own bits, which among wrong labels drops long but broad rules.
     """
     count, words = covers.shape
     chosen = np.ones(count, np.bool_)

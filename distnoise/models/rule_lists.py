@@ -8,7 +8,7 @@ from distnoise.models.kernel import Array, kernel
 from distnoise.models.trees import Condition
 
 RuleList = tuple[Array, Array]
-"""(rules, 3) of class, rows covered and rows right; (conditions, 5) of rule, feature, low, high and inside."""
+"""(rules, 3) of class, rows covered and rows right; (conditions, 5) of rule, feature, low, high, inside."""
 NO_RULE = -1
 BLOCK_ROWS = 2048
 
@@ -36,7 +36,7 @@ class RuleBook:
         return [Condition(feature, low, high, bool(inside)) for feature, low, high, inside in own.tolist()]
 
     def first_matches(self, codes: Array, rows: Array) -> Array:
-        """(lists, rows) numbers of the first rule of each list that these rows of `codes` meet, or NO_RULE."""
+        """(lists, rows) the first rule of each list that these rows of `codes` meet, or NO_RULE."""
         if not ((self._features >= 0) & (self._features < codes.shape[1])).all():
             raise ValueError("A rule names a feature that the rows do not have.")
         matches = np.full((len(self.starts) - 1, len(rows)), NO_RULE, np.int32)

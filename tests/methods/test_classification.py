@@ -145,7 +145,9 @@ def test_costs_protect_the_expensive_class(learner):
     assert details["acceptance"] == {"ash": 1, "birch": 0.1}
     assert details["passes"][0]["flagged"] == plain.summary["flagged"]
     assert details["passes"][-1]["flagged"] == guided.summary["flagged"]
-    assert all(own["changed"] >= 30 for own in details["passes"][1:-1])
+    assert len(details["passes"]) == 3
+    settled = scan(frame, "cost-guided", costs=COSTS, learner=learner, stop_share=0.5)
+    assert len(settled.summary["details"]["passes"]) == 2
 
 
 def test_scaling_the_costs_changes_nothing():

@@ -14,6 +14,7 @@ from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.class_mix import NO_SIGNAL, beats_chance, spare_tiny_classes
 from distnoise.methods.classification.passes import CountPass, GrowPass, Pass, TallyPass
+from distnoise.methods.committee.effort import effort_for
 from distnoise.methods.committee.forest import (
     ForestPlan,
     GrowRules,
@@ -28,17 +29,16 @@ from distnoise.methods.learners import require_learner
 from distnoise.models.kernel import Array
 from distnoise.models.trees import stump
 
-SMALLEST_CLASS = 5
 TREES = 32
 """That vote on a row."""
 DRAWS = 4
 """A cost-guided pass shares its trees among this many samples, as one alone may hold few cheap rows."""
-MIN_LEAF = 3
+MIN_LEAF = 5
 MOST_LEAVES = 2000
 GROW_ROWS = 20_000
 
 
-class LastPass(Judge):
+class LastPass(Judge, frozen=True):
     sampled: bool
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
@@ -73,8 +73,9 @@ class Classification(Method, frozen=True, kw_only=True):
                 job.warn(f"With this learner {NO_SIGNAL}, so its flags say little.")
             if number > 0 and changed < stop_share * rows:
                 break
-        spare_tiny_classes(job, SMALLEST_CLASS)
-        pool_forests(job, [ForestPlan(SHORT_RULES, 24, 1, _tries(job), 5, max_depth=4, grow_rows=5000)])
+        spare_tiny_classes(job)
+        effort = effort_for(rows, len(job.encoding.features), len(job.classes), len(job.partitions))
+        pool_forests(job, [plan for plan in effort.forests if plan.name == SHORT_RULES])
         job.publish(LastPass(job.sampled))
         return Findings(details={"passes": passes})
 
@@ -107,7 +108,8 @@ class CostGuided(Classification, frozen=True, kw_only=True):
 
     costs: CostTable | None = None
     """An empty table makes all mistakes cost the same."""
-    max_rounds: Annotated[int, Meta(ge=1, le=20)] = 5
+    max_rounds: Annotated[int, Meta(ge=1, le=20)] = 2
+    """Each round moves the border further into the cheap classes, so more of them do not help."""
     stop_share: Annotated[float, Meta(ge=0, le=1)] = 0.01
 
     def __post_init__(self) -> None:
@@ -124,8 +126,8 @@ class CostGuided(Classification, frozen=True, kw_only=True):
             job.warn("No costs were given, so every mistake is taken to cost the same.")
         if free := [name for name, own in zip(job.classes, matrix, strict=True) if not own.any()]:
             raise InputError(
-                f"In the cost matrix no mistake on the true class {listing(free)} costs anything, so all its rows "
-                "would be removed. Give those mistakes a cost above 0."
+                f"In the cost matrix no mistake on the true class {listing(free)} costs anything, so "
+                "all its rows would be removed. Give those mistakes a cost above 0."
             )
         chances = acceptance(matrix)
         findings = self._filter(job, chances, self.max_rounds, self.stop_share)

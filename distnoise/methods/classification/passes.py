@@ -16,8 +16,8 @@ from distnoise.models.kernel import Array
 VOTES_AT_ONCE = 4_000_000
 
 
-class Pass(Fact):
-    """The first trains on every row. A later one trains on a sample of the rows that the one before let stand."""
+class Pass(Fact, frozen=True):
+    """The first trains on every row, a later one on a sample of those that the one before let stand."""
 
     number: int
     folds: int
@@ -61,7 +61,7 @@ class Pass(Fact):
 
 
 def next_training(labels: Array, flagged: Array, draws: Array, acceptance: Array) -> Array:
-    """Cost-proportionate rejection sampling among the rows that are not flagged; `draws` are uniform on [0, 1)."""
+    """Cost-proportionate rejection sampling among the unflagged rows; `draws` are uniform on [0, 1)."""
     kept: Array = ~flagged & (draws < acceptance[labels])
     return kept
 
@@ -84,7 +84,7 @@ class _Narrowed(Partition):
         return self.rows
 
 
-class GrowPass(Request[dict[str, Trees]]):
+class GrowPass(Request[dict[str, Trees]], frozen=True):
     stage = "grow rules"
     forests: list[GrowRules]
     """Each for one plan."""
@@ -94,7 +94,7 @@ class GrowPass(Request[dict[str, Trees]]):
         return {name: trees for own in grown for name, trees in own.items()}
 
 
-class CountPass(Request[dict[str, RuleCounts]]):
+class CountPass(Request[dict[str, RuleCounts]], frozen=True):
     stage = "count rules"
     forests: list[str]
 
@@ -102,7 +102,7 @@ class CountPass(Request[dict[str, RuleCounts]]):
         return {name: CountRules([name]).answer(_trained_on(partition, name))[name] for name in self.forests}
 
 
-class TallyPass(Request[tuple[Counts, Counts]]):
+class TallyPass(Request[tuple[Counts, Counts]], frozen=True):
     """[rows flagged, rows whose status the latest pass changed], and how often each class was predicted."""
 
     stage = "cross-validate"

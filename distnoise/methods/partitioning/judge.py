@@ -9,10 +9,11 @@ from distnoise.engine.verdicts import KEEP, REMOVE, REVIEW, Verdicts, reasons_fo
 from distnoise.methods.partitioning.rounds import RoundRules, SetAside
 from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, backers
 from distnoise.models.kernel import Array
+from distnoise.models.trees import Condition
 from distnoise.table.wording import describe_counts, describe_rule
 
 
-class ReplayRounds(Judge):
+class ReplayRounds(Judge, frozen=True):
     commonest: int
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
@@ -56,15 +57,26 @@ def _record(
     best, each = (backing + trust).argmax(axis=0), np.arange(len(at))
     overruled = flagged | (backing[best, each] > ballot.agreeing)
 
+    encoding = partition.encoding
+    classes = encoding.targets[partition.target].classes
+    # Rules share most of their clauses, and wording them anew would take as long as inducing them.
+    clauses: dict[tuple[Condition, ...], str] = partition.model("clauses", dict)
+    texts: dict[int, str] = partition.model(("rule texts", rules.number), dict)
+
+    def clause(conditions: tuple[Condition, ...]) -> str:
+        if conditions not in clauses:
+            clauses[conditions] = describe_rule(encoding, conditions)
+        return clauses[conditions]
+
     def describe(cause: int) -> str:
         rule, disputing = divmod(cause, subsets + 1)
-        conditions = partition.model(
-            ("rule text", rules.number, rule),
-            lambda: describe_rule(partition.encoding, book.conditions(rule)),
-        )
-        label = partition.encoding.targets[partition.target].classes[book.classes[rule]]
-        counts = describe_counts(conditions, label, book.right[rule], book.covered[rule], sampled=True)
-        return f"{counts}; disputed by {disputing} of {subsets} subsets"
+        if rule not in texts:
+            by_feature: dict[int, tuple[Condition, ...]] = {}
+            for condition in book.conditions(rule):
+                by_feature[condition.feature] = (*by_feature.get(condition.feature, ()), condition)
+            text, label = " and ".join(map(clause, by_feature.values())), classes[book.classes[rule]]
+            texts[rule] = describe_counts(text, label, book.right[rule], book.covered[rule], sampled=True)
+        return f"{texts[rule]}; disputed by {disputing} of {subsets} subsets"
 
     causes = ballot.rules[best, each].astype(np.int64) * (subsets + 1) + errors
     reasons = reasons_for(causes, flagged | shielded, describe)

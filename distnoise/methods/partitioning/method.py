@@ -16,7 +16,6 @@ from distnoise.models.kernel import Array
 from distnoise.models.rule_lists import no_rules
 
 Share = Annotated[float, Meta(ge=0, le=1)]
-SMALLEST_CLASS = 10
 
 
 class Partitioning(Method, frozen=True, kw_only=True):
@@ -61,10 +60,8 @@ class Partitioning(Method, frozen=True, kw_only=True):
                 job.publish(SetAside(number, quotas / np.maximum(undisputed.values, 1)))
         else:
             if flagged > few:
-                job.warn(
-                    f"The Partitioning Filter was still flagging rows when it reached max_rounds={number + 1}."
-                )
-        spare_tiny_classes(job, SMALLEST_CLASS)
+                job.warn(f"The filter was still flagging rows when it reached max_rounds={number + 1}.")
+        spare_tiny_classes(job)
         job.publish(ReplayRounds(int(np.argmax(job.class_counts))))
         return Findings(details={"scheme": self.scheme, "subsets": seats.count, "rounds": rounds})
 

@@ -1,4 +1,4 @@
-"""What a partition does in each round. A row's fate follows from the rounds' rules, its cells and its id alone."""
+"""What a partition does in each round. A row's fate follows from the rules, its cells and its id alone."""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,7 @@ SUBSET_ROWS = 25_000
 """A larger subset induces its rules from this many of its rows."""
 
 
-class RoundRules(Fact):
+class RoundRules(Fact, frozen=True):
     number: int
     lists: list[tuple[Array, Array]]
     """One for each subset. The rules that are not good stay in, since they mask later ones."""
@@ -34,7 +34,7 @@ class RoundRules(Fact):
         return vote(self.book(partition), self.good, rows.codes, active, rows.labels[active], homes)
 
 
-class SetAside(Fact):
+class SetAside(Fact, frozen=True):
     """For each class, the chance that an undisputed row leaves after this round."""
 
     number: int
@@ -73,7 +73,7 @@ def _active(partition: Partition, number: int) -> Array:
     return active
 
 
-class InduceRules(Request[RuleLists]):
+class InduceRules(Request[RuleLists], frozen=True):
     stage = "induce rules"
     number: int
 
@@ -102,7 +102,7 @@ class InduceRules(Request[RuleLists]):
         return RuleLists(dict(zip(subsets, partition.map(induce, subsets), strict=True)))
 
 
-class CountVotes(Request[tuple[Counts, Counts]]):
+class CountVotes(Request[tuple[Counts, Counts]], frozen=True):
     """How many rows the round flags, and how many of each class nobody disputes."""
 
     stage = "vote"
@@ -116,8 +116,8 @@ class CountVotes(Request[tuple[Counts, Counts]]):
         )
 
 
-class CheckSignal(Request[tuple[Counts, Counts, Counts]]):
-    """Of the rows that other subsets vote on in the first round: how many they get right, labels, and predictions."""
+class CheckSignal(Request[tuple[Counts, Counts, Counts]], frozen=True):
+    """Of the rows that other subsets vote on in round 0: how many they get right, labels, and predictions."""
 
     stage = "vote"
 

@@ -19,7 +19,7 @@ def store_of(partition_name: str) -> str:
     return partition_name.rpartition(".")[0]
 
 
-class Seats(Fact):
+class Seats(Fact, frozen=True):
     """The subsets that each store is divided into. A file is one store; so is each Dask partition or site."""
 
     by_store: dict[str, list[int]]
@@ -39,7 +39,7 @@ class Seats(Fact):
 
 
 def deal_seats(partitions: dict[str, Array], subsets: int) -> Seats:
-    """At least `subsets` subsets of similar size: few stores are subdivided, and of many only some take part."""
+    """At least `subsets` of similar size: few stores are subdivided, and of many only some take part."""
     rows = Counter[str]()
     for name, class_counts in partitions.items():
         rows[store_of(name)] += int(class_counts.sum())

@@ -15,7 +15,7 @@ ABSTAIN = -1
 
 
 def best_rules(lists: Sequence[Array], theta: float, ranking: Ranking) -> Array:
-    """Which rules are among the best L of their own list. Each list is (rules, 3) of class, covered and right."""
+    """Which rules are among the best L of their own list. A list is (rules, 3), as in `RuleList`."""
     most = max(1, round(theta * sum(map(len, lists)) / len(lists)))
     good = []
     for rules in lists:
@@ -26,7 +26,7 @@ def best_rules(lists: Sequence[Array], theta: float, ranking: Ranking) -> Array:
 
 
 def assured_precision(covered: Array, right: Array) -> Array:
-    """Wilson's lower bound at two standard errors. Raw precision puts tiny pure rules first, which dispute nothing."""
+    """Wilson's lower bound at two standard errors. Raw precision would put tiny pure rules first."""
     bound: Array = (right + 2 - 2 * np.sqrt(right * (covered - right) / covered + 1)) / (covered + 4)
     return bound
 
@@ -64,7 +64,8 @@ class Ballot:
                 enough = (self.agreeing == 0) & (others >= 1)
             case "consensus":
                 enough = others == subsets - 1
-        return enough & self.local_errors.astype(bool)
+        flagged: Array = enough & (self.local_errors == 1)
+        return flagged
 
     @property
     def undisputed(self) -> Array:
@@ -73,7 +74,7 @@ class Ballot:
 
 
 def vote(book: RuleBook, good: Array, codes: Array, rows: Array, labels: Array, homes: Array) -> Ballot:
-    """Vote on these `rows` of `codes`. `labels` and `homes`, their own subsets, have an entry for each of them."""
+    """Vote on these `rows` of `codes`. `labels` and `homes`, their own subsets, are of those rows alone."""
     rules = book.first_matches(codes, rows)
     votes = np.r_[np.where(good, book.classes, ABSTAIN), ABSTAIN].astype(np.int16)[rules]
     cast = (votes != ABSTAIN) & (labels >= 0)
@@ -84,7 +85,7 @@ def vote(book: RuleBook, good: Array, codes: Array, rows: Array, labels: Array, 
 
 
 def backers(votes: Array) -> Array:
-    """For each of the (subsets, rows) votes, how many subsets cast the same one on that row; 0 for abstaining."""
+    """For each of the (subsets, rows) votes, how many subsets cast the same on that row; 0 if none is."""
     counts: Array = np.array([(votes == own).sum(axis=0) for own in votes]) * (votes != ABSTAIN)
     return counts
 
