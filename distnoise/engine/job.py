@@ -70,6 +70,8 @@ class Job(Channel):
     """Of the whole input."""
     sampled: bool
     """Whether the partitions learn from fewer rows than the input has."""
+    copies: float = 1.0
+    """How many times a row is there on average. Sums over rows overstate the evidence by this factor."""
 
     @property
     def classes(self) -> list[str]:

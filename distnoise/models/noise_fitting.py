@@ -56,7 +56,6 @@ def fit_noise_model(start: NoiseModel, measure: Callable[[NoiseModel], Fit]) -> 
 def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -> tuple[float, Array, Array]:
     """Value, gradient and curvature. Rewards are sized by `reference`, so that two models can be compared."""
     n_classes, n_cells, per_class = model.n_classes, len(model.cell_levels), model.by_class.shape[1]
-    level = len(model.weights) + 3 * per_class
     usual_cell = (model.cell_levels.sum() - 1.5) / (n_cells + 1)
     sizes = [len(model.weights), per_class, 2 * per_class, 1, n_cells]
     centre = np.repeat([0, 0, 0, -4 - np.log(n_classes - 1), usual_cell], sizes)
@@ -69,17 +68,31 @@ def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -
     value = fit.likelihood - np.sum((freedom + 1) / 2 * np.log1p(away**2 / freedom / spread**2))
     gradient = fit.gradient - stiffness * away
 
-    sharp = separation(reference)
-    for_level = LEVEL_REWARD * sharp * (reference.mass.sum() + REWARDED_ROWS * sharp**2)
-    rewards = np.r_[for_level, CELL_REWARD * reference.mass[model.cells[0]]]
-    log_odds = np.r_[model.level + np.log(n_classes - 1), np.logaddexp(model.cell_levels, model.level)]
-    rates = 1 / (1 + np.exp(-log_odds))
-    pull, own = rewards * rates * (1 - rates), np.exp(model.cell_levels - log_odds[1:])
-    excess = np.maximum(model.vector[level:] - np.log(HIGHEST_ODDS), 0)
-    value += rewards @ rates - 20 * excess @ excess
-    gradient[level:] += np.r_[pull[0] + pull[1:] @ (1 - own), pull[1:] * own] - 40 * excess
-    stiffness[level:] += 0.3 * rewards * rates + 40 * (excess > 0)
-    return float(value), gradient, fit.information + np.diag(stiffness)
+    reward, slopes, bends = _reward(model, reference)
+    gradient[len(model.weights) + per_class :] += slopes
+    stiffness[len(model.weights) + per_class :] += bends
+    return float(value + reward), gradient, fit.information + np.diag(stiffness)
+
+
+def _reward(model: NoiseModel, reference: Fit) -> tuple[float, Array, Array]:
+    """The reward for noise, less a steep price past HIGHEST_ODDS; its slopes and rough bends in T's parameters."""
+    (noise, shared), cells = model.matrices, tuple(model.cells)
+    sharp, mass = separation(reference), reference.mass
+    for_any = LEVEL_REWARD * sharp * mass * (1 + REWARDED_ROWS * sharp**2 / mass.sum())
+    earned = noise * for_any.astype(np.float32)[:, None]
+    earned[cells] = noise[cells] * np.maximum(for_any, CELL_REWARD * mass)[cells[0]]
+    excess = np.log(np.maximum(noise / np.diag(noise)[:, None] / HIGHEST_ODDS, 1))
+    for matrix in (earned, excess):
+        np.fill_diagonal(matrix, 0)
+
+    def by_parameter(by_cell: Array) -> Array:
+        through_level = by_cell * shared / noise
+        factors = [through_level.sum(axis=1), through_level.sum(axis=0)] if model.by_class.size else []
+        return np.concatenate([*factors, [through_level.sum()], (by_cell - through_level)[cells]])
+
+    slopes = earned - noise * earned.sum(axis=1, keepdims=True) - 40 * excess
+    value = earned.sum(dtype=np.float64) - 20 * np.sum(excess**2)
+    return float(value), by_parameter(slopes), by_parameter(0.3 * earned + 40 * (excess > 0))
 
 
 def separation(fit: Fit) -> float:

@@ -94,6 +94,8 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         }
         if _twins_are_evidence(seen["twins"], job):
             job.publish(FoldByRow())
+        else:
+            job.copies = _copies(seen["twins"])
     return Agreement(
         [job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)}
     )
@@ -183,10 +185,19 @@ def _label_copies(job: Job, seen: dict[str, Any]) -> list[str]:
 
 def _twins_are_evidence(twins: Counts, job: Job) -> bool:
     """Whether identical rows arose independently. Holding them out together would then leave nothing to learn from."""
-    rows, distinct, with_label, partitions = twins.values
+    rows, distinct, with_label, partitions = twins.values[:4]
     if rows == 0 or rows < 2 * distinct:
         return False
     expected_by_chance = rows * np.prod(np.sum(job.encoding.code_shares**2, axis=1)) >= 8
     # Copies carry one label between them.
     labelled_apart = with_label - distinct > 0.05 * distinct
     return bool(expected_by_chance or labelled_apart or distinct / partitions <= 50)
+
+
+def _copies(twins: Counts) -> float:
+    (rows, distinct, _, partitions), signed = twins.values[:4], twins.values[4:]
+    if rows == 0:
+        return 1.0
+    across = min(np.mean(signed**2) / distinct, partitions)
+    # The estimate is good to about an eighth.
+    return float(rows / distinct * (across if across > 1.5 else 1))

@@ -133,7 +133,23 @@ class Inspect(Request[dict[str, Any]]):
 
 
 def _twins(keys: Array, labels: Array) -> Array:
-    """[rows, distinct rows, distinct pairs of row and label, partitions]."""
-    pairs = keys + hashing.scramble(labels, "label")
-    distinct = [np.count_nonzero(np.diff(np.sort(hashes))) + 1 for hashes in (keys, pairs)]
-    return np.array([len(keys), *distinct, 1]) * (len(keys) > 0)
+    """[rows, distinct rows, distinct pairs of row and label, partitions, signed counts...].
+
+    A signed count gives each distinct row +1 or -1 by its hash. Added over partitions, its expected square grows
+    with the rows that they have in common, which it tells without naming any.
+    """
+    distinct, pairs = (_distinct(hashes) for hashes in (keys, keys + hashing.scramble(labels, "label")))
+    signed = [
+        2
+        * np.unpackbits(hashing.scramble(distinct, "signs", word).view(np.uint8))
+        .reshape(-1, 64)
+        .sum(0, np.int32)
+        for word in range(2)
+    ]
+    return np.r_[len(keys), len(distinct), len(pairs), len(keys) > 0, np.concatenate(signed) - len(distinct)]
+
+
+def _distinct(hashes: Array) -> Array:
+    ordered = np.sort(hashes)
+    distinct: Array = ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
+    return distinct

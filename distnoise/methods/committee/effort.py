@@ -19,7 +19,7 @@ class Effort:
     ridge_rows: int
 
 
-def effort_for(rows: int, features: int, classes: int, partitions: int) -> Effort:
+def effort_for(rows: int, features: int, classes: int, partitions: int, copies: float) -> Effort:
     """With more rows each model is steadier, so it takes fewer of them, and fewer folds."""
 
     def by_rows(small: float, large: float) -> int:
@@ -28,7 +28,13 @@ def effort_for(rows: int, features: int, classes: int, partitions: int) -> Effor
     # Where few features tell anything, as among words, a node must try many to find one.
     tries = int(np.clip(features, 4, max(32, 4 * np.sqrt(features))))
     forests = [
-        ForestPlan("rules", max(by_rows(20, 4), min(partitions, 8)), by_rows(5, 2), tries, min_leaf=3),
+        ForestPlan(
+            "rules",
+            max(by_rows(20, 4), min(partitions, 8)),
+            by_rows(5, 2),
+            tries,
+            min_leaf=round(3 * min(copies, 10)),
+        ),
         ForestPlan(
             SHORT_RULES,
             repeats=int(np.clip(20_000 // classes, 4, by_rows(24, 12))),
@@ -43,7 +49,7 @@ def effort_for(rows: int, features: int, classes: int, partitions: int) -> Effor
         rounds=by_rows(25, 36),
         trees=3 if rows < 50_000 else 4,
         rate=0.25,
-        shrinkage=3.0,
+        shrinkage=3.0 * copies,
         leaves=by_rows(20, 40),
         max_depth=7,
         min_leaf=5,

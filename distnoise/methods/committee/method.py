@@ -40,7 +40,7 @@ class Committee(Method):
         if np.count_nonzero(job.class_counts >= FEWEST_ROWS_OF_A_CLASS) < 2:
             return cannot_judge(job, f"fewer than two classes have {FEWEST_ROWS_OF_A_CLASS} rows")
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
-        effort = effort_for(rows, n_features, len(job.classes), len(job.partitions))
+        effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
         pool_forests(job, effort.forests)
         members = len(effort.forests) - 1 + users_members + (effort.boosting is not None)

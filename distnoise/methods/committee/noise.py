@@ -64,7 +64,7 @@ def find_anchors(job: Job) -> tuple[Array, Array]:
     rows = min(MOST_ROWS, MOST_VOTES / len(job.classes))
     job.publish(Weighing(float(rows / job.class_counts.sum())))
     votes, labels = job.ask(CountVotes())
-    return anchor_counts(votes.cells, votes.counts, len(job.classes)), labels.values
+    return anchor_counts(votes.cells, votes.counts / job.copies, len(job.classes)), labels.values / job.copies
 
 
 class MeasureFit(Request[Sums]):
@@ -84,4 +84,4 @@ class MeasureFit(Request[Sums]):
 
 
 def pooled_fit(job: Job, model: NoiseModel) -> Fit:
-    return Fit.from_flat(from_fixed(job.ask(MeasureFit(model)).values[0]), model)
+    return Fit.from_flat(from_fixed(job.ask(MeasureFit(model)).values[0]) / job.copies, model)

@@ -121,9 +121,9 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
 
     triangles, by_class = job.ask(SumFeatures(float(most_rows / rows)))
     grams = np.zeros((folds, basis.width, basis.width))
-    for gram, triangle in zip(grams, from_fixed(triangles.triangles), strict=True):
+    for gram, triangle in zip(grams, from_fixed(triangles.triangles) / job.copies, strict=True):
         gram[_upper(basis.width)] = gram.T[_upper(basis.width)] = triangle
-    sums = from_fixed(by_class.values).reshape(folds, -1, basis.width).transpose(0, 2, 1)
+    sums = (from_fixed(by_class.values) / job.copies).reshape(folds, -1, basis.width).transpose(0, 2, 1)
     all_grams, all_sums = grams.sum(axis=0), sums.sum(axis=0)
     widths = sorted({1 + linear, basis.width} - {1})
     penalties = [ridge.choose_penalty(all_grams[:width, :width], all_sums[:width]) for width in widths]
