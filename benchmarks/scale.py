@@ -17,6 +17,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,8 @@ def cluster(workers):
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     with (
+        # A nanny limits this process's native threads too, which would slow the peer that runs later.
+        mock.patch.dict(os.environ),
         LocalCluster(n_workers=workers, threads_per_worker=1, **loopback) as started,
         Client(started, set_as_default=False) as client,
     ):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Reading:
 class Input:
     stores: list[Store]
     files: list[InputFile] = field(default_factory=list)
-    to_frame: Callable[[pa.Table], pd.DataFrame] = lambda verdicts: verdicts.to_pandas()
+    to_frame: Callable[[pa.Table], pd.DataFrame] = methodcaller("to_pandas")
     """Turns all the verdicts into what `ScanResult.verdicts` holds."""
     dask: "DaskInput | None" = None
     warnings: list[str] = field(default_factory=list)
@@ -57,7 +58,7 @@ def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | No
         opened = _in_memory(in_pieces(table), table.schema, data, settings)
     elif isinstance(data, LabelledMatrix):
         opened = _in_memory(*data.open(), data.labels, settings)
-    elif frames.is_dask(data) and hasattr(data, "columns"):
+    elif frames.is_dask(data) and isinstance(getattr(data, "_meta", None), pd.DataFrame):
         from distnoise.engine.dask_frames import DaskInput
 
         require_columns(frames.to_arrow(data._meta).schema, settings)

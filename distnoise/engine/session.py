@@ -58,8 +58,7 @@ class Session:
                 lazy.verdicts, self.input.stores, self._settings, facts, self._runner.delivery.schema
             )
         if written_to is None:
-            frame = self.input.to_frame(self._runner.verdicts())
-            return lambda: frame
+            return partial(_as_it_is, self.input.to_frame(self._runner.verdicts()))
         files = self._destination.filesystem
         out, _, name = written_to.rpartition("/")
         folder = f"{files._strip_protocol(out).rstrip('/')}/{name}"
@@ -67,8 +66,12 @@ class Session:
         if self.input.files:
             return read
         # A frame's verdicts borrow its index and labels, which the user is free to change afterwards.
-        frame = read()
-        return lambda: frame
+        return partial(_as_it_is, read())
+
+
+def _as_it_is(frame: pd.DataFrame) -> pd.DataFrame:
+    """Unlike a lambda, this lets a result be pickled."""
+    return frame
 
 
 def _parts(files: Any, folder: str) -> dict[str, Any]:
