@@ -43,6 +43,7 @@ from distnoise.models.kmeans import commonest
 from distnoise.models.neighbours import NOBODY, NeighbourIndex
 
 MOST_ROUNDS = 30
+TREE_BINS = 32
 LEAST_RISE = 1e-4
 FINAL_FILTER_SHARE = 0.2
 ScoreNeighbours = Annotated[int, msgspec.Meta(ge=1, le=MOST_NEIGHBOURS)]
@@ -73,11 +74,19 @@ def _defence(partition: Partition, points: Array, keys: Array) -> Array:
     )
 
 
+def _cases(partition: Partition, rows: Rows, points: Array) -> Cases:
+    """Neighbouring bins of numbers are merged, as a tree spends most of its time trying their edges."""
+    encoding = partition.encoding
+    merged = np.where(encoding.is_category, 1, -(-encoding.code_counts // TREE_BINS)).astype(np.uint8)
+    codes = (rows.codes // merged + (rows.codes % merged > 0)).astype(np.uint8)
+    return Cases(codes, points, np.maximum(rows.labels, NOBODY).astype(np.int32), rows.keys)
+
+
 def _cleaner(partition: Partition, k: int) -> Cleaner:
     local = neighbourhood(partition)
     rows, near = local.rows, local.own(CANDIDATES, partition.threads)
     defence = partition.memo("defence", lambda: _defence(partition, local.points, rows.keys))
-    cases = Cases(rows.codes, local.points, rows.labels.astype(np.int32), rows.keys)
+    cases = _cases(partition, rows, local.points)
     return Cleaner(cases, near, defence, partition.encoding.is_category, local.affordable(k), partition.map)
 
 
@@ -170,7 +179,7 @@ class Cleaned(Judge):
 
         last, index = partition.memo(("cleaned", self.k, self.steps), after_cleaning)
         points = neighbourhood(partition).space.points(rows.codes)
-        asked = Cases(rows.codes, points, np.maximum(rows.labels, NOBODY).astype(np.int32), rows.keys)
+        asked = _cases(partition, rows, points)
         near = index.search(points, CANDIDATES, rows.keys)
         charges = last.charge(asked, near, _defence(partition, points, rows.keys))
         treated = charges.treat(asked.labels, self.steps[0] or 0.0)

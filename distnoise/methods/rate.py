@@ -25,7 +25,7 @@ from distnoise.models.kernel import Array
 
 PURITY_BINS = 20
 CLEAR_SHARE = 1 / 3
-TOLERATED_OVERLAP = 0.02
+TOLERATED_OVERLAP = (0.005, 0.02)
 RELIABLE_ROWS = 100
 NO_SIGNAL = "rows that are alike share a label no more often than chance would have it"
 
@@ -91,7 +91,10 @@ class Agreement:
         """Random noise is as common where neighbours agree as anywhere else, but overlap is not."""
         rate, rows = self.where_clear()
         doubt = 2 * np.sqrt(self.rate * (1 - self.rate) / max(rows, 1))
-        return bool(self.rate - rate > min(TOLERATED_OVERLAP, self.rate / 4) + doubt) or not self.above_chance
+        return (
+            bool(self.rate - rate > np.clip(self.rate / 4, *TOLERATED_OVERLAP) + doubt)
+            or not self.above_chance
+        )
 
 
 def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> Agreement:

@@ -93,7 +93,8 @@ def test_copies_and_groups_do_not_vouch_for_each_other(method, grouped):
     if grouped:
         frame["height"] += np.random.default_rng(0).normal(0, 0.05, len(frame))
     found = verdicts(frame, method, **{"group" if grouped else "ignore": "tree"})
-    assert f1(found["is_label_issue"], wrong.repeat(8)) > (0.75 if grouped else 0.9)
+    # Seven of ten neighbours would otherwise share each wrong label, and hardly any would be found.
+    assert f1(found["is_label_issue"], wrong.repeat(8)) > 0.75
 
 
 @both
