@@ -74,7 +74,9 @@ class Classification(Method, frozen=True, kw_only=True):
             if number > 0 and changed < stop_share * rows:
                 break
         spare_tiny_classes(job)
-        effort = effort_for(rows, len(job.encoding.features), len(job.classes), len(job.partitions))
+        effort = effort_for(
+            rows, len(job.encoding.features), len(job.classes), len(job.partitions), job.copies
+        )
         pool_forests(job, [plan for plan in effort.forests if plan.name == SHORT_RULES])
         job.publish(LastPass(job.sampled))
         return Findings(details={"passes": passes})
