@@ -40,12 +40,25 @@ from distnoise.models.relevance import (
 
 ABSENT = ("0", "-1", "false", "f", "no", "n")
 MOST_PARTNERS = 12
-OWN_TERMS = 5
+OWN_TERMS = 3
+CLEARLY_MORE = 0.04
 FITTED_ROWS = 30_000
 MOST_STEPS = 25
 SETTLED_GAIN = 0.05
 FLAG_ABOVE = 1 / 3
 RELABEL_ABOVE = 2 / 3
+
+
+class FlipModel(msgspec.Struct, frozen=True):
+    k: NeighbourCount
+    among: NeighbourCount
+    """The size of the search that was made while learning."""
+    partners: Array
+    """(labels, any) the other labels that each is predicted from."""
+    reads_row: bool
+    """Whether the row's own values for those count, and not only its neighbours'."""
+    weights: Array
+    rates: Array
 
 
 class Votes(NamedTuple):
@@ -65,18 +78,15 @@ class Votes(NamedTuple):
         shares: Array = (self.having[labels] + 0.5) / (self.voters[labels] + 1)
         return shares
 
-    def evidence(self, label: int, partners: Array) -> Array:
+    def evidence(self, label: int, model: FlipModel) -> Array:
         """(terms, rows). The row's own value for `label` is not among them."""
-        share, theirs, given = self.shares(label), self.shares(partners), self.labels[partners]
-        alone = self.carried == (self.labels[label] == 1)
-        own = [
-            np.ones(len(share)),
-            np.log(share / (1 - share)),
-            2 * share - 1,
-            np.sqrt(self.scores[label]),
-            alone,
-        ]
-        return np.vstack([*own, 2 * np.where(given < 0, theirs, given) - 1, 2 * theirs - 1])
+        partners, share = model.partners[label], self.shares(label)
+        theirs, given = self.shares(partners), self.labels[partners]
+        terms = [np.ones(len(share)), 2 * share - 1, self.scores[label], 2 * theirs - 1]
+        if model.reads_row:
+            terms.append(np.log(share / (1 - share)))
+            terms += [self.carried == (self.labels[label] == 1), 2 * np.where(given < 0, theirs, given) - 1]
+        return np.vstack(terms)
 
 
 class _Voters:
@@ -135,16 +145,6 @@ class TryNeighbourCounts(StoreRequest):
         }
 
 
-class FlipModel(msgspec.Struct, frozen=True):
-    k: NeighbourCount
-    among: NeighbourCount
-    """The size of the search that was made while learning."""
-    partners: Array
-    """(labels, any) the other labels that each is predicted from."""
-    weights: Array
-    rates: Array
-
-
 class FitFlips(StoreRequest):
     stage = "noise model"
     model: FlipModel
@@ -160,7 +160,7 @@ class FitFlips(StoreRequest):
         counted, width = (votes.labels >= 0) & (votes.voters > 0), model.weights.shape[1] + 3
 
         def sums(label: int) -> tuple[Array, float]:
-            evidence, given = votes.evidence(label, model.partners[label]), votes.labels[label]
+            evidence, given = votes.evidence(label, model), votes.labels[label]
             if not counted[label].all():
                 evidence, given = evidence[:, counted[label]], given[counted[label]]
             return flips.scoring_sums(evidence, given, model.weights[label], model.rates)
@@ -185,7 +185,7 @@ class JudgeLabel(Judge):
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
         model, label = partition.fact(FittedFlips).model, partition.target
         votes, given = _voters(partition).batch_votes(rows, model.k, model.among), rows.labels == 1
-        present = flips.presence(votes.evidence(label, model.partners[label]), model.weights[label])
+        present = flips.presence(votes.evidence(label, model), model.weights[label])
         scores = flips.wrong_chances(present, given, model.rates)
         flagged = scores > FLAG_ABOVE
         predicted = np.where(rows.labels < 0, present > 0.5, given != flagged).astype(np.int64)
@@ -193,7 +193,7 @@ class JudgeLabel(Judge):
         def describe(given: int, having: int, voters: int, percent: int) -> str:
             return (
                 f"perhaps {'wrong' if given else 'missing'}: {having} of its {voters} nearest rows have "
-                f"this label; with the row's other labels, that makes it {percent}% likely"
+                f"this label; all told, it is {percent}% likely to apply"
             )
 
         percents = np.rint(100 * present).astype(np.int64)
@@ -241,14 +241,26 @@ class MrKnnScan(Method):
         by_label = np.stack([own.values for _, own in sorted(reply["stores"].items())], axis=1)
         require_mixed_classes(job, self.name, list(by_label))
         # A site releases a Gram matrix only where it has three rows for each column.
-        affordable = (by_label.sum(axis=2).max() // 3 - OWN_TERMS - 3) // 2
+        affordable = (by_label.sum(axis=2).max() // 3 - OWN_TERMS - 5) // 2
         partners = _partners(
             reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable)
         )
-        weights = np.zeros((len(partners), OWN_TERMS + 2 * partners.shape[1]))
-        weights[:, 1] = 1
         k = counts[int(np.argmax(reply["ratios"].values[0]))]
-        job.publish(_fit(job, FlipModel(k, counts[-1], partners, weights, np.full(2, flips.FIRST_RATE))))
+
+        def fit(reads_row: bool) -> FittedFlips:
+            weights = np.zeros(
+                (len(partners), OWN_TERMS + partners.shape[1] * (1 + reads_row) + 2 * reads_row)
+            )
+            weights[:, 1] = 2
+            return _fit(
+                job, FlipModel(k, counts[-1], partners, reads_row, weights, np.full(2, flips.FIRST_RATE))
+            )
+
+        # Where a row's labels go wrong together, as when one is put for another, they vouch for each other.
+        # The neighbours alone then find clearly more noise.
+        whole, blind = fit(reads_row=True), fit(reads_row=False)
+        together = blind.informed and blind.model.rates.sum() > 2 * whole.model.rates.sum() + CLEARLY_MORE
+        job.publish(blind if together else whole)
 
 
 def _partners(together: Array, rows: int, most: int) -> Array:

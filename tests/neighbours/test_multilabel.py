@@ -10,7 +10,7 @@ from distnoise.engine import runner, store
 from distnoise.methods.mr_knn import MrKnnScan
 from distnoise.models.neighbours import NeighbourIndex
 from distnoise.table import piece
-from tests.tables import f1
+from tests.tables import f1, noisy_table
 
 LABELS = ["calm", "dark", "fast", "loud"]
 
@@ -70,6 +70,13 @@ def test_scan_finds_wrong_and_missing_labels_with_one_search(monkeypatch):
     assert sum(searched) == len(frame)
 
 
+def test_labels_that_were_put_for_each_other_are_found():
+    frame, _ = noisy_table(2000, gap=5)
+    given, true = (pd.get_dummies(own["label"]) for own in (frame, noisy_table(2000, noise=0)[0]))
+    found = distnoise.scan(frame.drop(columns="label").join(given), list(given), method="mr-knn").verdicts
+    assert f1(found["is_label_issue"], (given != true).to_numpy().ravel()) > 0.85
+
+
 def test_blank_cells_are_predicted():
     frame, _ = tagged()
     true = tagged(noise=0)[0]
@@ -101,7 +108,7 @@ def test_sites_with_other_label_mixes_and_a_tiny_one():
     site[:30] = 2
     result = scan({f"s{number}": frame[site == number] for number in range(3)})
     assert f1(result.verdicts["is_label_issue"], flipped[np.argsort(site, kind="stable")].ravel()) > 0.85
-    assert result.summary["rounds"] < 40
+    assert result.summary["rounds"] < 60
 
 
 def test_clean_labels_are_left_alone_and_random_ones_not_judged():
