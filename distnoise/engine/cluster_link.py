@@ -15,7 +15,7 @@ from typing import Any
 from distributed import as_completed
 from distributed.utils_comm import gather_from_workers
 
-from distnoise.engine.cluster_parcels import Cargo, Desk
+from distnoise.engine.cluster_parcels import Cargo, NewDesk
 from distnoise.errors import DistnoiseError
 from distnoise.version import __version__
 
@@ -106,7 +106,7 @@ class Link:
             raise DistnoiseError(f"The worker {call.address} does not have distnoise. {advice}") from None
         if version != __version__:
             raise DistnoiseError(f"The worker {call.address} has distnoise {version}. {advice}")
-        desk = self._submit(call, "desk", pickle.loads, pickle.dumps(Desk()))
+        desk = self._submit(call, "desk", pickle.loads, pickle.dumps(NewDesk()))
         try:
             await self._finished(desk)
         except ImportError as error:

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from distnoise.engine.cluster_memory import reuse_memory_while_alive
 from distnoise.errors import DistnoiseError
 
 Work = Callable[[int, list[Any], list[tuple[list[Any], int]]], Any]
@@ -111,15 +112,19 @@ class Failure:
     trace: str
 
 
-class Desk:
+class NewDesk:
+    """Arrives as an empty desk. Dask may also spill or move a full one; the client then sends all again."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Desk, ()
+
+
+class Desk(NewDesk):
     """All that one job keeps on one worker. It is a task's result, so it goes when the client does."""
 
     def __init__(self) -> None:
         self._parcels: dict[int, Any] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Dask may spill or move it. The client can send everything again, so nothing need go along."""
-        return Desk, ()
+        reuse_memory_while_alive(self)
 
     def __call__(self, order: bytes, cargo: Cargo | None, *lying: Any) -> bytes | Cargo:
         # Dask would log a failed task together with its arguments, which can hold credentials.

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import random
 import re
 import signal
@@ -268,3 +269,23 @@ def test_a_cluster_without_workers_is_not_waited_on_for_ever(start_cluster, fold
 def test_only_one_place_to_run_can_be_named(folder):
     with pytest.raises(InputError, match="only one of"):
         scan(folder, workers=2, scheduler="tcp://127.0.0.1:1")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask's setting affects only glibc")
+def test_workers_reuse_freed_memory_during_a_scan_and_only_then(client, folder):
+    def page_faults():
+        import resource
+
+        bytearray(2**24)
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        bytearray(2**24)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    def progress(stage, done):
+        if stage == "inspect":
+            during.append(min(client.run(page_faults).values()))
+
+    during = []
+    scan(folder, client=client, progress=progress)
+    assert eventually(lambda: is_idle(client))
+    assert min(during) < max(client.run(page_faults).values())
