@@ -4,10 +4,11 @@ import numpy as np
 
 from distnoise.models.kernel import Array, kernel
 from distnoise.models.lanes import LANES, add_lanes, multiply_lanes, padded
-from distnoise.models.trees import ROUTE_ROWS, Forest, route
+from distnoise.models.trees import Forest
 
 PLAIN_CURVATURE = 0.1
 """The share of the noise-free curvature that is added. The true one vanishes too fast where the model is sure."""
+BLOCK = 512
 
 
 class Residuals:
@@ -20,26 +21,28 @@ class Residuals:
         self.derivatives = np.zeros((len(labels), padded(2 * len(prior))), np.float32)
         """For each row: the slopes of its log-likelihood by class, then their expected curvatures."""
         self.likelihoods = np.empty(len(labels), np.float32)
-        self.advance(np.empty((0, len(labels)), np.uint32), np.zeros((0, len(prior))))
+        self.advance(Forest([]), np.empty((0, len(labels)), np.uint8), np.zeros((0, len(prior))))
 
-    def advance(self, leaves: Array, steps: Array) -> None:
+    def advance(self, forest: Forest, leaves: Array, steps: Array) -> None:
         """Add the (nodes, classes) `steps` of the (trees, rows) `leaves` to the rows' log-odds."""
         factors = _in_lanes(np.exp(steps))
-        _advance(
-            self._probabilities,
-            leaves,
-            factors,
-            self._labels,
-            self._noise,
-            self.derivatives,
-            self.likelihoods,
-        )
+        state = (self._probabilities, self._labels, self._noise, self.derivatives, self.likelihoods)
+        _advance(forest.starts, leaves, factors, *state)
 
-    def leaf_sums(self, leaves: Array, rows: int, n_nodes: int) -> tuple[Array, Array]:
+    def leaf_sums(self, forest: Forest, leaves: Array, rows: int) -> tuple[Array, Array]:
         """Over the first `rows` rows: each leaf's rows, and its (nodes, 2 * classes) summed derivatives."""
-        counts, sums = np.zeros(n_nodes, np.int32), np.zeros((n_nodes, self.derivatives.shape[1]), np.float32)
-        _sum_by_leaf(leaves, rows, self.derivatives, counts, sums)
+        counts = np.zeros(len(forest.nodes), np.int32)
+        sums = np.zeros((len(forest.nodes), self.derivatives.shape[1]), np.float32)
+        _sum_by_leaf(forest.starts, leaves, rows, self.derivatives, counts, sums)
         return counts, sums[:, : 2 * self._n_classes]
+
+
+def small_tree_leaves(forest: Forest, columns: Array) -> Array:
+    """(trees, rows) bytes: the leaves, numbered within each tree, of rows given as (features, rows) codes.
+
+    For trees of under 256 nodes. Testing every node on 32 rows at once beats following each row's own path.
+    """
+    return _sweep(forest.nodes, forest.starts, columns)
 
 
 def newton_steps(sums: Array, rate: float, shrinkage: float) -> Array:
@@ -55,7 +58,10 @@ class BoostedModel:
 
     def probabilities(self, codes: Array) -> Array:
         odds = np.tile(_in_lanes(self._start[None]), (len(codes), 1))
-        _add_steps(self._forest.nodes, self._forest.starts, codes, self._steps, odds)
+        for start in range(0, len(codes), 16 * BLOCK):
+            block = slice(start, start + 16 * BLOCK)
+            leaves = small_tree_leaves(self._forest, np.ascontiguousarray(codes[block].T))
+            _add_steps(self._forest.starts, leaves, self._steps, odds[block])
         by_class = np.ascontiguousarray(odds[:, : len(self._start)].T)
         weights = np.exp(by_class - by_class.max(axis=0))
         probabilities: Array = (weights / weights.sum(axis=0)).T
@@ -70,9 +76,10 @@ def _in_lanes(by_class: Array) -> Array:
 
 @kernel
 def _advance(
-    probabilities: Array,
+    starts: Array,
     leaves: Array,
     factors: Array,
+    probabilities: Array,
     labels: Array,
     noise: Array,
     out: Array,
@@ -91,11 +98,11 @@ def _advance(
     for start in range(0, len(labels), 256):
         size = min(256, len(labels) - start)
         for tree in range(leaves.shape[0]):
-            for row in range(np.uint64(start), np.uint64(start + size)):
-                for group in range(groups):
-                    multiply_lanes(
-                        probabilities, row * groups + group, factors, leaves[tree, row] * groups + group
-                    )
+            reached, first = leaves[tree, start : start + size], starts[tree]
+            for group in range(groups):
+                for i in range(size):
+                    at = (first + reached[i]) * groups + group
+                    multiply_lanes(probabilities, (start + i) * groups + group, factors, at)
         for i in range(size):
             total[i] = fit[i] = inverses[i] = 0
         for k in range(n_classes):
@@ -130,26 +137,51 @@ def _advance(
 
 
 @kernel
-def _sum_by_leaf(leaves: Array, rows: int, derivatives: Array, counts: Array, sums: Array) -> None:
+def _sum_by_leaf(
+    starts: Array, leaves: Array, rows: int, derivatives: Array, counts: Array, sums: Array
+) -> None:
     groups = derivatives.shape[1] // LANES
-    for row in range(rows):
+    for start in range(0, rows, BLOCK):
         for tree in range(leaves.shape[0]):
-            node = leaves[tree, row]
-            counts[node] += 1
+            reached, first = leaves[tree, start : min(start + BLOCK, rows)], starts[tree]
+            for i in range(len(reached)):
+                counts[np.uint64(first + reached[i])] += 1
             for group in range(groups):
-                add_lanes(sums, node * groups + group, derivatives, row * groups + group)
+                for i in range(len(reached)):
+                    add_lanes(
+                        sums, (first + reached[i]) * groups + group, derivatives, (start + i) * groups + group
+                    )
 
 
 @kernel
-def _add_steps(nodes: Array, starts: Array, codes: Array, steps: Array, odds: Array) -> None:
-    flat, groups = codes.reshape(-1), odds.shape[1] // LANES
-    buffer = np.empty(ROUTE_ROWS, np.uint32)
-    for first in range(0, codes.shape[0], ROUTE_ROWS):
-        at = buffer[: codes.shape[0] - first]
-        for tree in range(len(starts) - 1):
-            for i in range(len(at)):
-                at[i] = starts[tree]
-            route(nodes, flat, first, codes.shape[1], at)
+def _add_steps(starts: Array, leaves: Array, steps: Array, odds: Array) -> None:
+    groups = odds.shape[1] // LANES
+    for start in range(0, len(odds), BLOCK):
+        for tree in range(leaves.shape[0]):
+            reached, first = leaves[tree, start : start + BLOCK], starts[tree]
             for group in range(groups):
-                for i in range(len(at)):
-                    add_lanes(odds, (first + i) * groups + group, steps, at[i] * groups + group)
+                for i in range(len(reached)):
+                    add_lanes(
+                        odds, (start + i) * groups + group, steps, (first + reached[i]) * groups + group
+                    )
+
+
+@kernel
+def _sweep(nodes: Array, starts: Array, columns: Array) -> Array:
+    leaves = np.zeros((len(starts) - 1, columns.shape[1]), np.uint8)
+    for start in range(0, columns.shape[1], 8 * BLOCK):
+        for tree in range(len(starts) - 1):
+            at = leaves[tree, start : start + 8 * BLOCK]
+            for node in range(starts[tree + 1] - starts[tree]):
+                word = np.int64(nodes[starts[tree] + node])
+                here, child = np.uint8(node), np.uint8((word >> 32) - starts[tree])
+                if child != here:
+                    low, span, column = (
+                        np.uint8(word),
+                        np.uint8(word >> 8),
+                        columns[word >> 16 & 0xFFFF, start:],
+                    )
+                    for i in range(len(at)):
+                        moved = np.uint8(child + np.uint8(np.uint8(column[i] - low) > span))
+                        at[i] = moved if at[i] == here else at[i]
+    return leaves

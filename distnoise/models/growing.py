@@ -10,8 +10,13 @@ SIDES = LANES // 2
 """Classes are folded into this many groups, so that a row's slopes and curvatures fill one vector."""
 
 
+COARSE_SHIFT = 3
+"""Cuts are compared on bins this many halvings coarser, and only the winner is placed exactly."""
+
+
 def grow_on_residuals(
-    codes: Array,
+    columns: Array,
+    count: int,
     derivatives: Array,
     n_classes: int,
     features: Array,
@@ -25,18 +30,27 @@ def grow_on_residuals(
     shrinkage: float,
     random: np.random.Generator,
 ) -> Tree:
-    """Best-first, on about `rows` rows that are drawn by how much they can still teach, using only `features`."""
+    """Best-first, from the first `count` rows of (features, rows) codes, using only `features`.
+
+    About `rows` of them are drawn, by how much they can still teach.
+    """
     side = random.permutation(n_classes) % SIDES
     sign = random.choice(np.array([-1, 1], np.float32), n_classes)
-    draws = random.random(len(codes), np.float32)
-    chosen, sides = _draw_rows(derivatives, side, sign, draws, rows)
-    # With few rows, fine bins only cost time.
-    step = 0 if len(chosen) > 8000 else 2
-    shifts = np.where(is_category[features] | (code_counts[features] <= 64), 0, step)
+    chosen, sides = _draw_rows(derivatives, side, sign, random.random(count, np.float32), rows)
+    shifts = np.where(
+        is_category[features], 0, np.log2(code_counts[features] / 32).clip(0, COARSE_SHIFT)
+    ).astype(int)
     bins = ((code_counts[features] - 1 + (1 << shifts) - 1) >> shifts) + 1
-    own = _gather(codes, chosen, features, shifts)
-    arguments = (np.r_[0, np.cumsum(bins)], is_category[features], leaves, max_depth, min_leaf, shrinkage)
-    return Tree(*_grow(own, sides, features, shifts, *arguments))
+    exact, coarse = _gather(columns, chosen, features, shifts)
+    arguments = (
+        np.r_[0, np.cumsum(bins)],
+        is_category[features],
+        leaves,
+        max_depth,
+        min_leaf,
+        float(shrinkage),
+    )
+    return Tree(*_grow(exact, coarse, sides, features, shifts, *arguments))
 
 
 @kernel
@@ -66,17 +80,24 @@ def _draw_rows(
 
 
 @kernel
-def _gather(codes: Array, rows: Array, features: Array, shifts: Array) -> Array:
-    """Coarser bins are rounded up, so that missing values keep theirs."""
-    own = np.empty((len(rows), len(features)), np.uint8)
-    for i in range(len(rows)):
+def _gather(columns: Array, rows: Array, features: Array, shifts: Array) -> tuple[Array, Array]:
+    """(rows, features) codes, exact and coarse. Coarse ones are rounded up, so that missing values keep theirs."""
+    exact, coarse = (
+        np.empty((len(rows), len(features)), np.uint8),
+        np.empty((len(rows), len(features)), np.uint8),
+    )
+    for start in range(0, len(rows), 512):
         for j in range(len(features)):
-            own[i, j] = (codes[rows[i], np.uint64(features[j])] + (1 << shifts[j]) - 1) >> shifts[j]
-    return own
+            column, shift = columns[features[j]], shifts[j]
+            for i in range(np.uint64(start), np.uint64(min(start + 512, len(rows)))):
+                code = column[rows[i]]
+                exact[i, j], coarse[i, j] = code, (code + (1 << shift) - 1) >> shift
+    return exact, coarse
 
 
 @kernel
 def _grow(
+    exact: Array,
     codes: Array,
     sides: Array,
     features: Array,
@@ -94,7 +115,8 @@ def _grow(
     nodes, gain, cut = np.empty(most, np.uint64), np.zeros(most), np.zeros((most, 3), np.int64)
     first, size = np.zeros(most, np.int32), np.zeros(most, np.int32)
     depth, slot = np.zeros(most, np.int32), np.zeros(most, np.int32)
-    scratch = np.empty((LANES + 1, 256), np.float32)
+    scratch, fine = np.empty((LANES + 1, 256), np.float32), np.empty((256, LANES), np.float32)
+    all_codes, ordered = np.arange(2) * 256, np.zeros(1, np.bool_)
     size[0], nodes[0], count = len(rows), leaf(0), 1
     _fill(histograms[0], codes, sides, rows, bin_starts)
     gain[0] = _best_cut(histograms[0], bin_starts, is_category, shrinkage, scratch, cut[0])
@@ -105,11 +127,17 @@ def _grow(
         if gain[node] <= 0:
             break
         gain[node] = 0
-        column, low, high = cut[node, 0], cut[node, 1], cut[node, 2]
-        inside = split_rows(rows[first[node] : first[node] + size[node]], codes, column, low, high)
+        column, own = cut[node, 0], rows[first[node] : first[node] + size[node]]
+        if shifts[column]:
+            fine[:] = 0
+            for row in own:
+                add_lanes(fine, exact[row, column], sides, row)
+            _best_cut(fine, all_codes, ordered, shrinkage, scratch, cut[node])
+        low, high = cut[node, 1], cut[node, 2]
+        inside = split_rows(own, exact, column, low, high)
         if min(inside, size[node] - inside) < min_leaf:
             continue
-        nodes[node] = pack(features[column], low, min(high << shifts[column], 254 + (low > 0)), count)
+        nodes[node] = pack(features[column], low, high, count)
         first[count], size[count] = first[node], inside
         first[count + 1], size[count + 1] = first[node] + inside, size[node] - inside
         small, large = (count, count + 1) if 2 * inside <= size[node] else (count + 1, count)
@@ -151,27 +179,26 @@ def _best_cut(
 ) -> float:
     """Return the gain in log-likelihood, times two, and put (column, low, high) into `cut`."""
     ridge, zero = np.float32(shrinkage), np.float32(0)
-    total, running = np.zeros(LANES, np.float32), np.empty((257, LANES), np.float32)
+    total = np.zeros(LANES, np.float32)
     for cell in range(bin_starts[1]):
         add_lanes(total, 0, histogram, cell)
     unsplit = zero
     for side in range(SIDES):
         unsplit += total[side] ** 2 / (abs(total[SIDES + side]) + ridge)
     best = unsplit + np.float32(1e-3)
-    gains = scratch[LANES]
+    gains, running = scratch[LANES], scratch[:LANES].reshape(-1)
     for column in range(len(is_category)):
         start, bins = np.uint64(bin_starts[column]), bin_starts[column + 1] - bin_starts[column]
         own = histogram[start : start + np.uint64(bins)].reshape(-1)
-        flat = running.reshape(-1)
         for i in range(len(own)):
-            flat[i] = own[i]
+            running[i] = own[i]
         if not is_category[column]:
             for cell in range(1, bins):
                 add_lanes(running, cell, running, cell - 1)
         for cell in range(bins):
             gain = zero
             for side in range(SIDES):
-                slope, curvature = flat[cell * LANES + side], flat[cell * LANES + SIDES + side]
+                slope, curvature = running[cell * LANES + side], running[cell * LANES + SIDES + side]
                 inside, outside = abs(curvature) + ridge, abs(total[SIDES + side] - curvature) + ridge
                 gain += (slope * slope * outside + (total[side] - slope) ** 2 * inside) / (inside * outside)
             gains[cell] = gain

@@ -102,30 +102,24 @@ ROUTE_ROWS = 128
 
 
 @kernel
-def route(nodes: Array, flat_codes: Array, first_row: int, width: int, at: Array) -> None:
-    """Send consecutive rows from the nodes `at` to their leaves, all in step so that no load waits for another."""
-    # A child's number is above its parent's, so rows stop moving; the bound guards against a malformed tree.
-    for _ in range(256):
-        moving = np.uint64(0)
-        offset = np.uint64(first_row * width)
-        for i in range(len(at)):
-            word = nodes[at[i]]
-            code = flat_codes[offset + (word >> np.uint64(16) & np.uint64(0xFFFF))]
-            outside = np.uint8(code - np.uint8(word)) > np.uint8(word >> np.uint64(8))
-            at[i] = (word >> np.uint64(32)) + np.uint64(outside)
-            moving |= ~word
-            offset += np.uint64(width)
-        if not moving & np.uint64(0xFF00):
-            break
-
-
-@kernel
 def _descend(nodes: Array, at: Array, codes: Array) -> None:
-    flat = codes.reshape(-1)
-    for start in range(0, codes.shape[0], 16 * ROUTE_ROWS):
+    flat, (rows, width) = codes.reshape(-1), codes.shape
+    for start in range(0, rows, 16 * ROUTE_ROWS):
         for tree in range(at.shape[0]):
-            for first in range(start, min(start + 16 * ROUTE_ROWS, codes.shape[0]), ROUTE_ROWS):
-                route(nodes, flat, first, codes.shape[1], at[tree, first : first + ROUTE_ROWS])
+            for first in range(start, min(start + 16 * ROUTE_ROWS, rows), ROUTE_ROWS):
+                # Rows move in step, so that no load waits for another. The bound guards against a malformed tree.
+                own = at[tree, first : first + ROUTE_ROWS]
+                for _ in range(256):
+                    moving, offset = np.uint64(0), np.uint64(first * width)
+                    for i in range(len(own)):
+                        word = nodes[own[i]]
+                        code = flat[offset + (word >> np.uint64(16) & np.uint64(0xFFFF))]
+                        outside = np.uint8(code - np.uint8(word)) > np.uint8(word >> np.uint64(8))
+                        own[i] = (word >> np.uint64(32)) + np.uint64(outside)
+                        moving |= ~word
+                        offset += np.uint64(width)
+                    if not moving & np.uint64(0xFF00):
+                        break
 
 
 @kernel

@@ -15,7 +15,7 @@ from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
 from distnoise.methods.committee.forest import take_turns
-from distnoise.models.boosting import BoostedModel, Residuals, newton_steps
+from distnoise.models.boosting import BoostedModel, Residuals, newton_steps, small_tree_leaves
 from distnoise.models.growing import grow_on_residuals
 from distnoise.models.kernel import Array
 from distnoise.models.trees import Forest, Tree, stump
@@ -63,11 +63,17 @@ class BoostingEnd(Fact):
 class _Fold:
     """One model's state in one partition: its training rows, and after them the watched ones."""
 
-    codes: Array
+    columns: Array
+    """(features, rows) codes."""
     training: int
     residuals: Residuals
     rounds: int = 0
-    leaves: dict[int, Array] = field(default_factory=dict)
+    routed: dict[int, tuple[Forest, Array]] = field(default_factory=dict)
+    """By round: the proposed trees and the rows' leaves, until their steps are taken."""
+
+    def route(self, trees: list[Tree]) -> tuple[Forest, Array]:
+        forest = Forest(trees)
+        return forest, small_tree_leaves(forest, self.columns)
 
 
 def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
@@ -78,7 +84,7 @@ def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
             training, held_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             rows = np.r_[training, held_out[:: max(1, len(held_out) // start.plan.watched_rows)]]
             residuals = Residuals(sample.labels[rows], start.prior, start.noise)
-            states.append(_Fold(sample.codes[rows], len(training), residuals))
+            states.append(_Fold(np.ascontiguousarray(sample.codes[rows].T), len(training), residuals))
         return states
 
     return partition.memo("boosting", begin)
@@ -103,15 +109,11 @@ class Boost(Request[tuple[Sums, Sums, Trees]]):
         def work(fold: int) -> tuple[Array, Array, Array, dict[int, Tree]]:
             state = states[fold]
             for missed in range(state.rounds, len(stepped)):
-                leaves = state.leaves.pop(missed, None)
-                leaves = (
-                    Forest(proposed[missed].trees[fold]).leaves(state.codes) if leaves is None else leaves
-                )
-                state.residuals.advance(leaves, stepped[missed].steps[fold])
+                routed = state.routed.pop(missed, None) or state.route(proposed[missed].trees[fold])
+                state.residuals.advance(*routed, stepped[missed].steps[fold])
             state.rounds = len(stepped)
-            forest = Forest(last[fold])
-            leaves = state.leaves[len(proposed) - 1] = forest.leaves(state.codes)
-            rows, sums = state.residuals.leaf_sums(leaves, state.training, len(forest.nodes))
+            routed = state.routed[len(proposed) - 1] = state.route(last[fold])
+            rows, sums = state.residuals.leaf_sums(*routed, state.training)
             numbers = range(fold * plan.trees, min((fold + 1) * plan.trees, len(self.proposers)))
             mine = [number for number in numbers if self.proposers[number] == partition.name]
             trees = {number: _propose(partition, plan, state, len(proposed), number) for number in mine}
@@ -134,7 +136,8 @@ def _propose(partition: Partition, plan: BoostingPlan, state: _Fold, turn: int, 
     if not state.training:
         return stump()
     return grow_on_residuals(
-        state.codes[: state.training],
+        state.columns,
+        state.training,
         state.residuals.derivatives,
         partition.n_classes,
         np.sort(random.choice(len(encoding.features), plan.features, replace=False)),
@@ -155,6 +158,7 @@ def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
     each_round = plan.folds * plan.trees
     _, _, trees = job.ask(Boost(take_turns(job, each_round, "boosting")))
     fits: list[float] = []
+    rate = plan.rate
     for turn in range(plan.rounds):
         flat = [trees.by_number.get(number) or stump() for number in range(each_round)]
         by_fold = [flat[start : start + plan.trees] for start in range(0, each_round, plan.trees)]
@@ -162,7 +166,10 @@ def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
         proposers = take_turns(job, each_round, "boosting", turn) if turn + 1 < plan.rounds else []
         fit, sums, trees = job.ask(Boost(proposers))
         fits.append(float(from_fixed(fit.values[0]) / max(fit.rows[0], 1)))
-        steps = newton_steps(from_fixed(sums.values), plan.rate, plan.shrinkage)
+        if turn and fits[-1] < fits[-2]:
+            # A round's trees take their steps at once, and overshoot where they all found the same thing.
+            rate *= 0.7
+        steps = newton_steps(from_fixed(sums.values), rate, plan.shrinkage)
         ends = np.cumsum([sum(len(tree.nodes) for tree in own) for own in by_fold])
         job.publish(Stepped(np.split(steps, ends[:-1])))
         if turn - np.argmax(fits) >= PATIENCE:

@@ -47,9 +47,9 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
     boosting = BoostingPlan(
         folds=by_rows(5, 2),
         rounds=by_rows(25, 36),
-        trees=3 if rows < 50_000 else 4,
-        rate=0.25,
-        shrinkage=3.0 * copies,
+        trees=3 if rows < 50_000 else 6,
+        rate=0.25 if rows < 50_000 else 0.22,
+        shrinkage=by_rows(3, 20) * float(copies),
         leaves=by_rows(20, 40),
         max_depth=7,
         min_leaf=5,
@@ -57,5 +57,5 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
         grow_rows=40_000,
         watched_rows=max(200, 20_000 // partitions),
     )
-    creases = int(np.clip(rows // 2, 32, 512 if features < 200 else 256))
+    creases = int(np.clip(rows // 2, 32, by_rows(512, 320) if features < 200 else 256))
     return Effort(forests, boosting if classes <= MOST_BOOSTED_CLASSES else None, creases, 150_000)
