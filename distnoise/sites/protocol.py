@@ -15,6 +15,8 @@ from distnoise.sites.catalogue import Sealed
 JOB_NAME = r"\A[0-9]{8}-[0-9]{6}-[0-9a-f]{6}\Z"
 POOLED = ""
 """Stands in for a site's name when the answers of all have been added up."""
+UNLIKE_REPLIES = (ValueError, TypeError, AttributeError, IndexError)
+"""What is raised by a reply that has another shape than it should."""
 LABEL_TYPES = (pa.string(), pa.int64(), pa.float64(), pa.bool_())
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -125,7 +127,7 @@ def pooled(answers: dict[str, bytes]) -> dict[str, bytes]:
         bodies = [wire.unpack(answers[site], Answer).body for site in sorted(answers)]
         nodes = [body for body in bodies if not isinstance(body, Refusal)]
         return answers if len(nodes) < len(bodies) else {POOLED: wire.pack(Answer(_sum(nodes)))}
-    except (wire.MalformedError, ValueError, TypeError, AttributeError, IndexError):
+    except (wire.MalformedError, *UNLIKE_REPLIES):
         return answers
 
 

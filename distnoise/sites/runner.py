@@ -22,6 +22,7 @@ from distnoise.sites import wire
 from distnoise.sites.catalogue import Sealed, is_own, seal
 from distnoise.sites.protocol import (
     LABEL_TYPES,
+    UNLIKE_REPLIES,
     Action,
     Answer,
     Ask,
@@ -94,7 +95,7 @@ class SitesRunner(Runner):
                 rows, min_rows = map(int, counts.values)
                 for label, kind in labels.items() if rows else ():
                     types[label].add(LABEL_TYPES[int(kind.values)])
-            except (TypeError, ValueError, AttributeError, IndexError) as error:
+            except UNLIKE_REPLIES as error:
                 raise _garbled(site) from error
             self._seat(site, rows, min_rows)
         if not self._asked:
@@ -123,7 +124,12 @@ class SitesRunner(Runner):
 
     def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
         replies = self._round(self._asked, Ask(seal(request)), facts, pool=True)
-        return cast(Reply, reduce(add, replies.values()))
+        try:
+            return cast(Reply, reduce(add, replies.values()))
+        except UNLIKE_REPLIES as error:
+            raise DistnoiseError(
+                f"The replies of {listing(replies)} do not add up. Check that all run the same distnoise."
+            ) from error
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
         totals = self._round(self._sites, Deliver(), facts)

@@ -124,9 +124,7 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
 
 def test_only_the_coordinator_listens_and_on_one_port(service):
     listening = {
-        name: [
-            own.laddr for own in psutil.Process(process.pid).net_connections() if not own.raddr
-        ]
+        name: [own.laddr for own in psutil.Process(process.pid).net_connections() if not own.raddr]
         for name, process in service.processes.items()
     }
     assert listening == {"coordinator": [("127.0.0.1", service.port)], "a": [], "b": [], "c": []}
@@ -159,11 +157,11 @@ def test_restarts_of_a_site_and_the_coordinator_do_not_change_the_result(service
 
 
 def test_a_site_that_is_down_is_named_and_going_on_without_it_is_recorded(service, site_files):
-    command = []
+    command = service.processes["c"].args
 
     def stop_c(stage, done):
-        if stage == "vote" and not command:
-            command.extend(service.kill("c"))
+        if stage == "vote" and "c" in service.processes:
+            service.kill("c")
 
     try:
         summary = remote(service, progress=stop_c, site_timeout=0.5, allow_missing_sites=True)
@@ -171,7 +169,8 @@ def test_a_site_that_is_down_is_named_and_going_on_without_it_is_recorded(servic
             remote(service, site_timeout=0.5)
         assert service.online() == {"a", "b"}
     finally:
-        service.start("c", command)
+        if "c" not in service.processes:
+            service.start("c", command)
     assert summary["missing_sites"] == ["c"]
     assert "went on without site 'c'" in summary["warnings"][0]
     assert_same_verdicts(service, summary, in_one_process({site: site_files[site] for site in "ab"}))
