@@ -71,7 +71,7 @@ def _bins(confidences: Array) -> Array:
     return (confidences * CONFIDENCE_BINS).astype(np.int64)
 
 
-class RankLabels(StoreRequest):
+class RankLabels(StoreRequest, frozen=True):
     stage = "confidence"
     k: NeighbourCount
 
@@ -80,7 +80,7 @@ class RankLabels(StoreRequest):
         return {"histogram": Counts(np.bincount(bins, minlength=CONFIDENCE_BINS + 1))}
 
 
-class CountTrusted(StoreRequest):
+class CountTrusted(StoreRequest, frozen=True):
     """The clusters' labels again, without the suspects: the rows in the bins under `cut`."""
 
     stage = "count clusters"
@@ -100,7 +100,7 @@ def _clusters(partition: Partition, rows: Rows) -> Array:
     return clusters
 
 
-class CorrectByConfidence(Judge):
+class CorrectByConfidence(Judge, frozen=True):
     k: NeighbourCount
     cut: int
     trusted: RuleCounts
@@ -141,7 +141,7 @@ class CorrectByConfidence(Judge):
         return replace(partition, hand=0).memo("trusted mates", build)
 
 
-class CorrectByWeights(Judge):
+class CorrectByWeights(Judge, frozen=True):
     class_shares: Array
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
@@ -159,7 +159,7 @@ class CorrectByWeights(Judge):
         return Verdicts(predicted, scores, positive, np.where(positive, RELABEL, KEEP), reasons)
 
 
-class ClusterCorrection(Method):
+class ClusterCorrection(Method, frozen=True):
     name = "cluster"
     sample_rows = NEIGHBOUR_ROWS
 

@@ -27,7 +27,7 @@ STEPS = 8
 SETTLING_STEPS = 2
 
 
-class MoveCentres(StoreRequest):
+class MoveCentres(StoreRequest, frozen=True):
     """One step of K-means for every clustering."""
 
     stage = "k-means"
@@ -43,7 +43,7 @@ class MoveCentres(StoreRequest):
         return {str(number): Sums(*atoms.sums(centres)) for number, centres in enumerate(self.centres)}
 
 
-class Clusterings(Fact):
+class Clusterings(Fact, frozen=True):
     centres: list[Array]
 
 
@@ -106,14 +106,14 @@ def count_labels(partition: Partition, counted: Array | slice) -> RuleCounts:
     return RuleCounts(classes, np.flatnonzero(counts), counts[counts > 0], _starts(partition)[:-1])
 
 
-class CountClusters(StoreRequest):
+class CountClusters(StoreRequest, frozen=True):
     stage = "count clusters"
 
     def answer_for_store(self, partition: Partition) -> dict[str, Any]:
         return {"counts": count_labels(partition, slice(None))}
 
 
-class ClusterLabels(Fact):
+class ClusterLabels(Fact, frozen=True):
     counts: RuleCounts
 
 

@@ -119,7 +119,7 @@ def _record(partition: Partition, k: int, steps: Steps) -> Record:
     return partition.memo(("record", k, steps), after_last_step)
 
 
-class CleanRound(StoreRequest):
+class CleanRound(StoreRequest, frozen=True):
     """Treat the suspects of the earlier rounds, then run the filters and score the new suspects."""
 
     stage = "clean"
@@ -138,7 +138,7 @@ class CleanRound(StoreRequest):
         }
 
 
-class Cleaned(Judge):
+class Cleaned(Judge, frozen=True):
     k: ScoreNeighbours
     steps: Steps
 
@@ -187,7 +187,7 @@ class Cleaned(Judge):
         return Record(treated, turns, charges.disputes, charges.differing, charges.scores, charges.favourite)
 
 
-class CncNos(Method):
+class CncNos(Method, frozen=True):
     name = "cnc-nos"
     sample_rows = 40_000
 

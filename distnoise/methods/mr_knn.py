@@ -123,7 +123,7 @@ def _voters(partition: Partition) -> _Voters:
     return replace(partition, hand=0).memo("voters", lambda: _Voters(partition), all_targets=True)
 
 
-class TryNeighbourCounts(StoreRequest):
+class TryNeighbourCounts(StoreRequest, frozen=True):
     """The voting-margin ratio for each count of neighbours, and how often labels come together."""
 
     stage = "neighbours"
@@ -145,7 +145,7 @@ class TryNeighbourCounts(StoreRequest):
         }
 
 
-class FitFlips(StoreRequest):
+class FitFlips(StoreRequest, frozen=True):
     stage = "noise model"
     model: FlipModel
 
@@ -173,7 +173,7 @@ class FitFlips(StoreRequest):
         }
 
 
-class FittedFlips(Fact):
+class FittedFlips(Fact, frozen=True):
     model: FlipModel
     rows: Array
     """For each label, how many rows its model rests on."""
@@ -181,7 +181,7 @@ class FittedFlips(Fact):
     """Whether the model beats guessing by more than its weights could by chance."""
 
 
-class JudgeLabel(Judge):
+class JudgeLabel(Judge, frozen=True):
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
         model, label = partition.fact(FittedFlips).model, partition.target
         votes, given = _voters(partition).batch_votes(rows, model.k, model.among), rows.labels == 1
@@ -204,7 +204,7 @@ class JudgeLabel(Judge):
         return verdicts
 
 
-class MrKnnScan(Method):
+class MrKnnScan(Method, frozen=True):
     name = "mr-knn"
     sample_rows = NEIGHBOUR_ROWS
 

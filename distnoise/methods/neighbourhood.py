@@ -127,7 +127,7 @@ def _joined(parts: list[Rows]) -> Rows:
     return replace(parts[0], **joined)
 
 
-class StoreRequest(Request[dict[str, Any]]):
+class StoreRequest(Request[dict[str, Any]], frozen=True):
     """Answered once for each store, by its first hand with the cores of all."""
 
     def answer(self, partition: Partition) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def own_poll(partition: Partition, k: int, among: int = 1) -> Poll:
     )
 
 
-class PollNeighbours(StoreRequest):
+class PollNeighbours(StoreRequest, frozen=True):
     """Wrong labels by class, and how far neighbours agree with the labels and with each other.
 
     Thresholds and calibration are the store's own: pooled ones mislead where the mix of classes differs.
@@ -134,7 +134,7 @@ def describe_rate(job: Job, agreement: Agreement) -> dict[str, Any]:
     }
 
 
-class NoiseRate(Method):
+class NoiseRate(Method, frozen=True):
     name = "rate"
     sample_rows = NEIGHBOUR_ROWS
     judges = False
