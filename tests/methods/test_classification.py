@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.naive_bayes import MultinomialNB
@@ -62,7 +62,7 @@ def test_worked_example_of_the_costs():
         make_pipeline(StandardScaler(), LogisticRegression()),
         LinearSVC(),
         MultinomialNB(),
-        ExtraTreesClassifier(20, min_samples_leaf=3),
+        RandomForestClassifier(20, min_samples_leaf=5),
     ],
 )
 def test_wrong_labels_are_found_the_same_way_twice(learner):
