@@ -114,7 +114,7 @@ def _scan_own_data(
             session.confirm(confirmed)
         urls = [file.url for file in files]
         with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:
-            outcome = run_job(session.start(folder and folder.destination), plan)
+            outcome = run_job(session.start(None if folder is None else folder.destination), plan)
             summary = summarise(outcome, new_job_name(), session.input.schema)
             summary |= describe_input(files, settings, reading)
             summary["warnings"][:0] = session.input.warnings

@@ -35,7 +35,7 @@ class Request(msgspec.Struct, Generic[Reply], frozen=True, tag=True, kw_only=Tru
         raise NotImplementedError
 
 
-class Judge(Fact):
+class Judge(Fact, frozen=True):
     """A method's last fact: with the earlier ones, all that it takes to judge any row."""
 
     def verdicts(self, partition: "Partition", rows: "Rows") -> "Verdicts":
@@ -43,7 +43,7 @@ class Judge(Fact):
         raise NotImplementedError
 
 
-class Agreed(Fact):
+class Agreed(Fact, frozen=True):
     """How every partition encodes its rows."""
 
     encoding: Encoding
@@ -51,11 +51,11 @@ class Agreed(Fact):
     """The part of the drawn sample to learn from; under 1 where encoded rows are very wide."""
 
 
-class FoldByRow(Fact):
+class FoldByRow(Fact, frozen=True):
     """Identical rows are independent evidence here, not copies."""
 
 
-class Spared(Fact):
+class Spared(Fact, frozen=True):
     """Classes whose rows are never flagged, each with the reason."""
 
     reasons: dict[int, str]

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, cast
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from distnoise.models.kernel import Array
 from distnoise.models.trees import Tree
@@ -18,7 +19,7 @@ FIXED_POINT = 2.0**20
 Reply = TypeVar("Reply")
 
 
-def to_fixed(values: Array | float) -> Array:
+def to_fixed(values: ArrayLike) -> Array:
     fixed: Array = np.rint(np.asarray(values, np.float64) * FIXED_POINT).astype(np.int64)
     return fixed
 
@@ -32,7 +33,7 @@ class Part(msgspec.Struct, frozen=True, tag=True):
         raise NotImplementedError
 
 
-class Counts(Part):
+class Counts(Part, frozen=True):
     """Numbers of rows by outcome, such as flagged or parsed. They must say nothing of a row's features."""
 
     values: Array
@@ -41,7 +42,7 @@ class Counts(Part):
         return type(self)(self.values + other.values)
 
 
-class Sums(Part):
+class Sums(Part, frozen=True):
     """Sums over groups of rows: the leaves of trees, clusters, classes, or simply all rows."""
 
     rows: Array
@@ -55,7 +56,7 @@ class Sums(Part):
         return type(self)(self.rows + other.rows, self.values + other.values, self.families)
 
 
-class RuleCounts(Part):
+class RuleCounts(Part, frozen=True):
     """Class counts under rules, without the zeros: `cells` is rule * classes + class, ascending."""
 
     classes: int
@@ -72,7 +73,7 @@ class RuleCounts(Part):
         return type(self)(self.classes, cells[order][starts], counts, self.families)
 
 
-class Grams(Part):
+class Grams(Part, frozen=True):
     """For each group of rows, the upper triangle of the sum of its features' outer products."""
 
     rows: Array
@@ -83,7 +84,7 @@ class Grams(Part):
         return type(self)(self.rows + other.rows, self.width, self.triangles + other.triangles)
 
 
-class Levels(Part):
+class Levels(Part, frozen=True):
     """How many rows have each class, category level or word."""
 
     rows: dict[str, int]
@@ -92,7 +93,7 @@ class Levels(Part):
         return type(self)(dict(Counter(self.rows) + Counter(other.rows)))
 
 
-class Sketch(Part):
+class Sketch(Part, frozen=True):
     """The spread of a column's numbers: rounded points, each the middle of `rows` values of one `part`."""
 
     parts: Array
@@ -105,7 +106,7 @@ class Sketch(Part):
         )
 
 
-class Trees(Part):
+class Trees(Part, frozen=True):
     """Rules induced in partitions, under numbers that the request dealt out."""
 
     by_number: dict[int, Tree]
@@ -114,7 +115,7 @@ class Trees(Part):
         return type(self)(self.by_number | other.by_number)
 
 
-class RuleLists(Part):
+class RuleLists(Part, frozen=True):
     """Ordered lists of rules that may overlap, under numbers that the request dealt out.
 
     Each list is (rules, 3) of class, rows covered and rows right, with (conditions, 5) of the rule's position,

@@ -29,11 +29,12 @@ def method_class(name: str) -> "type[Method]":
     return found
 
 
-def make_method(name: str, parameters: Mapping[str, Any]) -> "Method":
+def make_method(method: "str | type[Method]", parameters: Mapping[str, Any]) -> "Method":
     """Check the parameters against the method's fields. Text is converted, as `--set` gives nothing else."""
     import msgspec
 
-    kind = method_class(name)
+    kind = method_class(method) if isinstance(method, str) else method
+    name = kind.name
     # NumPy's scalars, which a parameter search hands over, are not the numbers that msgspec expects.
     plain = {
         key.replace("-", "_"): value.item() if getattr(value, "shape", None) == () else value

@@ -43,7 +43,7 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         raise NotImplementedError
 
 
-class Undecided(Judge):
+class Undecided(Judge, frozen=True):
     """Keeps every row, and says why."""
 
     reason: str

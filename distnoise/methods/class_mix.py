@@ -1,4 +1,4 @@
-"""What the filters check before they flag: that classes are spread fairly, large enough, and predictable."""
+"""What methods check before they flag: that classes are spread fairly, large enough, and predictable."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ SCARCE = 0.15
 NOTICEABLE_ROWS = 8
 MOST_CONFINED = 0.1
 MOST_LACKING = 0.3
-SMALLEST_CLASS = 10
+SMALLEST_CLASS = 8
 NO_SIGNAL = "the labels are predicted no better than by chance"
 
 

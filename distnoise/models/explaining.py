@@ -48,9 +48,9 @@ def _strongest(
     leaves: Array, parents: Array, counts: Array, rows: Array, given: Array, other: Array
 ) -> Array:
     cost, inverse = np.zeros(len(parents), np.float32), np.empty(len(parents), np.float32)
-    for node in range(len(parents)):
-        cost[node] = cost[parents[node]] + COST_OF_A_CONDITION if parents[node] >= 0 else 0
-        inverse[node] = 1 / (rows[node] + 8)
+    for rule in range(len(parents)):
+        cost[rule] = cost[parents[rule]] + COST_OF_A_CONDITION if parents[rule] >= 0 else 0
+        inverse[rule] = 1 / (rows[rule] + 8)
     best = np.zeros(leaves.shape[1], np.int64)
     for row in range(leaves.shape[1]):
         most = -np.inf

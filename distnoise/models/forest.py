@@ -1,5 +1,7 @@
 """Randomised trees of rules, and votes from class counts under their leaves."""
 
+from typing import Any
+
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
@@ -63,7 +65,9 @@ def _grow(
             runs = _sort_by_class(own, labels, scored, run_ends, run_of, state)
             if runs > 1 or split_pure:
                 least = max(1, min_leaf * run_ends[runs - 1] // len(own))
-                feature, low, high = _best_cut(codes, scored, run_ends[:runs], is_category, tries, least, state)
+                feature, low, high = _best_cut(
+                    codes, scored, run_ends[:runs], is_category, tries, least, state
+                )
                 inside = split_rows(own, codes, feature, low, high) if feature >= 0 else 0
                 if min(inside, len(own) - inside) >= min_leaf:
                     nodes[node] = pack(feature, low, high, count)
@@ -76,7 +80,9 @@ def _grow(
 
 
 @kernel
-def _sort_by_class(rows: Array, labels: Array, scored: Array, run_ends: Array, run_of: Array, state: Array) -> int:
+def _sort_by_class(
+    rows: Array, labels: Array, scored: Array, run_ends: Array, run_of: Array, state: Array
+) -> int:
     """Put a sample of `rows` into `scored`, class by class, so that scoring a cut needs no table of classes."""
     count = min(len(rows), SCORED_ROWS)
     if count < len(rows):
@@ -107,7 +113,8 @@ def _best_cut(
     codes: Array, scored: Array, run_ends: Array, is_category: Array, tries: int, least: int, state: Array
 ) -> tuple[int, int, int]:
     count = run_ends[-1]
-    best, best_score, tried = (-1, 0, 0), -1.0, 0
+    best: tuple[Any, Any, Any] = (-1, 0, 0)
+    best_score, tried = -1.0, 0
     for _ in range(8 * tries + 32):
         feature = _draw(state, codes.shape[1])
         one = np.int64(codes[scored[_draw(state, count)], feature])

@@ -166,5 +166,5 @@ def _noise_matrix(findings: Findings, totals: dict[str, Any]) -> Any:
     return (counts / counts.sum(axis=1, keepdims=True)).round(6)
 
 
-def _share(part: float, whole: float) -> float:
+def _share(part: Any, whole: float) -> float:
     return round(float(part / whole), 6) if whole else 0.0

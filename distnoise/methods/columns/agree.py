@@ -1,7 +1,7 @@
 """The opening rounds of every job: three, however many columns there are."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -73,15 +73,8 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
             )
         share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
         channel.publish(Agreed(encoding, share))
-        jobs = [
-            Job(
-                **vars(channel) | {"target": target},
-                encoding=encoding,
-                rows=rows,
-                sampled=drawn * share < rows,
-            )
-            for target in range(len(targets))
-        ]
+        known: dict[str, Any] = {"encoding": encoding, "rows": rows, "sampled": drawn * share < rows}
+        jobs = [replace(Job(**vars(channel), **known), target=target) for target in range(len(targets))]
         return [(job, job.ask(Inspect(_suspected_copies(job)))) for job in jobs]
 
     inspected = publish()

@@ -22,7 +22,7 @@ LOOKED_AT_CELLS = 2_000_000
 OFFERED_LEVELS = 4096
 
 
-class Survey(Request[dict[str, Any]]):
+class Survey(Request[dict[str, Any]], frozen=True):
     """The kinds and traits of the columns, and the classes."""
 
     stage = "survey"
@@ -73,7 +73,7 @@ def _levels(text: pa.Array, least: int, most: int) -> Levels:
     return Levels(dict(zip(spellings.take(commonest).to_pylist(), counts[commonest].tolist(), strict=True)))
 
 
-class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]]):
+class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
     """The rows looked at, the spread of each numeric column, and the common levels or words of the others."""
 
     stage = "profile"
@@ -111,7 +111,7 @@ def _sketch(matrix: Array, min_rows: int) -> Sketch:
     return Sketch(parts, np.concatenate(points), np.concatenate(rows))
 
 
-class Inspect(Request[dict[str, Any]]):
+class Inspect(Request[dict[str, Any]], frozen=True):
     """Class counts, how identical rows behave, and how the suspected copies of the label agree with it."""
 
     stage = "inspect"
@@ -146,7 +146,8 @@ def _twins(keys: Array, labels: Array) -> Array:
         .sum(0, np.int32)
         for word in range(2)
     ]
-    return np.r_[len(keys), len(distinct), len(pairs), len(keys) > 0, np.concatenate(signed) - len(distinct)]
+    sizes = [len(keys), len(distinct), len(pairs), len(keys) > 0]
+    return np.concatenate([sizes, np.concatenate(signed) - len(distinct)])
 
 
 def _distinct(hashes: Array) -> Array:

@@ -39,23 +39,23 @@ class BoostingPlan(msgspec.Struct, frozen=True):
     """For each fold and partition: how many held-out rows tell when to stop."""
 
 
-class BoostingStart(Fact):
+class BoostingStart(Fact, frozen=True):
     plan: BoostingPlan
     prior: Array
     noise: Array
 
 
-class Proposed(Fact):
+class Proposed(Fact, frozen=True):
     trees: list[list[Tree]]
     """By fold."""
 
 
-class Stepped(Fact):
+class Stepped(Fact, frozen=True):
     steps: list[Array]
     """By fold: (nodes, classes) for the trees proposed last."""
 
 
-class BoostingEnd(Fact):
+class BoostingEnd(Fact, frozen=True):
     rounds: int
 
 
@@ -90,7 +90,7 @@ def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
     return partition.memo("boosting", begin)
 
 
-class Boost(Request[tuple[Sums, Sums, Trees]]):
+class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
     """Replies with the watched rows' log-likelihood, the last proposals' leaf sums, and new proposals."""
 
     stage = "boost"

@@ -38,7 +38,7 @@ class ForestPlan(msgspec.Struct, frozen=True):
         return [np.flatnonzero((folds != fold) | (self.folds == 1)) for fold in range(self.folds)]
 
 
-class GrowRules(Request[dict[str, Trees]]):
+class GrowRules(Request[dict[str, Trees]], frozen=True):
     stage = "grow rules"
     plans: list[ForestPlan]
     growers: list[list[str]]
@@ -77,12 +77,12 @@ class GrowRules(Request[dict[str, Trees]]):
         return {plan.name: grow_all(plan, own) for plan, own in zip(self.plans, self.growers, strict=True)}
 
 
-class Rules(Fact):
+class Rules(Fact, frozen=True):
     plan: ForestPlan
     trees: list[Tree]
 
 
-class CountRules(Request[dict[str, RuleCounts]]):
+class CountRules(Request[dict[str, RuleCounts]], frozen=True):
     stage = "count rules"
     names: list[str]
 
@@ -113,7 +113,7 @@ def _count(partition: Partition, plan: ForestPlan, forest: Forest) -> RuleCounts
     return RuleCounts(n_classes, np.concatenate(cells), np.concatenate(counts), forest.starts[:-1])
 
 
-class PooledCounts(Fact):
+class PooledCounts(Fact, frozen=True):
     name: str
     cells: Array
     counts: Array

@@ -18,7 +18,7 @@ PREFERRED = 1.4
 """A row is worth a review when its features alone make another class this many times as likely as its label."""
 
 
-class CommitteeJudge(Judge):
+class CommitteeJudge(Judge, frozen=True):
     model: NoiseModel
     noise: Array
     sampled: bool

@@ -17,7 +17,7 @@ from distnoise.models.noise import evidence_of
 BLOCK_VOTES = 200_000
 
 
-class UsersLearner(Fact):
+class UsersLearner(Fact, frozen=True):
     learner: Any
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from distnoise.engine.job import Job
-from distnoise.engine.messages import Spared
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.class_mix import SMALLEST_CLASS, spare_tiny_classes
 from distnoise.methods.committee.boosting import pool_boosting
 from distnoise.methods.committee.effort import effort_for
 from distnoise.methods.committee.forest import pool_forests
@@ -23,12 +23,11 @@ from distnoise.models.noise import Fit, starting_weights
 from distnoise.models.noise_fitting import fit_noise_model, separation
 from distnoise.table.values import spelling_keys
 
-FEWEST_ROWS_OF_A_CLASS = 8
 ONE_WAY_SHARE = 0.2
 """A confusion that the fit did not confirm still orders the doubtful rows, so it keeps this much weight."""
 
 
-class Committee(Method):
+class Committee(Method, frozen=True):
     name = "committee"
     learner: Any = None
     """A scikit-learn classifier, as one more member."""
@@ -37,8 +36,8 @@ class Committee(Method):
     def learn(self, job: Job) -> Findings:
         costs = None if self.costs is None else cost_matrix(self.costs, job.classes)
         users_members = self._add_users_members(job)
-        if np.count_nonzero(job.class_counts >= FEWEST_ROWS_OF_A_CLASS) < 2:
-            return cannot_judge(job, f"fewer than two classes have {FEWEST_ROWS_OF_A_CLASS} rows")
+        if np.count_nonzero(job.class_counts >= SMALLEST_CLASS) < 2:
+            return cannot_judge(job, f"fewer than two classes have {SMALLEST_CLASS} rows")
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
@@ -57,7 +56,7 @@ class Committee(Method):
             return cannot_judge(job, cause)
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
-        _spare_small_classes(job)
+        spare_tiny_classes(job)
         job.publish(CommitteeJudge(model, noise, job.sampled, costs))
         return Findings(scores_are_probabilities=True, noise_matrix=noise.astype(np.float64))
 
@@ -85,7 +84,7 @@ def _require_all_classes(job: Job, brought: list[str]) -> None:
 
 def _at_least(noise: Array, errors: Array, share: float) -> Array:
     """Move each cell off the diagonal that lies below `errors` this share of the way up to it."""
-    raised = noise + share * np.maximum(errors - noise, 0)
+    raised: Array = noise + share * np.maximum(errors - noise, 0)
     np.fill_diagonal(raised, 0)
     raised *= np.minimum(1, 0.6 / raised.sum(axis=1, keepdims=True))
     np.fill_diagonal(raised, 1 - raised.sum(axis=1))
@@ -103,14 +102,3 @@ def _lack_of_signal(fit: Fit, label_counts: Array) -> str | None:
     if explained < 0.06 * entropy and separation(fit) < 0.27 / np.sqrt(len(counts) - 1):
         return "the other columns say too little about the label to tell wrong labels from chance"
     return None
-
-
-def _spare_small_classes(job: Job) -> None:
-    small = np.flatnonzero(job.class_counts < FEWEST_ROWS_OF_A_CLASS).tolist()
-    if small:
-        where = " in the sample" if job.sampled else ""
-        job.publish(Spared(dict.fromkeys(small, f"cannot judge: too few rows{where} have this label")))
-        names = listing(job.classes[label] for label in small)
-        job.warn(
-            f"Cannot judge the classes {names}: they have fewer than {FEWEST_ROWS_OF_A_CLASS} rows{where}."
-        )

@@ -17,7 +17,7 @@ MOST_ROWS = 60_000
 MOST_VOTES = 3_000_000
 
 
-class Weighing(Fact):
+class Weighing(Fact, frozen=True):
     share: float
     """Of the sample: the rows on which the members' votes are weighed."""
 
@@ -43,7 +43,7 @@ def weighed(partition: Partition) -> list[tuple[Array, Array]]:
     return partition.memo("evidence", lambda: partition.map(evidence, _voted(partition)))
 
 
-class CountVotes(Request[tuple[RuleCounts, Counts]]):
+class CountAnchors(Request[tuple[RuleCounts, Counts]], frozen=True):
     """How the labels fall among the rows with each level of vote for each class, and the labels' counts."""
 
     stage = "count votes"
@@ -63,11 +63,11 @@ def find_anchors(job: Job) -> tuple[Array, Array]:
     """The anchors' (class, label) counts, and the label counts of all the rows that are weighed."""
     rows = min(MOST_ROWS, MOST_VOTES / len(job.classes))
     job.publish(Weighing(float(rows / job.class_counts.sum())))
-    votes, labels = job.ask(CountVotes())
+    votes, labels = job.ask(CountAnchors())
     return anchor_counts(votes.cells, votes.counts / job.copies, len(job.classes)), labels.values / job.copies
 
 
-class MeasureFit(Request[Sums]):
+class MeasureFit(Request[Sums], frozen=True):
     stage = "weigh votes"
     model: NoiseModel
 

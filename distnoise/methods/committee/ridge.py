@@ -19,7 +19,7 @@ ROWS_A_FEATURE = 3
 """At a site. A Gram matrix that is about as wide as its rows are many gives them away."""
 
 
-class Basis(Fact):
+class Basis(Fact, frozen=True):
     folds: int
     centre: Array
     linear: int
@@ -35,7 +35,7 @@ class Basis(Fact):
         return ridge.expand(points, self.creases, self.linear)
 
 
-class RidgeWeights(Fact):
+class RidgeWeights(Fact, frozen=True):
     by_fold: Array
     """(folds, features, members * classes)."""
 
@@ -44,7 +44,7 @@ def _space(partition: Partition) -> Space:
     return partition.model("ridge space", lambda: space_of(partition.encoding, tame_tails=True))
 
 
-class SumFeatures(Request[tuple[Grams, Sums]]):
+class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
     """For each fold the Gram matrix, and for each fold and class the sum of the features."""
 
     stage = "ridge"
