@@ -5,6 +5,7 @@ and the new ones moved in, with the summary first out and last in: a folder with
 scan.
 """
 
+import glob
 import io
 import json
 import os
@@ -201,9 +202,10 @@ def _move(files: Any, source: str, target: str) -> None:
 
 
 def _remove(files: Any, path: str) -> None:
+    files.invalidate_cache()
     if _is_local(files):
         shutil.rmtree(path, ignore_errors=True)
-    elif files.async_impl:
+    elif files.async_impl and glob.has_magic(path):
         _each_file(files, path, files.rm_file)
     elif files.exists(path):
         files.rm(path, recursive=True)
