@@ -37,6 +37,7 @@ def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Pa
     """Serve until interrupted. The owner hears of faults in the data now, and not during a job."""
     from distnoise.sites import audit, catalogue, comms, worker
     from distnoise.sites.site import Site
+    from distnoise.sites.warm_up import warm_up
 
     comms.lock_down(listens=False)
     policy.require_columns([name for offer in offers.values() for name in offer.open().schema.names])
@@ -44,4 +45,4 @@ def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Pa
     (folder / audit.FOLDER).mkdir(mode=0o700, exist_ok=True)
     catalogue.import_every_method()
     worker.refuse_pickles()
-    asyncio.run(worker.serve(kit, Site(kit.name, offers, policy, folder)))
+    asyncio.run(worker.serve(kit, Site(kit.name, offers, policy, folder), warm_up))

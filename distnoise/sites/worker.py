@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -118,9 +119,16 @@ def refuse_pickles() -> None:
     sys.addaudithook(watch)
 
 
-async def serve(kit: Kit, site: Site) -> None:
-    """Stay connected until cancelled. The process must have been through `comms.lock_down`."""
+async def serve(kit: Kit, site: Site, prepare: Callable[[], None]) -> None:
+    """Stay connected until cancelled, after `comms.lock_down`. Requests wait until `prepare` has run."""
     tls, loop = kit.tls(), asyncio.get_running_loop()
+
+    preparing = threading.Thread(target=prepare, daemon=True)
+    preparing.start()
+
+    def handle(message: bytes, analyst: str) -> bytes:
+        preparing.join()
+        return site.handle(message, analyst)
 
     PeriodicCallback(lambda: _keep_house(site), 1000).start()
     wait, last_trouble = RETRY_SECONDS[0], ""
@@ -128,7 +136,7 @@ async def serve(kit: Kit, site: Site) -> None:
         while True:
             started = loop.time()
             try:
-                await _connect_and_work(kit, tls, site.handle, scratch)
+                await _connect_and_work(kit, tls, handle, scratch)
                 trouble = "the coordinator closed the connection"
             except Exception as error:
                 trouble = str(error.__cause__ or error) or type(error).__name__

@@ -116,6 +116,7 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
     assert changed.any()
     assert changed.equals(verdicts["b"]["action"] == "relabel")
 
+    assert "Traceback" not in service.log("a")
     shown = run("audit", service.folder / "a", summary["job"]).stdout
     assert "committee on 'trees'  for analyst" in shown
     assert "soil: names" in shown
