@@ -41,6 +41,7 @@ from distnoise.models.kmeans import class_weights, commonest
 from distnoise.models.neighbours import NOBODY
 
 CONFIDENCE_BINS = 1000
+NEIGHBOURS_LEAD = 0.2
 
 
 def _steps(partition: Partition, chosen: Array) -> list[Array]:
@@ -129,7 +130,9 @@ class CorrectByConfidence(Judge, frozen=True):
             return f"{own} of its {voters} nearest rows have its label, and {outcome}"
 
         reasons = word_rows(flagged, describe, poll.count(labels), poll.voters, predicted, backing * decided)
-        actions = np.where(flagged, np.where(decided, RELABEL, REVIEW), KEEP)
+        # Near a border between classes, a cluster's majority says little about any one row.
+        seconded = poll.count(winners) - poll.count(labels) > NEIGHBOURS_LEAD * poll.voters
+        actions = np.where(flagged, np.where(decided & seconded, RELABEL, REVIEW), KEEP)
         verdicts = Verdicts(predicted, 1 - confidences, flagged, actions, reasons)
         verdicts.overrule(poll.voters == 0, "cannot judge: no other row is near enough to ask", score=0.0)
         return verdicts
