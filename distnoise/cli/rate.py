@@ -39,15 +39,19 @@ def rate(
     """Estimate the share of wrong labels from each row's nearest neighbours. Writes no file."""
     source = o.data_or_dataset(data, kit, dataset)
 
-    from distnoise.cli import display
-    from distnoise.estimators.rate import estimate_noise_rate, noise_rate_method
+    from msgspec.structs import asdict
 
-    method = noise_rate_method(o.pairs(parameters, "--set"))
+    from distnoise.cli import display
+    from distnoise.estimators.rate import estimate_noise_rate
+    from distnoise.methods import make_method
+    from distnoise.methods.rate import NoiseRate
+
+    method = make_method(NoiseRate, o.pairs(parameters, "--set"))
     with display.progress_bar() as progress:
         estimate = estimate_noise_rate(
             source,
             label,
-            n_neighbors=method.n_neighbors,
+            **asdict(method),
             id=id_column,
             group=group,
             ignore=ignore,

@@ -5,10 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from distnoise import api
-from distnoise.errors import InputError, nearest
+from distnoise.methods import make_method
 from distnoise.methods.rate import NoiseRate
 from distnoise.report.summary import Summary
 from distnoise.table.options import ReadOptions
@@ -50,7 +48,7 @@ def estimate_noise_rate(data: Any, label: Any = None, **keywords: Any) -> NoiseR
     It takes `n_neighbors`, and `scan`'s arguments for reading the data and choosing where to run.
     """
     for_scan = {*inspect.signature(api.scan).parameters, *ReadOptions.__struct_fields__} - FOR_VERDICTS_ONLY
-    method = noise_rate_method({key: keywords.pop(key) for key in list(keywords) if key not in for_scan})
+    method = make_method(NoiseRate, {key: keywords.pop(key) for key in list(keywords) if key not in for_scan})
     summary = api.scan(data, label, method=method, **keywords).summary
     found: Summary
     if "by_label" in summary:
@@ -61,18 +59,6 @@ def estimate_noise_rate(data: Any, label: Any = None, **keywords: Any) -> NoiseR
         found = _about_label(summary)
     found |= {key: summary[key] for key in (*KEPT_FROM_SUMMARY, "ignored_columns", "warnings")}
     return NoiseRateEstimate(math.nan if found["rate"] is None else found["rate"], summary["warnings"], found)
-
-
-def noise_rate_method(parameters: dict[str, Any]) -> NoiseRate:
-    plain = {key.replace("-", "_"): str(value) for key, value in parameters.items()}
-    for key in plain.keys() - NoiseRate.__struct_fields__:
-        raise InputError(
-            f"The noise rate has no parameter {key!r}. {nearest(key, NoiseRate.__struct_fields__)}"
-        )
-    try:
-        return msgspec.convert(plain, NoiseRate, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"A parameter of the noise rate is not valid: {error}.".replace("$.", "")) from None
 
 
 def _about_label(about: Summary) -> Summary:
