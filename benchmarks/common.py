@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
@@ -24,6 +25,15 @@ PEER_MODELS = {
     "boosting": lambda: HistGradientBoostingClassifier(random_state=0),
     "forest": lambda: RandomForestClassifier(random_state=0, n_jobs=-1),
 }
+
+
+def peer_model(name: str):
+    """One of PEER_MODELS, or `lightgbm`."""
+    if name != "lightgbm":
+        return PEER_MODELS[name]()
+    from lightgbm import LGBMClassifier
+
+    return LGBMClassifier(random_state=0, verbose=-1)
 
 
 def tables(folder, only=(), skip=(), most_rows=MOST_ROWS, seed=0) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -68,9 +78,11 @@ def measures(wrong, flagged, scores) -> dict[str, float]:
 
 
 def as_matrix(features: pd.DataFrame) -> np.ndarray:
-    """Scaled numbers and one-hot categories, which the peers need and distnoise does not."""
+    """Scaled numbers and one-hot categories, or TF-IDF for a lone column of text, which the peers need and distnoise does not."""
     numeric = list(features.select_dtypes("number").columns)
     others = [name for name in features.columns if name not in numeric]
+    if len(features.columns) == 1 and others:
+        return TfidfVectorizer(min_df=2).fit_transform(features[others[0]])
     return make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), numeric),
         (OneHotEncoder(sparse_output=False, max_categories=100), others),
@@ -78,13 +90,13 @@ def as_matrix(features: pd.DataFrame) -> np.ndarray:
 
 
 def cleanlab_verdicts(matrix: np.ndarray, labels, model: str) -> tuple[np.ndarray, np.ndarray]:
-    """(flagged, scores) from five-fold probabilities of one of PEER_MODELS."""
+    """(flagged, scores) from five-fold probabilities of a `peer_model`."""
     from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
 
     codes = pd.factorize(np.asarray(labels), sort=True)[0]
     with warnings.catch_warnings(action="ignore"):
-        probabilities = cross_val_predict(PEER_MODELS[model](), matrix, codes, cv=5, method="predict_proba")
+        probabilities = cross_val_predict(peer_model(model), matrix, codes, cv=5, method="predict_proba")
         flagged = find_label_issues(codes, probabilities, n_jobs=1)
     return flagged, 1 - get_label_quality_scores(codes, probabilities)
 

@@ -56,8 +56,10 @@ class FoldByRow(Fact, frozen=True):
 
 
 class Spared(Fact, frozen=True):
-    """Classes whose rows are never flagged, each with the reason."""
+    """Classes whose rows are never relabelled or removed, each with the reason."""
 
     reasons: dict[int, str]
     review: bool = False
     """Whether a flag turns into `review`; otherwise the class cannot be judged at all."""
+    still_flagged: bool = False
+    """With `review`: the method's doubt stands, and only its action is withheld."""

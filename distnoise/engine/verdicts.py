@@ -39,7 +39,9 @@ class Verdicts:
         for fact in spared:
             for label, reason in fact.reasons.items():
                 if fact.review:
-                    self.overrule((labels == label) & self.flagged, reason, action=REVIEW)
+                    disputed = (labels == label) & self.flagged
+                    self.overrule(disputed, reason, action=REVIEW)
+                    self.flagged[disputed] = fact.still_flagged
                 else:
                     self.overrule(labels == label, reason, score=0.0)
         self.overrule(labels == UNKNOWN_CLASS, "cannot judge: too few rows have this label", score=0.0)

@@ -83,7 +83,7 @@ def _spare_emptied_classes(job: Job, pooled: Totals) -> bool:
     emptied = np.flatnonzero((leaving == by_class.rows) & (leaving > 0)).tolist()
     if emptied:
         reason = "disputed, like every row of its class; a class is never emptied"
-        job.publish(Spared(dict.fromkeys(emptied, reason), review=True))
+        job.publish(Spared(dict.fromkeys(emptied, reason), review=True, still_flagged=True))
         names = listing(job.classes[label] for label in emptied)
         job.warn(
             f"Every row of {names} was disputed. They are marked for review instead, so that no class is emptied."

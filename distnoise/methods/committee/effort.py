@@ -57,5 +57,5 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
         grow_rows=40_000,
         watched_rows=max(200, 20_000 // partitions),
     )
-    creases = int(np.clip(rows // 2, 32, by_rows(512, 320) if features < 200 else 256))
+    creases = int(np.clip(rows // 2, 32, by_rows(512, 320) if features < 200 else 192))
     return Effort(forests, boosting if classes <= MOST_BOOSTED_CLASSES else None, creases, 150_000)

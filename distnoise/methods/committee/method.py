@@ -23,6 +23,8 @@ from distnoise.models.noise import Fit, starting_weights
 from distnoise.models.noise_fitting import fit_noise_model, separation
 from distnoise.table.values import spelling_keys
 
+TREES_LAG_BY = 0.1
+"""Where the forest is this far behind ridge in accuracy, as on embeddings, boosting is not worth its time."""
 ONE_WAY_SHARE = 0.2
 """A confusion that the fit did not confirm still orders the doubtful rows, so it keeps this much weight."""
 
@@ -42,17 +44,19 @@ class Committee(Method, frozen=True):
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
         pool_forests(job, effort.forests)
-        members = len(effort.forests) - 1 + users_members + (effort.boosting is not None)
-        members += pool_ridge(
-            job, feature_importance(job), creases=effort.creases, most_rows=effort.ridge_rows
+        ridges = pool_ridge(job, feature_importance(job), creases=effort.creases, most_rows=effort.ridge_rows)
+        members = 1 + ridges + users_members
+        anchors = find_anchors(job, members)
+        trees_lag = anchors.accuracies[1 : 1 + ridges].max() - anchors.accuracies[0] > TREES_LAG_BY
+        boosting = None if trees_lag and rows > 10_000 else effort.boosting
+        start = starting_model(
+            anchors.counts, anchors.labels, starting_weights(members + (boosting is not None))
         )
-        anchors, label_counts = find_anchors(job)
-        start = starting_model(anchors, label_counts, starting_weights(members))
-        one_way = one_way_confusion(anchors)
-        if effort.boosting is not None:
-            pool_boosting(job, effort.boosting, _at_least(start.matrices[1], one_way, 1.0))
+        one_way = one_way_confusion(anchors.counts)
+        if boosting is not None:
+            pool_boosting(job, boosting, _at_least(start.matrices[1], one_way, 1.0))
         model, fit = fit_noise_model(start, lambda model: pooled_fit(job, model))
-        if cause := _lack_of_signal(fit, label_counts):
+        if cause := _lack_of_signal(fit, anchors.labels):
             return cannot_judge(job, cause)
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)

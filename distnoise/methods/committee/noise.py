@@ -1,5 +1,7 @@
 """The rounds that fit the noise model."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from distnoise.engine.job import Job
@@ -20,6 +22,8 @@ MOST_VOTES = 3_000_000
 class Weighing(Fact, frozen=True):
     share: float
     """Of the sample: the rows on which the members' votes are weighed."""
+    members: int
+    """Apart from boosting."""
 
 
 def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
@@ -43,28 +47,39 @@ def weighed(partition: Partition) -> list[tuple[Array, Array]]:
     return partition.memo("evidence", lambda: partition.map(evidence, _voted(partition)))
 
 
-class CountAnchors(Request[tuple[RuleCounts, Counts]], frozen=True):
-    """How the labels fall among the rows with each level of vote for each class, and the labels' counts."""
+class CountAnchors(Request[tuple[RuleCounts, Counts, Counts]], frozen=True):
+    """How the labels fall at each level of vote for each class; their counts; and how many each member foretells."""
 
     stage = "count votes"
 
-    def answer(self, partition: Partition) -> tuple[RuleCounts, Counts]:
+    def answer(self, partition: Partition) -> tuple[RuleCounts, Counts, Counts]:
         n_classes, nothing = partition.n_classes, np.empty(0, np.int64)
-        total, labels = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS), [nothing]
+        total = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS)
+        labels, right = np.zeros(n_classes, np.int64), np.zeros(partition.fact(Weighing).members, np.int64)
         for rows, votes in _voted(partition):
             total = total.plus(
                 RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families)
             )
-            labels.append(rows.labels)
-        return total, Counts(np.bincount(np.concatenate(labels), minlength=n_classes))
+            labels += np.bincount(rows.labels, minlength=n_classes)
+            right += np.sum(votes[:, rows.labels, np.arange(len(rows))] >= votes.max(axis=1), axis=1)
+        return total, Counts(labels), Counts(right)
 
 
-def find_anchors(job: Job) -> tuple[Array, Array]:
-    """The anchors' (class, label) counts, and the label counts of all the rows that are weighed."""
+class Anchors(NamedTuple):
+    counts: Array
+    """(class, label), of the rows with each class's highest votes."""
+    labels: Array
+    """The label counts of all the rows that are weighed."""
+    accuracies: Array
+    """For each member, the share of those labels that get its highest vote."""
+
+
+def find_anchors(job: Job, members: int) -> Anchors:
     rows = min(MOST_ROWS, MOST_VOTES / len(job.classes))
-    job.publish(Weighing(float(rows / job.class_counts.sum())))
-    votes, labels = job.ask(CountAnchors())
-    return anchor_counts(votes.cells, votes.counts / job.copies, len(job.classes)), labels.values / job.copies
+    job.publish(Weighing(float(rows / job.class_counts.sum()), members))
+    votes, labels, right = job.ask(CountAnchors())
+    counts = anchor_counts(votes.cells, votes.counts / job.copies, len(job.classes))
+    return Anchors(counts, labels.values / job.copies, right.values / max(labels.values.sum(), 1))
 
 
 class MeasureFit(Request[Sums], frozen=True):

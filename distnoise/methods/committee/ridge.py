@@ -126,7 +126,10 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
     sums = (from_fixed(by_class.values) / job.copies).reshape(folds, -1, basis.width).transpose(0, 2, 1)
     all_grams, all_sums = grams.sum(axis=0), sums.sum(axis=0)
     widths = sorted({1 + linear, basis.width} - {1})
-    penalties = [ridge.choose_penalty(all_grams[:width, :width], all_sums[:width]) for width in widths]
+    choices = in_threads(
+        lambda w: ridge.choose_penalty(all_grams[:w, :w], all_sums[:w]), widths, usable_cores()
+    )
+    penalties = list(choices)
 
     def without(fold: int) -> Array:
         gram, cross = all_grams - grams[fold], all_sums - sums[fold]

@@ -1,0 +1,251 @@
+"""Every feature through every interface, each timed beside its peers in the same run.
+
+    python -m benchmarks.speed SCRATCH [--only PART ...] [--size 0.1] [--million TABLE ...] [--real FOLDER]
+
+A ratio is the peer's time over ours, so above 1 distnoise is faster. F1 is of the flags. A `--million` TABLE is
+a Parquet file with its true labels beside it as NAME.true.npy. `--real` adds a folder's tables to the shapes.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+import distnoise
+from benchmarks import common, neighbour_speed, scale, shapes
+from distnoise.engine.threads import in_threads, usable_cores
+from distnoise.table.files import open_files
+
+FILTERS = ("partitioning", "classification", "cost-guided")
+NEIGHBOUR_PEERS = {
+    "rate": "imbalanced-learn, edited neighbours",
+    "cluster": "scikit-learn, K-means and neighbours",
+    "cnc-nos": "imbalanced-learn, repeated edited neighbours",
+    "mr-knn": "scikit-learn, neighbours",
+}
+
+
+def timed(work, repeats=1):
+    """(the shortest time, the result)."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def line(job, ours, peer, theirs, wrong=None):
+    """`ours` and `theirs` are (seconds, flags)."""
+    figures = {"job": job, "peer": peer, "s": ours[0], "peer s": theirs[0], "ratio": theirs[0] / ours[0]}
+    if wrong is not None:
+        own, other = (common.measures(wrong, flags, flags) for _, flags in (ours, theirs))
+        figures |= {"F1": own["F1"], "peer F1": other["F1"]}
+        figures |= {"mistakes": own["mistakes"], "peer mistakes": other["mistakes"]}
+    return figures
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
+
+
+class Speed:
+    def __init__(self, options):
+        self.options, self.scratch = options, options.scratch
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        self.table, self.peer = cache(self._table), cache(self._peer)
+
+    def _table(self, shape):
+        return shapes.with_noise(*shapes.SHAPES[shape](self.options.size))
+
+    def _peer(self, shape, model):
+        return in_process_peer(self.table(shape)[0], model)
+
+    def file(self, shape, extension):
+        path, frame = self.scratch / f"{shape}.{extension}", self.table(shape)[0]
+        write = pyarrow.csv.write_csv if extension == "csv" else pq.write_table
+        write(pyarrow.Table.from_pandas(frame, preserve_index=False), path)
+        return path
+
+    def our_process(self, path, repeats=1, **environment):
+        out = self.scratch / "scan"
+        command = ("-m", "distnoise", "scan", path, "--label", "label", "--out", out)
+        seconds, _ = timed(lambda: python(*command, **environment), repeats)
+        return seconds, pd.read_parquet(out / "verdicts.parquet")["is_label_issue"]
+
+    def peer_process(self, path, model, repeats=1):
+        out = self.scratch / "peer.parquet"
+        seconds, _ = timed(lambda: python("-m", "benchmarks.peer", path, model, out), repeats)
+        return seconds, pd.read_parquet(out)["is_label_issue"]
+
+    def million(self):
+        for path in self.options.million:
+            wrong = (
+                np.load(path.with_suffix(".true.npy")) != pd.read_parquet(path, columns=["label"])["label"]
+            )
+            ours, theirs = self.our_process(path, 2), self.peer_process(path, "boosting")
+            yield line(f"command, {path.name}", ours, "cleanlab, boosting", theirs, wrong)
+
+    def start(self):
+        ours, theirs = (
+            timed(lambda a=a: python(*a), 5)
+            for a in (("-m", "distnoise", "--help"), ("-c", "import sklearn"))
+        )
+        yield line("--help", ours, "import sklearn", theirs)
+        path, wrong = self.file("small", "csv"), self.table("small")[1]
+        ours = self.our_process(path, 3)
+        for model in ("logistic", "lightgbm", "forest"):
+            theirs = self.peer_process(path, model, 2)
+            yield line("command, small CSV", ours, f"cleanlab, {model}", theirs, wrong)
+        shutil.rmtree(kernels := self.scratch / "kernels", ignore_errors=True)
+        first = self.our_process(path, NUMBA_CACHE_DIR=str(kernels))
+        yield line("the same, first run after install", first, "cleanlab, forest", theirs, wrong)
+
+    def shapes(self):
+        for shape in shapes.SHAPES:
+            frame, wrong = self.table(shape)
+            ours = scanned(frame)
+            for model in ("logistic", "lightgbm"):
+                yield line(f"committee, {shape}", ours, f"cleanlab, {model}", self.peer(shape, model), wrong)
+        for path in sorted(self.options.real.glob("*.parquet")) if self.options.real else ():
+            distinct = pd.read_parquet(path).drop_duplicates(ignore_index=True)
+            frame, wrong = shapes.with_noise(distinct.drop(columns="label"), distinct["label"])
+            ours = scanned(frame)
+            for model in ("logistic", "lightgbm"):
+                theirs = in_process_peer(frame, model)
+                yield line(f"committee, {path.stem}", ours, f"cleanlab, {model}", theirs, wrong)
+
+    def methods(self):
+        for shape in ("small", "long"):
+            frame, wrong = self.table(shape)
+            classes = sorted(frame["label"].unique())
+            costs = pd.DataFrame(
+                (1 - np.eye(len(classes))) * np.arange(1, len(classes) + 1)[:, None], classes, classes
+            )
+            for method in FILTERS:
+                ours = scanned(frame, method=method, costs=costs if method == "cost-guided" else None)
+                yield line(
+                    f"{method}, {shape}", ours, "cleanlab, lightgbm", self.peer(shape, "lightgbm"), wrong
+                )
+        for job, peer in NEIGHBOUR_PEERS.items():
+            for rows in (5_000, int(50_000 * self.options.size)):
+                ours, theirs = (
+                    neighbour_speed.timed(run, job, rows)
+                    for run in (neighbour_speed.ours, neighbour_speed.peer)
+                )
+                quality = ("rate error", "peer rate error") if job == "rate" else ("F1", "peer F1")
+                figures = line(f"{job}, {rows:,} rows", (ours["wall s"],), peer, (theirs["wall s"],))
+                yield figures | dict(zip(quality, (ours["quality"], theirs["quality"]), strict=True))
+
+    def interfaces(self):
+        import dask.dataframe as dd
+
+        for shape in ("small", "long"):
+            frame, wrong = self.table(shape)
+            X, y, parquet = frame.drop(columns="label"), frame["label"], self.file(shape, "parquet")
+            ways = {
+                "estimator": timed(
+                    lambda X=X, y=y: distnoise.CommitteeFilter().fit(X, y).verdicts_["is_label_issue"]
+                ),
+                "Dask frame": scanned(dd.from_pandas(frame, npartitions=8)),
+                "3 sites in process": scanned({name: frame.iloc[i::3] for i, name in enumerate("abc")}),
+            }
+            with scale.cluster(2) as client:
+                scanned(self.table("small")[0], client=client)
+                ways["2 workers"] = scanned(parquet, client=client)
+            if shape == "long":
+                ways |= {
+                    f"command, {kind}": self.our_process(self.file(shape, kind))
+                    for kind in ("parquet", "csv")
+                }
+            for way, ours in ways.items():
+                yield line(f"{way}, {shape}", ours, "cleanlab, lightgbm", self.peer(shape, "lightgbm"), wrong)
+
+    def files(self):
+        formats = {
+            "csv": (pyarrow.csv.read_csv, pyarrow.csv.write_csv),
+            "parquet": (pq.read_table, pq.write_table),
+        }
+        for kind, (read, write) in formats.items():
+            path, out = self.file("long", kind), self.scratch / f"clean.{kind}"
+            theirs = timed(lambda read=read, path=path: read(path), 3)
+            yield line(f"read {kind}", timed(lambda path=path: read_all(path), 3), "pyarrow", theirs)
+            stages = {}
+            result = distnoise.scan(
+                path,
+                "label",
+                out=self.scratch / "scan",
+                progress=lambda stage, _, s=stages: s.update({stage: time.perf_counter()}),
+            )
+            report = (time.perf_counter() - stages["report"],)
+            copy = timed(
+                lambda read=read, write=write, path=path: write(read(path), self.scratch / "copy"), 3
+            )
+            yield line(
+                f"apply, {kind}", timed(lambda r=result, out=out: distnoise.apply(r, out), 2), "pyarrow", copy
+            )
+        shown = result.shortlist.flatten().to_pandas()
+        theirs = timed(lambda: (shown.to_excel(self.scratch / "shown.xlsx"), shown.to_html()), 2)
+        yield line("report and sheet", report, "pandas", theirs)
+
+
+def read_all(path):
+    pieces = open_files([path], labels=["label"]).pieces
+    return sum(in_threads(lambda piece: sum(map(len, piece.batches())), pieces, usable_cores()))
+
+
+def scanned(data, **options):
+    def flags():
+        verdicts = distnoise.scan(data, "label", **options).verdicts
+        verdicts = verdicts.compute() if hasattr(verdicts, "compute") else verdicts
+        return verdicts["is_label_issue"].sort_index(level=-1)
+
+    seconds, found = timed(flags)
+    # A short first run may have loaded code.
+    return min((seconds, found), timed(flags), key=lambda run: run[0]) if seconds < 3 else (seconds, found)
+
+
+def in_process_peer(frame, model):
+    return timed(
+        lambda: common.cleanlab_verdicts(
+            common.as_matrix(frame.drop(columns="label")), frame["label"], model
+        )[0]
+    )
+
+
+PARTS = ("million", "start", "shapes", "methods", "interfaces", "files")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--size", type=float, default=1.0, help="Multiplies the rows of the larger tables.")
+    parser.add_argument("--million", nargs="*", type=Path, default=[])
+    parser.add_argument("--real", type=Path)
+    speed, lines = Speed(options := parser.parse_args()), []
+    warm = speed.table("small")[0].head(500)
+    scanned(warm), in_process_peer(warm, "lightgbm")
+    for part in options.only:
+        for figures in getattr(speed, part)():
+            print(
+                ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else v for k, v in figures.items()),
+                flush=True,
+            )
+            lines.append(figures)
+            pd.DataFrame(lines).to_csv(options.scratch / "speed.csv", index=False)
+    common.show(pd.DataFrame(lines).set_index(["job", "peer"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,182 @@
+"""Columns and labels are understood without help."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import distnoise
+from tests.tables import f1, noisy_table
+
+random = np.random.default_rng
+
+
+def scan(frame, **options):
+    return distnoise.scan(frame, "label", **options)
+
+
+def only(column, seed=0):
+    """A table whose one telling column is `column(true class numbers)`."""
+    true, wrong = random(seed).integers(3, size=600), random(seed + 1).random(600) < 0.08
+    frame = pd.DataFrame(
+        {"x": column(true), "filler": random(seed + 2).random(600), "label": (true + wrong) % 3}
+    )
+    return frame, wrong
+
+
+def days(true):
+    return pd.Series(
+        pd.Timestamp("2021-01-01") + pd.to_timedelta(true * 200 + random(5).integers(190, size=600), "D")
+    )
+
+
+def messages(true):
+    filler = random(5).choice(["please", "today", "the", "my", "again", "soon", "and", "order"], (600, 6))
+    return [
+        f"{' '.join(words)} {['Refund', 'late!', 'broken'][own]} #{i}"
+        for i, (words, own) in enumerate(zip(filler, true, strict=True))
+    ]
+
+
+def amounts(true):
+    return true * 10 + random(5).random(600) * 8
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        days,
+        lambda true: days(true).dt.tz_localize("Asia/Tokyo"),
+        lambda true: days(true).dt.strftime("%d.%m.%Y"),
+        lambda true: days(true).dt.strftime("%b %d, %Y"),
+        messages,
+        lambda true: [f"${amount:.2f}" if i % 40 else "n/a" for i, amount in enumerate(amounts(true))],
+        lambda true: [decimal.Decimal(f"{amount:.2f}") for amount in amounts(true)],
+        lambda true: pd.to_timedelta(amounts(true), "h"),
+        lambda true: np.where(true == 0, np.nan, amounts(true)),
+        lambda true: np.where(true == 0, np.inf, amounts(true)),
+        lambda true: 1e6 + amounts(true),
+        lambda true: pd.Categorical(
+            [f"shop {own}{kind}" for own, kind in zip(true, random(5).integers(9, size=600), strict=True)]
+        ),
+        lambda true: list(np.eye(3)[true] * 5 + random(5).normal(size=(600, 3))),
+    ],
+)
+def test_each_kind_of_column_carries_its_signal(column):
+    frame, wrong = only(column)
+    result = scan(frame)
+    assert result.summary["ignored_columns"] == {}
+    assert f1(result.verdicts["is_label_issue"], wrong) > 0.85
+
+
+def test_dates_that_read_both_ways_need_the_option():
+    frame, wrong = only(
+        lambda true: [
+            f"{day}/{own + 1}/2020" for own, day in zip(true, random(5).integers(1, 13, 600), strict=True)
+        ]
+    )
+    with pytest.raises(distnoise.InputError, match=r"'x'.*--date-order"):
+        scan(frame)
+    assert f1(scan(frame, date_order="day-first").verdicts["is_label_issue"], wrong) > 0.9
+
+
+def test_columns_that_would_mislead_are_set_aside_with_the_reason():
+    frame, wrong = noisy_table()
+    frame = frame.sort_values("label")
+    steps = random(0).integers(1, 50, len(frame)).cumsum()
+    extra = frame.assign(
+        entry=steps,
+        ticket=[f"T-{number:05d}" for number in steps],
+        entered=pd.Timestamp("2020-01-01") + pd.to_timedelta(steps, "h"),
+        bin=frame["label"].str[0].str.upper(),
+        code=pd.factorize(frame["label"])[0] * 10,
+        one=1,
+        word="same",
+        blank=np.nan,
+        blob=b"bytes",
+    )
+    result = scan(extra)
+    reasons = result.summary["ignored_columns"]
+    assert set(reasons) == set(extra) - set(frame)
+    assert ("one to one" in reasons["code"], reasons["one"], reasons["blank"]) == (True, "constant", "empty")
+    assert f1(result.verdicts["is_label_issue"], wrong[frame.index]) > 0.85
+
+
+def test_a_serial_number_in_label_order_is_set_aside_after_shuffling_too():
+    frame, _ = noisy_table()
+    shuffled = frame.sort_values("label").assign(entry=np.arange(600) + 5000).sort_index()
+    assert list(scan(shuffled).summary["ignored_columns"]) == ["entry"]
+
+
+def test_a_column_that_only_nearly_agrees_is_evidence():
+    frame, wrong = only(lambda true: np.array(["p", "q", "r"])[true])
+    assert np.array_equal(scan(frame).verdicts["is_label_issue"], wrong)
+
+
+def test_spellings_of_a_label_are_one_class():
+    frame, _ = noisy_table()
+    typed = frame["label"].where(frame.index % 3 > 0, frame["label"].str.upper() + " ")
+    result = scan(frame.assign(label=typed))
+    assert result.summary["classes"] == ["ash", "birch", "cedar"]
+    assert "'ash' = 'ASH '" in result.summary["warnings"][0]
+    assert result.verdicts["given_label"].equals(typed)
+    assert result.verdicts["noise_score"].equals(scan(frame).verdicts["noise_score"])
+
+
+def test_unlabelled_rows_get_a_prediction_and_nothing_else():
+    frame, _ = noisy_table(noise=0)
+    blank = frame.index % 10 == 0
+    verdicts = scan(frame.assign(label=frame["label"].mask(blank, " ").mask(frame.index == 0))).verdicts[
+        blank
+    ]
+    assert verdicts["noise_score"].isna().all()
+    assert (verdicts["action"] == "keep").all()
+    assert (verdicts["predicted_label"] == frame["label"][blank]).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [10, -2, 7],
+        [0.5, 1.0, 1.5],
+        [True, False],
+        [1, "one", 2.5],
+        [("a", 1), ("a", 2), ("b", 1)],
+        [datetime.date(2020, month, 1) for month in (1, 2, 3)],
+        ["None", "NA", "é"],
+    ],
+)
+@pytest.mark.parametrize("categorical", [False, True])
+def test_labels_of_any_type_come_back_as_they_were(names, categorical):
+    frame, wrong = noisy_table(300, classes=len(names))
+    labels = pd.Series([names[code] for code in pd.factorize(frame["label"])[0]])
+    frame = frame.assign(label=labels.astype("category") if categorical else labels).set_axis(
+        frame.index[::-1] * 2
+    )
+    verdicts = scan(frame).verdicts
+    assert verdicts["given_label"].equals(frame["label"])
+    assert verdicts["predicted_label"].dtype == frame["label"].dtype
+    assert set(verdicts["predicted_label"]) == set(names)
+    assert f1(verdicts["is_label_issue"], wrong) > 0.8
+
+
+def test_a_table_with_no_usable_column_cannot_be_judged():
+    result = scan(noisy_table()[0][["label"]].assign(one=1))
+    assert result.summary["flagged"] == 0
+    assert "no column is left" in result.summary["warnings"][0]
+
+
+def test_tables_past_the_limits_are_refused():
+    with pytest.raises(distnoise.InputError, match="more than 5,000 classes"):
+        scan(pd.DataFrame({"x": random(0).random(18_000), "label": [f"c{i // 3}" for i in range(18_000)]}))
+    with pytest.raises(distnoise.InputError, match="more than 20,000 numbers"):
+        distnoise.scan(random(0).random((10, 20_001)), np.arange(10) % 2)
+
+
+def test_na_among_numbered_classes_is_no_label():
+    frame, _ = noisy_table()
+    numbered = pd.Series(pd.factorize(frame["label"])[0]).astype(str).mask(frame.index % 20 == 0, "NA")
+    summary = scan(frame.assign(label=numbered)).summary
+    assert (summary["classes"], summary["unlabelled"]) == (["0", "1", "2"], 30)
