@@ -167,7 +167,8 @@ def test_a_site_of_a_few_rows_gets_verdicts_and_releases_only_their_number():
     assert result.verdicts.loc[7, "noise_score"].mean() > 0.5
     assert result.summary["rows"] == 603
     assert (result.summary["sites"]["7"]["rows"], result.summary["sites"]["7"]["flagged"]) == (3, 0)
-    assert [text[:18] for text in result.summary["warnings"]] == ["Site '7' has fewer", "Site 'none' has no"]
+    starts = ["Site '7' has fewer", "Site 'none' has no rows", "The counts by class leave out 3 rows"]
+    assert all(text.startswith(start) for text, start in zip(result.summary["warnings"], starts, strict=True))
 
 
 def test_a_careless_site_stands_out_and_classes_keep_their_type():

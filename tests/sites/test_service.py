@@ -123,6 +123,11 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
     assert "'loam'" in shown
 
 
+def test_rate_takes_a_kit_too(service):
+    printed = run("rate", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--json")
+    assert json.loads(printed.stdout)["rate"] == pytest.approx(planted_sites()[1].mean(), abs=0.05)
+
+
 def test_only_the_coordinator_listens_and_on_one_port(service):
     listening = {
         name: [own.laddr for own in psutil.Process(process.pid).net_connections() if not own.raddr]
