@@ -8,6 +8,19 @@ from distnoise.version import __version__
 
 if TYPE_CHECKING:
     from distnoise.api import scan
+    from distnoise.estimators.filters import (
+        CNCNOS,
+        ClassificationFilter,
+        ClusterCorrector,
+        CommitteeFilter,
+        CostGuidedFilter,
+        PartitioningFilter,
+    )
+    from distnoise.estimators.multilabel import MLKNN, MrKNN
+    from distnoise.estimators.rate import estimate_noise_rate
+    from distnoise.report.apply import apply
+    from distnoise.report.result import ScanResult
+    from distnoise.sites.policy import Policy
 
 # Imported on first use, so that `distnoise --help` loads no numerical library.
 _HOMES = {
@@ -26,7 +39,24 @@ _HOMES = {
     "MLKNN": "estimators.multilabel",
 }
 
-__all__ = ["DistnoiseError", "InputError", "__version__", "scan"]
+__all__ = [
+    "CNCNOS",
+    "MLKNN",
+    "ClassificationFilter",
+    "ClusterCorrector",
+    "CommitteeFilter",
+    "CostGuidedFilter",
+    "DistnoiseError",
+    "InputError",
+    "MrKNN",
+    "PartitioningFilter",
+    "Policy",
+    "ScanResult",
+    "__version__",
+    "apply",
+    "estimate_noise_rate",
+    "scan",
+]
 
 
 def __getattr__(name: str) -> Any:

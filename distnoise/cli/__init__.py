@@ -1,5 +1,6 @@
 """The commands: the only code that prints. Each imports what it needs only when it runs."""
 
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -17,8 +18,12 @@ for _commands in ("scan", "apply", "rate", "demo", "sites"):
 def main() -> None:
     # A batch system ends a job with SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Loading the numerical libraries makes many lasting objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="distnoise")
     except (DistnoiseError, OSError) as error:
         typer.echo(f"distnoise: {printable(str(error))}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()

@@ -1,0 +1,84 @@
+"""The manual's examples run, and its links lead somewhere.
+
+Examples that need object storage, a batch system or running sites are left to tests/cluster and tests/sites.
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import distnoise
+from distnoise.cli import app
+from tests.tables import noisy_table
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+NEEDS_A_SERVICE = re.compile(r"s3://|--kit |results")
+SYNOPSIS = re.compile(r"\[--")
+FILE_OF_BLOCK = {"csv": "costs.csv", "toml": "policy.toml"}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def names(tmp_path, monkeypatch):
+    """Writes the files that the examples speak of, and returns the variables that they take for granted."""
+    monkeypatch.chdir(tmp_path)
+    columns = {"height": "weight", "girth": "distance", "soil": "carrier", "label": "status"}
+    orders = noisy_table(400)[0].rename(columns=columns).rename_axis("order").reset_index()
+    loans = noisy_table(400, classes=2)[0].rename(columns={"label": "outcome"})
+    loans["outcome"] = loans["outcome"].map({"ash": "repaid", "birch": "default"})
+    songs = orders[["weight", "distance", "shade"]]
+    moods = (songs > songs.median()).astype(int).set_axis(["calm", "fast", "loud"], axis=1)
+    Path("exports").mkdir()
+    for name, frame in {"orders.csv": orders, "exports/a.csv.gz": orders, "loans.csv": loans}.items():
+        frame.to_csv(name, index=False)
+    songs.join(moods).to_csv("songs.csv", index=False)
+    orders.to_excel("orders.xlsx", sheet_name="2024", index=False)
+    halves = (half for array in (songs, moods) for half in np.split(array.to_numpy(), 2))
+    return dict(zip(["X_train", "X_test", "Y_train", "Y_test"], halves, strict=True)) | {
+        "distnoise": distnoise,
+        "orders": orders,
+        "loans": loans,
+        "X": orders.drop(columns="status"),
+        "y": orders["status"],
+        "north": loans[:200],
+        "south": loans[200:],
+    }
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+def test_examples_run(page, names):
+    for language, text in blocks(page):
+        if language in FILE_OF_BLOCK:
+            Path(FILE_OF_BLOCK[language]).write_text(text)
+    for language, text in blocks(page):
+        if language == "python" and not NEEDS_A_SERVICE.search(text):
+            exec(compile(text, str(page), "exec"), names)
+        for line in text.splitlines() if language == "sh" else ():
+            if (
+                line.startswith("distnoise ")
+                and not NEEDS_A_SERVICE.search(line)
+                and not SYNOPSIS.search(line)
+            ):
+                done = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+                assert done.exit_code == 0, (line, done.output)
+
+
+@each_page
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
