@@ -7,12 +7,14 @@ from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store, whole_store
+from distnoise.engine.threads import in_threads, usable_cores
 from distnoise.errors import InputError, nearest
 from distnoise.table import frames, values
 from distnoise.table.files import InputFile, open_files
@@ -39,6 +41,8 @@ class Reading:
 @dataclass(frozen=True)
 class Input:
     stores: list[Store]
+    settings: Settings
+    """With the columns named exactly as the table names them."""
     files: list[InputFile] = field(default_factory=list)
     to_frame: Callable[[pa.Table], pd.DataFrame] = methodcaller("to_pandas")
     """Turns all the verdicts into what `ScanResult.verdicts` holds."""
@@ -54,37 +58,48 @@ class Input:
 def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | None" = None) -> Input:
     """With a `crew`, whatever has to be read is read by its workers."""
     if isinstance(data, pd.DataFrame):
+        settings = resolve_columns([str(name) for name in data.columns], settings)
         table = frames.to_arrow(data, settings.labels)
         opened = _in_memory(in_pieces(table), table.schema, data, settings)
     elif isinstance(data, LabelledMatrix):
-        opened = _in_memory(*data.open(), data.labels, settings)
+        pieces, schema = data.open()
+        opened = _in_memory(pieces, schema, data.labels, resolve_columns(schema.names, settings))
     elif frames.is_dask(data) and isinstance(getattr(data, "_meta", None), pd.DataFrame):
         from distnoise.engine.dask_frames import DaskInput
 
-        require_columns(frames.to_arrow(data._meta).schema, settings)
+        settings = resolve_columns(frames.to_arrow(data._meta).column_names, settings)
         lazy = DaskInput(data, settings, crew)
-        opened = Input(lazy.stores, to_frame=lazy.to_frame, dask=lazy)
+        opened = Input(lazy.stores, settings, to_frame=lazy.to_frame, dask=lazy)
     else:
-        files = open_files(
-            _paths(data),
-            labels=settings.labels,
-            as_text=[name for name in (settings.id_column, settings.group) if name is not None],
-            options=reading.options,
-            storage_options=reading.storage_options,
-            map_files=map if crew is None else partial(crew.map, "open"),
-        )
-        require_columns(files.schema, settings)
-        opened = Input([whole_store(files.pieces, files.schema)], files.files, warnings=files.warnings)
-    return opened if reading.probabilities is None else _with_probabilities(opened, data, settings, reading)
+        opened = _from_files(_paths(data), settings, reading, crew)
+    return opened if reading.probabilities is None else _with_probabilities(opened, data, reading)
+
+
+def _from_files(
+    paths: list[str | os.PathLike[str]], settings: Settings, reading: Reading, crew: "Crew | None"
+) -> Input:
+    files = open_files(
+        paths,
+        labels=settings.labels,
+        as_text=[name for name in (settings.id_column, settings.group) if name is not None],
+        options=reading.options,
+        storage_options=reading.storage_options,
+        map_files=partial(in_threads, threads=usable_cores()) if crew is None else partial(crew.map, "open"),
+    )
+    resolved = resolve_columns(files.schema.names, settings)
+    if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:
+        # The readers type these columns in a way of their own, so they need the exact names.
+        return _from_files(paths, resolved, reading, crew)
+    return Input([whole_store(files.pieces, files.schema)], resolved, files.files, warnings=files.warnings)
 
 
 def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, settings: Settings) -> Input:
-    require_columns(schema, settings)
-    stores = [whole_store(pieces, schema)]
-    return Input(stores, to_frame=lambda verdicts: frames.on_frame(verdicts, frame, settings.labels))
+    to_frame = partial(frames.on_frame, frame=frame, labels=settings.labels)
+    return Input([whole_store(pieces, schema)], settings, to_frame=to_frame)
 
 
-def _with_probabilities(opened: Input, data: Any, settings: Settings, reading: Reading) -> Input:
+def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
+    settings = opened.settings
     if len(settings.labels) > 1:
         raise InputError("Probabilities go with one label column. Scan the columns one at a time.")
 
@@ -117,16 +132,21 @@ def _paths(data: Any) -> list[str | os.PathLike[str]]:
     )
 
 
-def require_columns(schema: pa.Schema, settings: Settings) -> None:
-    named: dict[str, Sequence[str | None]] = {
-        "label": settings.labels,
-        "ID": [settings.id_column],
-        "group": [settings.group],
-        "ignored": settings.ignore,
-    }
-    for role, names in named.items():
-        for name in names:
-            if name is not None and name not in schema.names:
-                raise InputError(
-                    f"The {role} column {name!r} is not in the table. {nearest(name, schema.names)}"
-                )
+def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
+    """A name may differ from its column's in case and outer spaces, if only one column then fits."""
+
+    def resolved(role: str, name: str) -> str:
+        if name in columns:
+            return name
+        alike = [own for own in columns if own.strip().casefold() == name.strip().casefold()]
+        if len(alike) == 1:
+            return alike[0]
+        raise InputError(f"The {role} column {name!r} is not in the table. {nearest(name, alike or columns)}")
+
+    return msgspec.structs.replace(
+        settings,
+        labels=list(dict.fromkeys(resolved("label", name) for name in settings.labels)),
+        id_column=None if settings.id_column is None else resolved("ID", settings.id_column),
+        group=None if settings.group is None else resolved("group", settings.group),
+        ignore=[resolved("ignored", name) for name in settings.ignore],
+    )

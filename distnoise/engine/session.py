@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 class Session:
     _runner: OwnDataRunner
 
-    def __init__(self, opened: Input, settings: Settings, crew: "Crew | None" = None) -> None:
+    def __init__(self, opened: Input, crew: "Crew | None" = None) -> None:
         self.input = opened
-        self._settings = settings
+        self._settings = opened.settings
         self._crew = crew
 
     def confirm(self, rows: dict[tuple[str, str], list[int]]) -> None:
@@ -97,10 +97,10 @@ def _read_verdicts(
 def open_session(data: Any, settings: Settings, reading: Reading, where: Where) -> Iterator[Session]:
     with connect(where) as client:
         if client is None:
-            yield Session(open_input(data, settings, reading), settings)
+            yield Session(open_input(data, settings, reading))
             return
         from distnoise.engine.cluster_crew import Crew
 
         is_local = where.workers is not None
         with closing(Crew(client, not is_local and where.scheduler is None, is_local)) as crew:
-            yield Session(open_input(data, settings, reading, crew), settings, crew)
+            yield Session(open_input(data, settings, reading, crew), crew)

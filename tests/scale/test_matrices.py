@@ -123,3 +123,16 @@ def test_long_text_makes_the_sample_smaller(monkeypatch):
 
     assert drawn(2).num_rows == 30_000
     assert 500_000 < drawn(200).nbytes < 1_000_000
+
+
+@pytest.mark.parametrize("kind", ["pandas", "dask", "csv"])
+def test_a_column_is_found_despite_case_and_outer_spaces(kind, tmp_path):
+    def flags(frame):
+        frame.to_csv(path := tmp_path / "trees.csv", index=False)
+        data = {"pandas": frame, "dask": dd.from_pandas(frame, npartitions=2), "csv": path}[kind]
+        verdicts = distnoise.scan(data, "label", ignore="shade", method="partitioning").verdicts
+        return list(verdicts["is_label_issue"])
+
+    assert flags(FRAME.rename(columns={"label": "Label ", "shade": "SHADE"})) == flags(FRAME)
+    with pytest.raises(InputError, match="'label' is not in the table"):
+        flags(FRAME.rename(columns={"label": "Label", "soil": "LABEL"}))
