@@ -13,7 +13,7 @@ import pandas as pd
 
 from distnoise.engine.inputs import Input, Reading
 from distnoise.engine.settings import Settings
-from distnoise.errors import InputError, nearest
+from distnoise.errors import InputError
 from distnoise.methods.run import Plan
 from distnoise.report.folder import scan_folder
 from distnoise.report.result import ScanResult
@@ -51,10 +51,7 @@ def scan_sites(
     written = os.fspath(out) if out is not None and plan.method.judges else None
     keys = _keys_by_name(data, as_folders=written is not None)
     offers = {name: _offer(name, data[key], settings, reading) for name, key in keys.items()}
-    columns = [name for offer in offers.values() for name in offer.opened.schema.names]
-    rules.require_columns(columns)
-    for name in set(settings.ignore) - set(columns):
-        raise InputError(f"The ignored column {name!r} is at no site. {nearest(name, columns)}")
+    rules.require_columns([name for offer in offers.values() for name in offer.opened.schema.names])
 
     warnings = [f"Site {name!r}: {text}" for name, offer in offers.items() for text in offer.opened.warnings]
     verdicts: dict[str, pd.DataFrame] = {}

@@ -19,6 +19,7 @@ UNLIKE_REPLIES = (ValueError, TypeError, AttributeError, IndexError)
 """What is raised by a reply that has another shape than it should."""
 LABEL_TYPES = (pa.string(), pa.int64(), pa.float64(), pa.bool_())
 
+Names = Annotated[list[Annotated[str, msgspec.Meta(max_length=1000)]], msgspec.Meta(max_length=20_000)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -34,15 +35,15 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 
     dataset: str
     method: str
-    labels: list[str]
+    labels: Names
     """Empty for all that the site offers."""
-    ignore: list[str]
+    ignore: Names
     seed: int
     sample_rows: Annotated[int, msgspec.Meta(ge=1, le=10**8)]
 
 
 class Hello(msgspec.Struct, frozen=True, tag=True):
-    """Answered with the site's rows and `min_rows`, and the `label_type` of each label column."""
+    """Answered with the site's rows and `min_rows`, each `label_type`, and which of `ignore` it offers."""
 
 
 class Ask(msgspec.Struct, frozen=True, tag=True):

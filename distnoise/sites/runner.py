@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import compress
 from typing import Any, Protocol, cast
 
 import msgspec
@@ -88,16 +89,21 @@ class SitesRunner(Runner):
 
     def greet(self) -> pa.Schema:
         """Returns the labels' types, which are text unless all sites agree on another."""
-        types = defaultdict(set)
+        types, unknown = defaultdict(set), set(self._terms.ignore)
         for site, greeting in self._round(self._sites, Hello()).items():
             try:
-                counts, labels = greeting
+                counts, labels, ignored = greeting
+                unknown -= set(compress(self._terms.ignore, ignored.values))
                 rows, min_rows = map(int, counts.values)
                 for label, kind in labels.items() if rows else ():
                     types[label].add(LABEL_TYPES[int(kind.values)])
             except UNLIKE_REPLIES as error:
                 raise _garbled(site) from error
             self._seat(site, rows, min_rows)
+        if unknown:
+            raise InputError(
+                f"No site offers the ignored column {listing(sorted(unknown))}. Check its spelling."
+            )
         if not self._asked:
             raise InputError(
                 "No site has as many rows as its policy's min_rows, so there is nothing to pool."
@@ -226,7 +232,7 @@ def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
         dataset=dataset,
         method=method.name,
         labels=settings.labels,
-        ignore=settings.ignore,
+        ignore=[name for name in settings.ignore if name not in (settings.id_column, settings.group)],
         seed=settings.seed,
         sample_rows=settings.sample_rows,
     )

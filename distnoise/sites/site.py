@@ -103,7 +103,7 @@ class Site:
             return ()
         job.take_facts(call, self.policy.max_bytes)
         if isinstance(action, Hello):
-            return screen(job.greeting(), min_rows)
+            return screen(job.greeting(self.policy), min_rows)
         if isinstance(action, Ask):
             if job.rows < min_rows:
                 raise RefusedError(Code.TOO_FEW_ROWS)
@@ -169,7 +169,7 @@ class Site:
             opened = offer.open()
         except (InputError, OSError) as error:
             raise RefusedError(Code.UNREADABLE, str(error)) from error
-        settings = job_settings(self.name, offer, opened.schema.names, call.terms, self.policy)
+        settings = job_settings(self.name, opened, call.terms, self.policy)
         return SiteJob(call, offer, opened, settings, self._job_folder(call), self._on_verdicts is not None)
 
     def _job_folder(self, call: Call) -> Path | None:

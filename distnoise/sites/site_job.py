@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from distnoise.engine.delivery import Delivery, Destination
 from distnoise.engine.host import Host, hands_of, pieces_of
-from distnoise.engine.inputs import Input, Reading, open_input
+from distnoise.engine.inputs import Input, Reading, open_input, resolve_columns
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, Fact, Request
 from distnoise.engine.replies import Counts
@@ -22,6 +22,7 @@ from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
 from distnoise.engine.threads import usable_cores
 from distnoise.engine.totals import Totals
+from distnoise.errors import InputError
 from distnoise.methods import method_class
 from distnoise.methods.base import Findings
 from distnoise.methods.run import Outcome
@@ -47,19 +48,33 @@ class Offer:
         return open_input(self.data, self.settings, self.reading)
 
 
-def job_settings(site: str, offer: Offer, columns: Sequence[str], terms: Terms, policy: Policy) -> Settings:
+def _meant_by(name: str, columns: Sequence[str]) -> list[str]:
+    """The column that a name stands for, or none."""
+    try:
+        return resolve_columns(columns, Settings(labels=[name])).labels
+    except InputError:
+        return []
+
+
+def _offered(opened: Input, policy: Policy) -> list[str]:
+    """The owner's features and labels."""
+    own, allowed = opened.settings, opened.schema.names if policy.columns is None else policy.columns
+    return [name for name in opened.schema.names if own.is_feature(name) and name in allowed] + own.labels
+
+
+def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Settings:
     """The analyst's terms can narrow what the owner offers, and never widen it."""
-    own = offer.settings
-    labels = list(dict.fromkeys(terms.labels)) or sorted(own.labels)
-    if not set(labels) <= set(own.labels):
-        raise RefusedError(Code.NO_LABEL, f"the labels {labels!r:.200} are not all offered")
-    left_out = {*own.ignore, *own.labels, *terms.ignore}
-    if policy.columns is not None:
-        left_out |= set(columns) - set(policy.columns)
+    own, offered = opened.settings, _offered(opened, policy)
+    try:
+        labels = resolve_columns(own.labels, Settings(labels=terms.labels)).labels or sorted(own.labels)
+    except InputError as error:
+        raise RefusedError(Code.NO_LABEL, str(error)) from None
+    unwanted = [column for name in terms.ignore for column in _meant_by(name, offered)]
+    used = {*labels, own.group} | (set(offered) - {*own.labels, *unwanted})
     return msgspec.structs.replace(
         own,
         labels=labels,
-        ignore=[name for name in columns if name in left_out and name not in (*labels, own.group)],
+        ignore=[name for name in opened.schema.names if name not in used],
         seed=terms.seed,
         sample_rows=terms.sample_rows,
         site=site,
@@ -106,10 +121,12 @@ class SiteJob:
         weight = self.rows / max(self._all_rows, self.rows)
         return [replace(self.input.stores[0], hands=1, mixed=False, weight=weight)]
 
-    def greeting(self) -> tuple[Counts, dict[str, Counts]]:
+    def greeting(self, policy: Policy) -> tuple[Counts, dict[str, Counts], Counts]:
         settings, schema = self._host.settings, self.input.schema
         types = {label: Counts(np.array(label_type(schema.field(label).type))) for label in settings.labels}
-        return Counts(np.array([self.rows, settings.min_rows])), types
+        offered = _offered(self.input, policy)
+        ignored = np.array([len(_meant_by(name, offered)) for name in self.terms.ignore], int)
+        return Counts(np.array([self.rows, settings.min_rows])), types, Counts(ignored)
 
     def answer(self, sealed: catalogue.Sealed) -> Any:
         return self._host.answer(self._admitted(sealed, Request), hands_of(self._stores))

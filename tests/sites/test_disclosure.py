@@ -189,3 +189,14 @@ def test_a_users_learner_is_refused_before_any_site_is_asked():
 
     with pytest.raises(distnoise.InputError, match="no foreign code, so `learner` cannot be"):
         distnoise.scan({"a": "no such file.csv"}, "label", learner=LogisticRegression())
+
+
+def test_names_may_differ_from_headers_in_case_but_a_misspelt_one_is_refused():
+    frame, _ = noisy_table(300)
+    sites = {"a": frame[:150].assign(extra=1), "b": frame[150:]}
+    typed = {name: own.rename(columns={"label": "Label ", "shade": "SHADE"}) for name, own in sites.items()}
+    one, other = (distnoise.scan(data, "label", ignore=["shade", "extra"]) for data in (sites, typed))
+    assert other.summary["ignored_columns"] == {}
+    pd.testing.assert_frame_equal(one.verdicts, other.verdicts)
+    with pytest.raises(distnoise.InputError, match="No site offers the ignored column 'shad'"):
+        distnoise.scan(sites, "label", ignore="shad")
