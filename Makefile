@@ -1,6 +1,7 @@
 PYTHON ?= python3
+PYTEST = pytest -n 2 --dist loadfile
 
-.PHONY: demo test
+.PHONY: demo test test-oldest
 
 demo: .venv-demo/ready
 	.venv-demo/bin/distnoise demo
@@ -10,7 +11,10 @@ test: .venv/ready
 	.venv/bin/ruff check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/$(PYTEST)
+
+test-oldest: .venv-oldest/ready
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/kernels .venv-oldest/bin/$(PYTEST)
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
@@ -20,4 +24,11 @@ test: .venv/ready
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	touch $@
+
+# Every runtime dependency at the lowest version that pyproject.toml admits.
+.venv-oldest/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable '.[test]'
 	touch $@

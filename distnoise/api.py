@@ -106,7 +106,7 @@ def _scan_own_data(
 ) -> ScanResult:
     plan.progress("open", None)
     with open_session(data, settings, reading, where) as session:
-        files, confirmed = session.input.files, {}
+        files, settings, confirmed = session.input.files, session.input.settings, {}
         if decisions is not None:
             from distnoise.report.decisions import confirmed_rows
 

@@ -102,7 +102,7 @@ def scan(frame, **parameters):
 )
 def test_each_scheme_finds_wrong_labels_by_its_own_rule(scheme, least_global, selection):
     frame, wrong = noisy_table(2000)
-    result = scan(frame, scheme=scheme, selection=selection)
+    result = scan(frame, scheme=scheme, selection=selection, subsets=5)
     flagged = result.verdicts.query("is_label_issue")
     assert f1(result.verdicts["is_label_issue"], wrong) > 0.75
     assert (flagged["local_errors"] == 1).all()
@@ -117,7 +117,7 @@ def test_a_reason_is_a_rule_that_the_row_meets_for_the_predicted_class():
     verdicts = scan(frame).verdicts.query("action != 'keep'")
     assert len(verdicts) > 100
     for row, verdict in verdicts.iterrows():
-        pattern = r"(.+): (\w+) in \d+ of \d+ sampled rows; disputed by (\d) of 5 subsets.*"
+        pattern = r"(.+): (\w+) in \d+ of \d+ sampled rows; disputed by (\d) of 4 subsets.*"
         rule, label, disputing = re.fullmatch(pattern, verdict["reason"]).groups()
         assert label == verdict["predicted_label"]
         assert int(disputing) == verdict["local_errors"] + verdict["global_errors"]

@@ -22,13 +22,13 @@ class Partitioning(Method, frozen=True, kw_only=True):
     name = "partitioning"
     sample_rows = 300_000
 
-    subsets: Annotated[int, Meta(ge=2, le=100)] = 5
+    subsets: Annotated[int, Meta(ge=2, le=100)] = 4
     scheme: Scheme = "majority"
     selection: Literal["best-l", "threshold"] = "best-l"
     theta: Annotated[float, Meta(gt=0, le=100)] = 0.7
     ranking: Ranking = "confidence"
-    min_precision: Share = 0.6
-    min_coverage: Annotated[int, Meta(ge=1)] = 6
+    min_precision: Share = 0.5
+    min_coverage: Annotated[int, Meta(ge=1)] = 4
     set_aside: Share = 0.5
     stop_share: Share = 0.01
     quiet_rounds: Annotated[int, Meta(ge=1)] = 3
