@@ -4,7 +4,7 @@ FROM python:3.11-slim
 COPY pyproject.toml README.md /src/
 COPY distnoise /src/distnoise
 # Sites and the coordinator start only on a version of distributed that their guards were tested with.
-RUN pip install --no-cache-dir /src distributed==2026.11.0 && rm -r /src \
+RUN pip install --no-cache-dir "/src[sites]" && rm -r /src \
     && install -d -m 1777 /var/cache/distnoise
 
 ENV XDG_CACHE_HOME=/var/cache/distnoise

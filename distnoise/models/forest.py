@@ -117,7 +117,7 @@ def _best_cut(
     best_score, tried = -1.0, 0
     for _ in range(8 * tries + 32):
         feature = _draw(state, codes.shape[1])
-        one = np.int64(codes[scored[_draw(state, count)], feature])
+        one: Any = np.int64(codes[scored[_draw(state, count)], feature])
         other, start = one, _draw(state, count)
         for i in range(start, start + min(count, 64)):
             other = np.int64(codes[scored[i - count if i >= count else i], feature])
@@ -130,7 +130,7 @@ def _best_cut(
             low, high = 0, min(one, other) + _draw(state, abs(one - other))
         inside, inside_squares, outside_squares, start = 0, 0, 0, 0
         for end in run_ends:
-            hits = 0
+            hits: Any = 0
             for i in range(np.uint64(start), np.uint64(end)):
                 hits += np.uint8(codes[scored[i], np.uint64(feature)] - low) <= np.uint8(high - low)
             inside += hits

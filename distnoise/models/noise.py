@@ -82,7 +82,7 @@ def evidence_of(votes: Array, floor: float = 0.02) -> Array:
 
 
 def starting_weights(members: int) -> Array:
-    return np.tile([0.9, 1.4], members) / members
+    return np.tile(np.array([0.9, 1.4]) / members, members)
 
 
 def posterior(true_class: Array, noise: Array, labels: Array) -> Array:
@@ -157,7 +157,7 @@ def adapted_to_site(noise: Array, true_class: Array, labels: Array) -> Array:
 
     def scaled(factor: float) -> Array:
         own = errors * np.minimum(factor, max(1.0, 0.45 / max(errors.sum(axis=1).max(), 1e-9)))
-        return (own + np.diag(1 - own.sum(axis=1))).astype(np.float32)
+        return np.asarray(own + np.diag(1 - own.sum(axis=1)), np.float32)
 
     def support(factor: float) -> float:
         given, weights = scaled(factor).T @ true_class, np.ones(len(noise), np.float32)

@@ -6,6 +6,7 @@ rows can be routed in step without a test for leaves.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -125,13 +126,13 @@ def _descend(nodes: Array, at: Array, codes: Array) -> None:
 @kernel
 def split_rows(rows: Array, codes: Array, feature: int, low: int, high: int) -> int:
     """Reorder `rows` so that those inside the range come first, and return how many they are."""
-    inside = 0
+    inside: Any = 0
     for i in range(len(rows)):
         row = rows[i]
         rows[i] = rows[inside]
         rows[inside] = row
         inside += np.uint8(codes[row, feature] - low) <= high - low
-    return inside
+    return int(inside)
 
 
 @kernel

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,11 @@ def test_the_compose_file_and_then_the_units_run_a_job(site_files, tmp_path):
 
 
 def test_the_files_agree_with_the_package():
-    assert re.search(r"distributed==(\S+)", DOCKERFILE)[1] in TESTED_VERSIONS
+    assert "/src[sites]" in DOCKERFILE
+    (pinned,) = tomllib.loads((DEPLOY.parents[1] / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]["sites"]
+    assert pinned.removeprefix("distributed==") in TESTED_VERSIONS
     for line in re.findall(r"^COPY (.+) \S+$", DOCKERFILE, re.M):
         assert all((DEPLOY.parents[1] / source).exists() for source in line.split())
     assert Policy.load(DEPLOY / "policy.toml") == Policy()
