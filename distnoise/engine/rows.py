@@ -53,7 +53,8 @@ class Rows:
 
 def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Settings) -> Rows:
     codes = encoding.encode(table)
-    keys = hashing.hash_rows(codes, settings.seed)
+    compared = codes if encoding.stamp is None else np.ascontiguousarray(codes[:, encoding.is_compared])
+    keys = hashing.hash_rows(compared, settings.seed)
     if settings.group is not None:
         groups = values.texts(values.plain(table[settings.group])).dictionary_encode()
         named = [hashing.salt(settings.seed, name) for name in groups.dictionary.to_pylist()]

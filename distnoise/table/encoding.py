@@ -123,6 +123,8 @@ UNKNOWN_CLASS = -2
 class Encoding(msgspec.Struct, frozen=True, dict=True):
     columns: list[Column]
     targets: list[Target]
+    stamp: str | None = None
+    """A column in which copies of a row differ. It is a feature, but does not tell rows apart."""
 
     @cached_property
     def features(self) -> list[tuple[Column, int]]:
@@ -133,6 +135,15 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
     def is_category(self) -> Array:
         """For each feature: whether its codes are names, which have no order."""
         return np.array([isinstance(column, CategoryColumn) for column, _ in self.features], bool)
+
+    @cached_property
+    def is_compared(self) -> Array:
+        """For each feature: whether rows must agree in it to be copies."""
+        return np.array([column.name != self.stamp for column, _ in self.features], bool)
+
+    def chance_of_twins(self, features: Array) -> float:
+        """That two rows agree in these features, if the features are independent."""
+        return float(np.prod(np.sum(self.code_shares[features] ** 2, axis=1)))
 
     @cached_property
     def code_counts(self) -> Array:

@@ -12,9 +12,16 @@ DATE_PARTS = ("date", "month", "weekday", "hour")
 
 
 def plain(column: pa.ChunkedArray) -> pa.Array:
-    """One array without dictionary encoding."""
+    """One array without dictionary encoding. A pandas period is its start, and an interval its text."""
     cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    extension = getattr(cells.type, "extension_name", None)
+    if extension == "pandas.period":
+        return pa.array(cells.type.to_pandas_dtype().__from_arrow__(cells).to_timestamp())
+    if extension == "pandas.interval":
+        ends = (pc.cast(end, pa.string()) for end in cells.storage.flatten())
+        return pc.binary_join_element_wise(*ends, " to ")
+    return cells
 
 
 def kind_of(dtype: pa.DataType) -> str:

@@ -180,3 +180,93 @@ def test_na_among_numbered_classes_is_no_label():
     numbered = pd.Series(pd.factorize(frame["label"])[0]).astype(str).mask(frame.index % 20 == 0, "NA")
     summary = scan(frame.assign(label=numbered)).summary
     assert (summary["classes"], summary["unlabelled"]) == (["0", "1", "2"], 30)
+
+
+def assert_finds(frame, wrong):
+    result = scan(frame)
+    assert f1(result.verdicts["is_label_issue"], wrong[frame.index]) > 0.85
+    return result.summary
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("spell", [lambda steps: steps, lambda steps: pd.to_datetime(steps, unit="h")])
+def test_uneven_serials_and_times_in_label_order_are_set_aside_in_any_row_order(spell, copies):
+    frame, wrong = noisy_table()
+    frame = frame.sort_values("label").assign(entry=spell(random(0).integers(1, 50, 600).cumsum()))
+    shuffled = pd.concat([frame] * copies).sample(frac=1, random_state=0)
+    assert list(assert_finds(shuffled, wrong)["ignored_columns"]) == ["entry"]
+
+
+def test_a_measurement_that_decides_clean_labels_stays():
+    age = random(0).integers(18, 90, 600)
+    frame = pd.DataFrame({"age": age, "weight": age + random(1).random(600), "label": age > 60})
+    assert not scan(frame).summary["ignored_columns"]
+
+
+def test_named_batches_of_a_table_sorted_by_label_are_set_aside():
+    frame, wrong = noisy_table()
+    frame = frame.sort_values("label").assign(batch=[f"lot-{row // 10}" for row in range(600)])
+    assert list(assert_finds(frame, wrong)["ignored_columns"]) == ["batch"]
+
+
+@pytest.mark.parametrize(
+    "stamp", [pd.date_range("2024", periods=1200, freq="min"), np.repeat(["a", "b", "c", "d"], 300)]
+)
+def test_copies_that_differ_in_one_column_do_not_vouch_for_each_other(stamp):
+    frame, wrong = noisy_table(300, gap=6)
+    assert_finds(pd.concat([frame] * 4).assign(exported=stamp), wrong)
+
+
+@pytest.mark.parametrize(
+    "recode",
+    [
+        lambda label: pd.get_dummies(label),
+        lambda label: pd.get_dummies(label, drop_first=True, dtype=int),
+        lambda label: label.where(label != "ash").to_frame("bay"),
+        lambda label: label.where(np.arange(600) % 3 > 0).to_frame("bay"),
+        lambda label: pd.DataFrame({"due": pd.to_datetime(pd.factorize(label)[0] * 40, unit="D")}),
+    ],
+)
+def test_the_label_in_other_forms_is_set_aside(recode):
+    frame, wrong = noisy_table()
+    extra = recode(frame["label"])
+    assert set(assert_finds(frame.join(extra), wrong)["ignored_columns"]) == set(extra)
+
+
+def test_a_finer_form_of_the_label_earns_a_warning():
+    frame, _ = noisy_table()
+    summary = scan(frame.assign(shelf=frame["label"] + random(0).choice(["-1", "-2"], 600))).summary
+    assert "'shelf' has one label only" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda true: days(true).dt.to_period("W"),
+        lambda true: pd.cut(amounts(true), [-1, 4, 9, 14, 19, 29]),
+        lambda true: [message.replace(" ", ";") for message in messages(true)],
+    ],
+)
+def test_periods_intervals_and_tags_carry_their_signal(column):
+    assert_finds(*only(column))
+
+
+def test_numbers_beyond_single_precision_are_not_called_constant():
+    frame, _ = only(lambda true: amounts(true) + 1e12)
+    assert "single precision" in scan(frame).summary["ignored_columns"]["x"]
+
+
+def test_whole_numbers_that_measure_something_are_refused_or_earn_a_warning():
+    frame, _ = noisy_table()
+    with pytest.raises(distnoise.InputError, match="continuous"):
+        scan(frame.assign(label=random(0).integers(100, 700, 600)))
+    assert (
+        "cut them into ranges"
+        in scan(frame.assign(label=random(0).integers(18, 40, 600))).summary["warnings"][0]
+    )
+
+
+def test_groups_that_are_the_classes_are_refused():
+    frame, _ = noisy_table()
+    with pytest.raises(distnoise.InputError, match="within one value of the --group"):
+        scan(frame.assign(kind=frame["label"]), group="kind")

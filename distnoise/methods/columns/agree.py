@@ -9,9 +9,9 @@ import numpy as np
 
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
-from distnoise.engine.replies import Counts, RuleCounts, add
+from distnoise.engine.replies import Counts, add
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns import roles
+from distnoise.methods.columns import leaks, roles
 from distnoise.methods.columns.classes import agree_on_classes
 from distnoise.methods.columns.requests import Inspect, Profile, Survey
 from distnoise.table.encoding import Column, Encoding, NumberColumn, TextColumn
@@ -62,11 +62,11 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         own = traits[column.name]
         filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
         found[column.name] = roles.filled_in(
-            column, profiles[column.name], filled < most_present, looked_at.values[0]
+            column, profiles[column.name], own, filled < most_present, looked_at.values[0]
         )
 
-    def publish() -> list[tuple[Job, dict[str, Any]]]:
-        encoding = Encoding(_kept(found), targets)
+    def publish(stamp: str | None = None) -> list[tuple[Job, dict[str, Any]]]:
+        encoding = Encoding(_kept(found), targets, stamp)
         if len(encoding.features) > MAX_FEATURES:
             raise InputError(
                 f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore."
@@ -75,16 +75,28 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         channel.publish(Agreed(encoding, share))
         known: dict[str, Any] = {"encoding": encoding, "rows": rows, "sampled": drawn * share < rows}
         jobs = [replace(Job(**vars(channel), **known), target=target) for target in range(len(targets))]
-        return [(job, job.ask(Inspect(_suspected_copies(job)))) for job in jobs]
+        return [(job, job.ask(Inspect(leaks.suspected_features(job, traits)))) for job in jobs]
 
     inspected = publish()
-    if copies := [name for job, seen in inspected for name in _label_copies(job, seen)]:
-        found |= dict.fromkeys(copies, "agrees one to one with the label, wrong labels included")
+    leaking = [leaks.leaking_columns(job, seen, traits) for job, seen in inspected]
+    if any(leaking):
+        found |= {name: reason for reasons in leaking for name, reason in reasons.items()}
         inspected = publish()
+    if stamp := leaks.stamp_on_copies(inspected[0][0], inspected[0][1]["without"].values):
+        inspected = publish(stamp)
     for job, seen in inspected:
+        leaks.warn_of_deciding_columns(job, seen)
         job.partitions = {
             name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()
         }
+        if (
+            np.count_nonzero(job.class_counts) == seen["without"].values[1] > 1
+            and not seen["twins"].values[0]
+        ):
+            raise InputError(
+                "Each class lies within one value of the --group column, so nothing can vouch for a label. "
+                "Name a finer column, such as a patient or a document, or leave --group out."
+            )
         if _twins_are_evidence(seen["twins"], job):
             job.publish(FoldByRow())
         else:
@@ -151,37 +163,12 @@ def _unreconciled(
     return reasons
 
 
-def _suspected_copies(job: Job) -> list[int]:
-    """Features with about as many values as there are classes."""
-    values = job.encoding.code_counts - 1 - job.encoding.is_category
-    return [
-        feature
-        for feature, (column, _) in enumerate(job.encoding.features)
-        if column.width == 1 and len(job.classes) / 2 < values[feature] <= len(job.classes)
-    ]
-
-
-def _label_copies(job: Job, seen: dict[str, Any]) -> list[str]:
-    rows = sum(own.values.sum() for own in seen["classes"].values())
-
-    def is_copy(feature: int, counts: RuleCounts) -> bool:
-        codes, labels = np.divmod(counts.cells, counts.classes)
-        named = codes > job.encoding.is_category[feature]
-        one_to_one = len(set(codes[named])) == len(set(labels[named])) == named.sum() > 1
-        return bool(one_to_one and counts.counts[named].sum() > 0.8 * rows)
-
-    agreement = {int(feature): counts for feature, counts in seen["agreement"].items()}
-    return [
-        job.encoding.features[feature][0].name for feature, own in agreement.items() if is_copy(feature, own)
-    ]
-
-
 def _twins_are_evidence(twins: Counts, job: Job) -> bool:
-    """Whether identical rows arose independently. Holding them out together would then leave nothing to learn from."""
+    """Whether identical rows arose independently. Held out together, they would leave no evidence."""
     rows, distinct, with_label, partitions = twins.values[:4]
     if rows == 0 or rows < 2 * distinct:
         return False
-    expected_by_chance = rows * np.prod(np.sum(job.encoding.code_shares**2, axis=1)) >= 8
+    expected_by_chance = rows * job.encoding.chance_of_twins(job.encoding.is_compared) >= 8
     # Copies carry one label between them.
     labelled_apart = with_label - distinct > 0.05 * distinct
     return bool(expected_by_chance or labelled_apart or distinct / partitions <= 50)

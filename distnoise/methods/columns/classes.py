@@ -26,7 +26,7 @@ def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:
 
 
 def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[str, int]) -> Target:
-    _refuse_measurements(column, traits)
+    _refuse_measurements(column, traits, rows)
     blanks = _missing_marks(list(rows))
     merged = [spellings for spellings, _ in merge_spellings(rows) if spellings[0] not in blanks]
     if len(merged) > MAX_CLASSES:
@@ -45,6 +45,11 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
     # The tidy spelling names the class, even where a stray space is commoner.
     names = [min(spellings, key=lambda spelling: spelling != spelling.strip()) for spellings in merged]
     numbers = values.numbers(pa.array(names, pa.string()))
+    if len(names) > 12 and numbers.min() > 1 and np.ptp(numbers) < 2 * len(names):
+        channel.warn(
+            f"The numbers in {column!r} were taken as {len(names):,} classes with no order. "
+            "If they measure something, cut them into ranges first."
+        )
     keys = values.spelling_keys(names).to_pylist() if np.isnan(numbers).any() else numbers.tolist()
     return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))], blanks)
 
@@ -56,11 +61,12 @@ def _missing_marks(spellings: list[str]) -> list[str]:
     return marks if np.isfinite(numbers).sum() + len(marks) == len(spellings) > len(marks) + 1 else []
 
 
-def _refuse_measurements(column: str, traits: Traits) -> None:
+def _refuse_measurements(column: str, traits: Traits, rows: dict[str, int]) -> None:
     distinct = traits.distinct / traits.partitions
     mostly_unique = distinct > 20 and traits.repeated < traits.present / 2
     if traits.numbers >= 0.9 * traits.present and (
         mostly_unique
+        or (len(rows) > 50 and sum(rows.values()) < 3 * len(rows))
         or (traits.integers < traits.numbers and distinct > 10 and traits.distinct > traits.present / 10)
         or (traits.integers < traits.numbers / 2 and distinct > 50)
     ):

@@ -20,6 +20,7 @@ MAX_CLASSES = 5_000
 LOOKED_AT_ROWS = 20_000
 LOOKED_AT_CELLS = 2_000_000
 OFFERED_LEVELS = 4096
+COMPARED_CELLS = 2_000_000
 
 
 class Survey(Request[dict[str, Any]], frozen=True):
@@ -128,6 +129,7 @@ class Inspect(Request[dict[str, Any]], frozen=True):
         return {
             "classes": {partition.name: Counts(np.bincount(labels, minlength=n_classes))},
             "twins": Counts(_twins(rows.keys, labels) * (partition.settings.group is None)),
+            "without": Counts(_distinct_without_each_column(partition)),
             "agreement": {str(feature): by_code(feature) for feature in self.suspected},
         }
 
@@ -135,8 +137,8 @@ class Inspect(Request[dict[str, Any]], frozen=True):
 def _twins(keys: Array, labels: Array) -> Array:
     """[rows, distinct rows, distinct pairs of row and label, partitions, signed counts...].
 
-    A signed count gives each distinct row +1 or -1 by its hash. Added over partitions, its expected square grows
-    with the rows that they have in common, which it tells without naming any.
+    A signed count gives each distinct row +1 or -1 by its hash. Added over partitions, its expected square
+    grows with the rows that they have in common, which it tells without naming any.
     """
     distinct, pairs = (_distinct(hashes) for hashes in (keys, keys + hashing.scramble(labels, "label")))
     signed = [
@@ -148,6 +150,24 @@ def _twins(keys: Array, labels: Array) -> Array:
     ]
     sizes = [len(keys), len(distinct), len(pairs), len(keys) > 0]
     return np.concatenate([sizes, np.concatenate(signed) - len(distinct)])
+
+
+def _distinct_without_each_column(partition: Partition) -> Array:
+    """Distinct rows, and distinct pairs of row and label: with every column, then with each left out.
+
+    Zeros where a sort for each column would slow the scan. Groups, if any, stand for rows.
+    """
+    rows, columns = partition.sample, partition.encoding.columns
+    counts = np.zeros((1 + len(columns), 2), np.int64)
+    if partition.settings.group is not None:
+        counts[0] = _twins(rows.keys, rows.labels)[1:3]
+    elif 0 < len(rows) * len(columns) <= COMPARED_CELLS:
+        parts = np.split(rows.codes, np.cumsum([column.width for column in columns])[:-1], axis=1)
+        hashes = [hashing.hash_rows(np.ascontiguousarray(part), seed) for seed, part in enumerate(parts)]
+        whole, labels = np.sum(hashes, axis=0), hashing.scramble(rows.labels, "label")
+        for own, keys in zip(counts, [whole, *(whole - part for part in hashes)], strict=True):
+            own[:] = len(_distinct(keys)), len(_distinct(keys + labels))
+    return counts.ravel()
 
 
 def _distinct(hashes: Array) -> Array:

@@ -52,7 +52,10 @@ def role_of(
         traits.repeated < 0.8 * traits.present or distinct > LEVELS_A_FEATURE
     ):
         return TextColumn(name)
-    return ID_REASON if traits.repeated < traits.present / 50 else CategoryColumn(name)
+    if traits.repeated < traits.present / 50:
+        return ID_REASON
+    in_batches = distinct >= 50 and traits.changes < traits.distinct
+    return ORDER_REASON if label_sorted and in_batches else CategoryColumn(name)
 
 
 def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
@@ -68,7 +71,9 @@ def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
     return best
 
 
-def filled_in(column: Column, profile: Sketch | Levels, has_gaps: bool, looked_at: int) -> Column | str:
+def filled_in(
+    column: Column, profile: Sketch | Levels, traits: Traits, has_gaps: bool, looked_at: int
+) -> Column | str:
     """The column with its bins, levels or words, or the reason to set it aside."""
     if isinstance(profile, Sketch):
         order = np.argsort(profile.parts, kind="stable")
@@ -78,6 +83,8 @@ def filled_in(column: Column, profile: Sketch | Levels, has_gaps: bool, looked_a
             for part, own in zip(parts, np.split(order, starts[1:]), strict=False)
         ]
         bins = [own for own in bins if len(own.edges)] or bins[: int(has_gaps)]
+        if not bins and traits.distinct_numbers > 20 * traits.partitions:
+            return "its numbers are too large or too close together for single precision; shift or scale them"
         if not bins:
             return "constant" if len(parts) else "too few of its cells are filled"
         return msgspec.structs.replace(column, bins=bins, has_gaps=has_gaps)

@@ -1,0 +1,115 @@
+"""Columns that would let a wrong label vouch for itself."""
+
+from typing import Any
+
+import numpy as np
+
+from distnoise.engine.job import Job
+from distnoise.errors import listing
+from distnoise.models.kernel import Array
+from distnoise.table.encoding import NumberColumn
+from distnoise.table.traits import Traits
+
+COPY_REASON = "agrees one to one with the label, wrong labels included"
+SERIAL_REASON = "a serial number or time that puts the rows in the exact order of their labels"
+ONE_HOT_REASON = "one of several columns that each mark one class, wrong labels included"
+FEWEST_SERIALS = 50
+
+
+def suspected_features(job: Job, traits: dict[str, Traits]) -> list[int]:
+    return [
+        feature
+        for feature, (column, position) in enumerate(job.encoding.features)
+        if position == 0
+        and (_may_be_recoded(job, feature) or _may_be_serial(job, feature, traits[column.name]))
+    ]
+
+
+def _may_be_recoded(job: Job, feature: int) -> bool:
+    encoding, classes = job.encoding, len(job.classes)
+    column = encoding.features[feature][0]
+    if column.width > 1 and getattr(column, "kind", "") != "date":
+        return False
+    values = encoding.code_counts[feature] - 1 - encoding.is_category[feature]
+    return bool(classes / 2 < values <= classes if job.runner.min_rows > 1 else values <= 5 * classes)
+
+
+def _may_be_serial(job: Job, feature: int, traits: Traits) -> bool:
+    column = job.encoding.features[feature][0]
+    # A site withholds small counts, and those are the ones that would clear a column.
+    if not isinstance(column, NumberColumn) or job.runner.min_rows > 1:
+        return False
+    counts_up = column.kind == "date" or (column.kind == "number" and traits.integers == traits.numbers)
+    return (
+        counts_up and len(job.encoding.columns) > 1 and traits.distinct >= FEWEST_SERIALS * traits.partitions
+    )
+
+
+def leaking_columns(job: Job, seen: dict[str, Any], traits: dict[str, Traits]) -> dict[str, str]:
+    """Those of the suspected features' columns that give the label away, with the reason."""
+    class_rows = sum(own.values for own in seen["classes"].values())
+    rows, classes = np.sum(class_rows), np.count_nonzero(class_rows)
+    distinct_rows = seen["twins"].values[1] or rows
+    reasons, marked = {}, {}
+    for key, counts in seen["agreement"].items():
+        feature = int(key)
+        name = job.encoding.features[feature][0].name
+        codes, labels = np.divmod(counts.cells, counts.classes)
+        named = codes > job.encoding.is_category[feature]
+        covered = counts.counts[named].sum() / max(rows, 1)
+        if _may_be_recoded(job, feature):
+            whole = len(codes) == classes and _one_to_one(codes, labels)
+            if whole or (covered > 0.5 and _one_to_one(codes[named], labels[named])):
+                reasons[name] = COPY_REASON
+            elif len(codes) == classes and len(set(codes)) == 2:
+                marked[name] = {label for label in labels if np.sum(codes == codes[labels == label]) == 1}
+        elif covered > 0.5 and _one_run_a_class(codes[named], labels[named]):
+            own = traits[name]
+            # Whole numbers that different rows share, such as ages, are measurements.
+            if own.integers == 0 or own.distinct / own.present > 0.8 * distinct_rows / rows:
+                reasons[name] = SERIAL_REASON
+    if len(set().union(*marked.values())) >= classes - 1:
+        reasons |= {name: ONE_HOT_REASON for name, label in marked.items() if label}
+    return reasons
+
+
+def warn_of_deciding_columns(job: Job, seen: dict[str, Any]) -> None:
+    """A finer form of the label may be its cause or its copy, and only the user knows which."""
+    deciding = [
+        job.encoding.features[int(feature)][0].name
+        for feature, counts in seen["agreement"].items()
+        if len(set(counts.cells // counts.classes)) == len(counts.cells) < counts.counts.sum() / 10
+    ]
+    if deciding and len(job.encoding.columns) > 1 and job.runner.min_rows <= 1:
+        job.warn(
+            f"Each value of {listing(deciding)} has one label only, so no label can look wrong. "
+            "If it was filled in from the label, leave it out with --ignore."
+        )
+
+
+def _one_to_one(codes: Array, labels: Array) -> bool:
+    return len(set(codes)) == len(set(labels)) == len(codes) > 1
+
+
+def _one_run_a_class(codes: Array, labels: Array) -> bool:
+    """Whether the classes follow one another along the ascending `codes`, sharing bins only at their ends."""
+    first = codes[np.unique(labels, return_index=True)[1]]
+    last = codes[::-1][np.unique(labels[::-1], return_index=True)[1]]
+    order = np.lexsort((last, first))
+    return bool(np.all(last[order][:-1] <= first[order][1:]) and np.sum(last - first >= 4) >= 2)
+
+
+def stamp_on_copies(job: Job, without: Array) -> str | None:
+    """The one column, such as a time of export, in which rows differ that are otherwise copies.
+
+    `without` counts distinct rows, and pairs of row and label: with every column, then with each left out.
+    """
+    (whole, _), *others = without.reshape(-1, 2).tolist()
+    if not others:
+        return None
+    (distinct, pairs), position = min((own, position) for position, own in enumerate(others))
+    name = job.encoding.columns[position].name
+    rest = [column.name != name for column, _ in job.encoding.features]
+    by_chance = whole * job.encoding.chance_of_twins(np.array(rest))
+    one_label_each = pairs - distinct <= 0.01 * (whole - distinct)
+    return name if 50 < distinct < 0.9 * whole and by_chance < 0.02 and one_label_each else None
