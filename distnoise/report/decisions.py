@@ -133,6 +133,8 @@ def confirmed_rows(
 ) -> dict[tuple[str, str], list[int]]:
     """The rows whose labels a reviewer found right, by (source, label column)."""
     lines = read_sheet(sheet, storage_options)
+    if not any(line.earlier or line.decision for line in lines):
+        return {}
     versions = sheet_versions(lines)
     if versions - {data_version(files, data)}:
         if (carried := confirmed_in_output(files, versions, storage_options)) is not None:

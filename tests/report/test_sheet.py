@@ -221,3 +221,10 @@ def test_a_full_review_measures_precision_and_noise(tmp_path):
     assert (measured["reviewed"], measured["sample_open"]) == (len(truth), 0)
     for name, share in [("noise_rate", wrong.mean()), ("precision", wrong[flagged].mean())]:
         assert measured[name]["low"] <= share <= measured[name]["high"] < measured[name]["low"] + 0.35
+
+
+def test_a_sheet_without_decisions_confirms_nothing_in_the_cleaned_file(tmp_path):
+    scanned(tmp_path, method="partitioning")
+    distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv")
+    again = distnoise.scan(tmp_path / "clean.csv", "label", decisions=tmp_path / "scan" / "review.xlsx")
+    assert again.summary["confirmed"] == []
