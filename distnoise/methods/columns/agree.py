@@ -89,14 +89,7 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         job.partitions = {
             name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()
         }
-        if (
-            np.count_nonzero(job.class_counts) == seen["without"].values[1] > 1
-            and not seen["twins"].values[0]
-        ):
-            raise InputError(
-                "Each class lies within one value of the --group column, so nothing can vouch for a label. "
-                "Name a finer column, such as a patient or a document, or leave --group out."
-            )
+        _refuse_classes_as_groups(job, seen)
         if _twins_are_evidence(seen["twins"], job):
             job.publish(FoldByRow())
         else:
@@ -161,6 +154,16 @@ def _unreconciled(
             continue
         channel.warn(f"The column {name!r} was left out: {reasons[name]}.")
     return reasons
+
+
+def _refuse_classes_as_groups(job: Job, seen: dict[str, Any]) -> None:
+    groups, with_label = seen["without"].values[:2]
+    grouped = not seen["twins"].values.any()
+    if grouped and groups > 1 and with_label == np.count_nonzero(job.class_counts):
+        raise InputError(
+            "Each class lies within one value of the --group column, so nothing can vouch for a label. "
+            "Name a finer column, such as a patient or a document, or leave --group out."
+        )
 
 
 def _twins_are_evidence(twins: Counts, job: Job) -> bool:

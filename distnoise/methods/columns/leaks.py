@@ -14,6 +14,8 @@ COPY_REASON = "agrees one to one with the label, wrong labels included"
 SERIAL_REASON = "a serial number or time that puts the rows in the exact order of their labels"
 ONE_HOT_REASON = "one of several columns that each mark one class, wrong labels included"
 FEWEST_SERIALS = 50
+FEW_VALUES = 30
+MOST_COPIES = 50
 
 
 def suspected_features(job: Job, traits: dict[str, Traits]) -> list[int]:
@@ -31,7 +33,8 @@ def _may_be_recoded(job: Job, feature: int) -> bool:
     if column.width > 1 and getattr(column, "kind", "") != "date":
         return False
     values = encoding.code_counts[feature] - 1 - encoding.is_category[feature]
-    return bool(classes / 2 < values <= classes if job.runner.min_rows > 1 else values <= 5 * classes)
+    few = values <= FEW_VALUES and job.runner.min_rows <= 1
+    return bool(few or classes / 2 < values <= classes)
 
 
 def _may_be_serial(job: Job, feature: int, traits: Traits) -> bool:
@@ -39,7 +42,8 @@ def _may_be_serial(job: Job, feature: int, traits: Traits) -> bool:
     # A site withholds small counts, and those are the ones that would clear a column.
     if not isinstance(column, NumberColumn) or job.runner.min_rows > 1:
         return False
-    counts_up = column.kind == "date" or (column.kind == "number" and traits.integers == traits.numbers)
+    numbered = traits.integers == traits.numbers <= MOST_COPIES * traits.distinct
+    counts_up = column.kind == "date" or (column.kind == "number" and numbered)
     return (
         counts_up and len(job.encoding.columns) > 1 and traits.distinct >= FEWEST_SERIALS * traits.partitions
     )
@@ -63,11 +67,12 @@ def leaking_columns(job: Job, seen: dict[str, Any], traits: dict[str, Traits]) -
                 reasons[name] = COPY_REASON
             elif len(codes) == classes and len(set(codes)) == 2:
                 marked[name] = {label for label in labels if np.sum(codes == codes[labels == label]) == 1}
-        elif covered > 0.5 and _one_run_a_class(codes[named], labels[named]):
-            own = traits[name]
-            # Whole numbers that different rows share, such as ages, are measurements.
-            if own.integers == 0 or own.distinct / own.present > 0.8 * distinct_rows / rows:
-                reasons[name] = SERIAL_REASON
+        own = traits[name]
+        # Whole numbers that different rows share, such as ages, are measurements.
+        names_rows = own.integers == 0 or own.distinct * rows > 0.8 * distinct_rows * own.present
+        serial = _may_be_serial(job, feature, own) and names_rows and covered > 0.5
+        if serial and _one_run_a_class(codes[named], labels[named]):
+            reasons[name] = SERIAL_REASON
     if len(set().union(*marked.values())) >= classes - 1:
         reasons |= {name: ONE_HOT_REASON for name, label in marked.items() if label}
     return reasons
