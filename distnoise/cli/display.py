@@ -1,7 +1,9 @@
 """Progress and results on a terminal."""
 
 import shlex
+import shutil
 import sys
+import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -150,7 +152,15 @@ def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
         padded.append([text.rjust(width) if title in right else text.ljust(width) for text in texts])
     say()
     for number, row in enumerate(zip(*padded, strict=True)):
-        say("  ".join(row).rstrip(), dim=number == 0 or None)
+        for line in _fitted("  ".join(row).rstrip()):
+            say(line, dim=number == 0 or None)
+
+
+def _fitted(line: str) -> list[str]:
+    """A terminal would break a long line anywhere, even within a number."""
+    if not sys.stdout.isatty():
+        return [line]
+    return textwrap.wrap(line, shutil.get_terminal_size().columns, subsequent_indent="    ")
 
 
 def _show_next_steps(out: str, has_rows: bool) -> None:

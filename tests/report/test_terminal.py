@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,3 +73,13 @@ def test_a_result_without_a_folder_shows_itself_in_a_notebook():
         ).replace('<td class="text">south</td>', "")
     lazy = distnoise.scan(dd.from_pandas(frame, npartitions=2), "label")
     assert "flagged in 600 rows" in lazy._repr_html_()
+
+
+def test_a_narrow_terminal_breaks_the_table_between_words(tmp_path, monkeypatch, capsys):
+    result = scanned(tmp_path)
+    monkeypatch.setenv("COLUMNS", "48")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    display.show_result(result)
+    table = re.sub(r"\x1b\[\d+m", "", capsys.readouterr().out).split("\n\n")[1].splitlines()
+    assert max(map(len, table)) <= 48
+    assert result.shortlist["reason"][0].as_py() in " ".join(" ".join(table).split())
