@@ -60,9 +60,7 @@ def compare(frame: pd.DataFrame, noise: str, models: list[str], memory: Memory, 
         flagged, _ = memory.cache(cleanlab_verdicts)(matrix[train.index], labels(train), model)
         versions = {"as given": train, "cleanlab": train[~flagged], "distnoise": cleaned}
         yield {"noise": noise, "model": model} | {
-            name: memory.cache(accuracy)(
-                model, matrix[rows.index], labels(rows), matrix[test.index], labels(test)
-            )
+            name: memory.cache(accuracy)(model, matrix[rows.index], labels(rows), matrix[test.index], labels(test))
             for name, rows in versions.items()
         }
 

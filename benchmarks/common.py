@@ -78,7 +78,7 @@ def measures(wrong, flagged, scores) -> dict[str, float]:
 
 
 def as_matrix(features: pd.DataFrame) -> np.ndarray:
-    """Scaled numbers and one-hot categories, or TF-IDF for a lone column of text, which the peers need and distnoise does not."""
+    """What the peers need: scaled numbers and one-hot categories, or TF-IDF for a lone column of text."""
     numeric = list(features.select_dtypes("number").columns)
     others = [name for name in features.columns if name not in numeric]
     if len(features.columns) == 1 and others:

@@ -53,9 +53,7 @@ class Consortium:
         self.start("coordinator", [*DISTNOISE, "coordinator", "--kit", self.kits / "coordinator", *options])
 
     def start_site(self, name: str, *options) -> None:
-        self.start(
-            name, [*DISTNOISE, "site", "--kit", self.kits / name, "--out", self.folder / name, *options]
-        )
+        self.start(name, [*DISTNOISE, "site", "--kit", self.kits / name, "--out", self.folder / name, *options])
 
     def restart(self, name: str) -> None:
         self.start(name, self.kill(name))

@@ -68,9 +68,7 @@ def main():
     for learner, own in results.groupby("learner", sort=False):
         by_table = own.groupby("table").mean(numeric_only=True)
         by_table.loc["mean"] = by_table.mean()
-        show(
-            by_table, f"Mean cost of a {learner}: cost ratio {arguments.ratio:g}, {arguments.noise:.0%} noise"
-        )
+        show(by_table, f"Mean cost of a {learner}: cost ratio {arguments.ratio:g}, {arguments.noise:.0%} noise")
 
 
 if __name__ == "__main__":

@@ -71,16 +71,12 @@ def main():
         features = frame.drop(columns=list(labels))
         classified |= {(path.stem, name): found for name, found in classify(features, labels, train)}
         for seed in range(options.draws):
-            detected |= {
-                (path.stem, name, seed): found for name, found in detect(features, labels, seed, options)
-            }
+            detected |= {(path.stem, name, seed): found for name, found in detect(features, labels, seed, options)}
     show(pd.DataFrame(classified).T, "Classifiers")
     means = pd.DataFrame(detected).T.groupby(level=[0, 1], sort=False).mean()
     show(means, f"Flipped cells, means of {options.draws} draws")
     scores = means["F1"].unstack()
-    return int(
-        (scores[options.methods].max(axis=1) <= scores.drop(columns=options.methods).max(axis=1)).any()
-    )
+    return int((scores[options.methods].max(axis=1) <= scores.drop(columns=options.methods).max(axis=1)).any())
 
 
 if __name__ == "__main__":

@@ -23,9 +23,7 @@ def judged(frame: pd.DataFrame, options: argparse.Namespace) -> Iterator[tuple[s
         result = distnoise.scan(frame, "label", method=method, random_state=options.seed)
         yield method, result.verdicts, result.summary["estimated_noise_rate"]
     for model in options.peers:
-        flagged, scores = common.cleanlab_verdicts(
-            common.as_matrix(frame.drop(columns="label")), frame["label"], model
-        )
+        flagged, scores = common.cleanlab_verdicts(common.as_matrix(frame.drop(columns="label")), frame["label"], model)
         verdicts = {
             "is_label_issue": flagged,
             "noise_score": scores,
@@ -46,9 +44,7 @@ def scored(verdicts: pd.DataFrame, wrong: np.ndarray, rate: float) -> dict[str, 
 def calibration_error(scores: np.ndarray, wrong: np.ndarray) -> float:
     """Among rows scored above 0.1, in bins of a tenth."""
     scores, wrong = scores[scores > 0.1], wrong[scores > 0.1]
-    return float(
-        np.abs(np.bincount(np.minimum(scores * 10, 9).astype(int), scores - wrong)).sum() / len(scores)
-    )
+    return float(np.abs(np.bincount(np.minimum(scores * 10, 9).astype(int), scores - wrong)).sum() / len(scores))
 
 
 def added(options: argparse.Namespace) -> pd.DataFrame:
@@ -65,9 +61,7 @@ def added(options: argparse.Namespace) -> pd.DataFrame:
     common.show(runs.pivot_table("mistakes", "table", ["tool", "noise"], sort=False), "Mistakes")
     common.show(runs.pivot_table(["mistakes", "F1"], "tool", "noise", sort=False), "Means by noise")
     means = by_tool[["mistakes", "F1", "AP", "ER1", "ER2", "NEP", "rate error"]].mean()
-    means["calibration"] = [
-        calibration_error(*map(np.concatenate, zip(*scores[t], strict=True))) for t in means.index
-    ]
+    means["calibration"] = [calibration_error(*map(np.concatenate, zip(*scores[t], strict=True))) for t in means.index]
     common.show(means, "Means")
     clean = runs[runs["noise"] == "none"].groupby("tool", sort=False)
     columns = {
@@ -102,9 +96,7 @@ def split(options: argparse.Namespace) -> pd.DataFrame:
         wrong = (noisy["label"] != frame["label"]).to_numpy()
         for how, parts in splits(noisy["label"], options.seed).items():
             data = dd.from_delayed([dask.delayed(noisy.iloc[rows]) for rows in parts], meta=noisy.iloc[:0])
-            verdicts = (
-                distnoise.scan(data, "label", random_state=options.seed).verdicts.compute().sort_index()
-            )
+            verdicts = distnoise.scan(data, "label", random_state=options.seed).verdicts.compute().sort_index()
             runs.append({"table": name, "split": how} | scored(verdicts, wrong, np.nan))
     runs = pd.DataFrame(runs)
     common.show(runs.pivot_table("F1", "table", "split", margins=True, margins_name="mean", sort=False), "F1")
@@ -113,13 +105,9 @@ def split(options: argparse.Namespace) -> pd.DataFrame:
 
 def human(options: argparse.Namespace) -> pd.DataFrame:
     runs = []
-    for name, frame in common.tables(
-        options.folder, options.only, options.skip, most_rows=10**9, seed=options.seed
-    ):
+    for name, frame in common.tables(options.folder, options.only, options.skip, most_rows=10**9, seed=options.seed):
         wrong = (frame["label"] != frame["true_label"]).to_numpy()
-        for tool, verdicts, rate in judged(
-            frame.drop(columns=["true_label", "annotator"], errors="ignore"), options
-        ):
+        for tool, verdicts, rate in judged(frame.drop(columns=["true_label", "annotator"], errors="ignore"), options):
             runs.append({"tool": tool, "table": name} | scored(verdicts, wrong, rate))
     runs = pd.DataFrame(runs)
     for measure in ("AP", "F1", "F1 not kept"):
@@ -133,9 +121,7 @@ def main() -> None:
     parser.add_argument("suite", choices=["added", "split", "human"])
     parser.add_argument("folder")
     parser.add_argument("--methods", nargs="*", default=["committee"])
-    parser.add_argument(
-        "--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS)
-    )
+    parser.add_argument("--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS))
     parser.add_argument("--only", nargs="*", default=[])
     parser.add_argument("--skip", nargs="*", default=[])
     parser.add_argument("--seed", type=int, default=0)

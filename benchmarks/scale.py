@@ -110,9 +110,7 @@ def workers(bench):
 def embeddings(bench):
     from benchmarks.common import cleanlab_verdicts
 
-    matrix, labels, wrong = synthetic.in_memory(
-        int(200_000 * bench.size), columns=384, classes=20, spread=0.2
-    )
+    matrix, labels, wrong = synthetic.in_memory(int(200_000 * bench.size), columns=384, classes=20, spread=0.2)
     start = time.perf_counter()
     ours = distnoise.scan(matrix, labels, method=bench.method).verdicts["is_label_issue"]
     middle = time.perf_counter()

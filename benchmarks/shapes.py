@@ -29,9 +29,7 @@ def _categorical(rows):
     random = np.random.default_rng(1)
     sizes = [3, 5, 8, 12, 20, 40, 4, 6, 150, 2, 7, 30]
     levels = np.column_stack([random.zipf(1.3, rows) % size for size in sizes])
-    effects = np.column_stack(
-        [random.normal(size=size)[own] for size, own in zip(sizes, levels.T, strict=True)]
-    )
+    effects = np.column_stack([random.normal(size=size)[own] for size, own in zip(sizes, levels.T, strict=True)])
     frame = pd.DataFrame({f"c{i}": np.char.add("level ", own.astype(str)) for i, own in enumerate(levels.T)})
     return frame, _taught(effects[:, :8], 4, random)
 

@@ -46,9 +46,7 @@ def quality(options: argparse.Namespace) -> None:
     table.loc["mean"] = means = table.mean()
     common.show(table, "F1")
     if options.models:
-        print(
-            f"\nAhead of the best cleanlab by {means.iloc[0] - means.iloc[1:].max():.3f}; the target is .05."
-        )
+        print(f"\nAhead of the best cleanlab by {means.iloc[0] - means.iloc[1:].max():.3f}; the target is .05.")
 
 
 def three_sites(rows: int) -> tuple[dict[str, pd.DataFrame], np.ndarray]:
@@ -134,13 +132,9 @@ def latency(options: argparse.Namespace) -> None:
             start = time.perf_counter()
             summary = json.loads(subprocess.check_output([*DISTNOISE, *scan]))
             seconds = time.perf_counter() - start
-            verdicts = pd.concat(
-                pd.read_parquet(folder / site / summary["job"] / "verdicts.parquet") for site in SITES
-            )
+            verdicts = pd.concat(pd.read_parquet(folder / site / summary["job"] / "verdicts.parquet") for site in SITES)
             f1 = common.measures(wrong, verdicts["is_label_issue"], verdicts["noise_score"])["F1"]
-            print(
-                f"{turn}: {summary['rows']:,} rows, {summary['rounds']} rounds, {seconds:.1f} s, F1 {f1:.3f}"
-            )
+            print(f"{turn}: {summary['rows']:,} rows, {summary['rounds']} rounds, {seconds:.1f} s, F1 {f1:.3f}")
     print("The target is 30 s for 100,000 rows at 50 ms.")
 
 
@@ -153,9 +147,7 @@ def main() -> None:
     own[quality].add_argument("folder")
     own[quality].add_argument("--only", nargs="*", default=())
     own[quality].add_argument("--skip", nargs="*", default=())
-    own[quality].add_argument(
-        "--models", nargs="*", default=["forest", "boosting"], choices=common.PEER_MODELS
-    )
+    own[quality].add_argument("--models", nargs="*", default=["forest", "boosting"], choices=common.PEER_MODELS)
     own[quality].add_argument("--seed", type=int, default=0)
     own[traffic].add_argument("--rows", nargs="+", type=int, default=[10_000, 100_000, 1_000_000, 3_000_000])
     own[latency].add_argument("--rows", type=int, default=100_000)

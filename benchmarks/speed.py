@@ -90,16 +90,13 @@ class Speed:
 
     def million(self):
         for path in self.options.million:
-            wrong = (
-                np.load(path.with_suffix(".true.npy")) != pd.read_parquet(path, columns=["label"])["label"]
-            )
+            wrong = np.load(path.with_suffix(".true.npy")) != pd.read_parquet(path, columns=["label"])["label"]
             ours, theirs = self.our_process(path, 2), self.peer_process(path, "boosting")
             yield line(f"command, {path.name}", ours, "cleanlab, boosting", theirs, wrong)
 
     def start(self):
         ours, theirs = (
-            timed(lambda a=a: python(*a), 5)
-            for a in (("-m", "distnoise", "--help"), ("-c", "import sklearn"))
+            timed(lambda a=a: python(*a), 5) for a in (("-m", "distnoise", "--help"), ("-c", "import sklearn"))
         )
         yield line("--help", ours, "import sklearn", theirs)
         path, wrong = self.file("small", "csv"), self.table("small")[1]
@@ -129,19 +126,14 @@ class Speed:
         for shape in ("small", "long"):
             frame, wrong = self.table(shape)
             classes = sorted(frame["label"].unique())
-            costs = pd.DataFrame(
-                (1 - np.eye(len(classes))) * np.arange(1, len(classes) + 1)[:, None], classes, classes
-            )
+            costs = pd.DataFrame((1 - np.eye(len(classes))) * np.arange(1, len(classes) + 1)[:, None], classes, classes)
             for method in FILTERS:
                 ours = scanned(frame, method=method, costs=costs if method == "cost-guided" else None)
-                yield line(
-                    f"{method}, {shape}", ours, "cleanlab, lightgbm", self.peer(shape, "lightgbm"), wrong
-                )
+                yield line(f"{method}, {shape}", ours, "cleanlab, lightgbm", self.peer(shape, "lightgbm"), wrong)
         for job, peer in NEIGHBOUR_PEERS.items():
             for rows in (5_000, int(50_000 * self.options.size)):
                 ours, theirs = (
-                    neighbour_speed.timed(run, job, rows)
-                    for run in (neighbour_speed.ours, neighbour_speed.peer)
+                    neighbour_speed.timed(run, job, rows) for run in (neighbour_speed.ours, neighbour_speed.peer)
                 )
                 quality = ("rate error", "peer rate error") if job == "rate" else ("F1", "peer F1")
                 figures = line(f"{job}, {rows:,} rows", (ours["wall s"],), peer, (theirs["wall s"],))
@@ -154,9 +146,7 @@ class Speed:
             frame, wrong = self.table(shape)
             X, y, parquet = frame.drop(columns="label"), frame["label"], self.file(shape, "parquet")
             ways = {
-                "estimator": timed(
-                    lambda X=X, y=y: distnoise.CommitteeFilter().fit(X, y).verdicts_["is_label_issue"]
-                ),
+                "estimator": timed(lambda X=X, y=y: distnoise.CommitteeFilter().fit(X, y).verdicts_["is_label_issue"]),
                 "Dask frame": scanned(dd.from_pandas(frame, npartitions=8)),
                 "3 sites in process": scanned({name: frame.iloc[i::3] for i, name in enumerate("abc")}),
             }
@@ -164,10 +154,7 @@ class Speed:
                 scanned(self.table("small")[0], client=client)
                 ways["2 workers"] = scanned(parquet, client=client)
             if shape == "long":
-                ways |= {
-                    f"command, {kind}": self.our_process(self.file(shape, kind))
-                    for kind in ("parquet", "csv")
-                }
+                ways |= {f"command, {kind}": self.our_process(self.file(shape, kind)) for kind in ("parquet", "csv")}
             for way, ours in ways.items():
                 yield line(f"{way}, {shape}", ours, "cleanlab, lightgbm", self.peer(shape, "lightgbm"), wrong)
 
@@ -188,12 +175,8 @@ class Speed:
                 progress=lambda stage, _, s=stages: s.update({stage: time.perf_counter()}),
             )
             report = (time.perf_counter() - stages["report"],)
-            copy = timed(
-                lambda read=read, write=write, path=path: write(read(path), self.scratch / "copy"), 3
-            )
-            yield line(
-                f"apply, {kind}", timed(lambda r=result, out=out: distnoise.apply(r, out), 2), "pyarrow", copy
-            )
+            copy = timed(lambda read=read, write=write, path=path: write(read(path), self.scratch / "copy"), 3)
+            yield line(f"apply, {kind}", timed(lambda r=result, out=out: distnoise.apply(r, out), 2), "pyarrow", copy)
         shown = result.shortlist.flatten().to_pandas()
         theirs = timed(lambda: (shown.to_excel(self.scratch / "shown.xlsx"), shown.to_html()), 2)
         yield line("report and sheet", report, "pandas", theirs)
@@ -217,9 +200,7 @@ def scanned(data, **options):
 
 def in_process_peer(frame, model):
     return timed(
-        lambda: common.cleanlab_verdicts(
-            common.as_matrix(frame.drop(columns="label")), frame["label"], model
-        )[0]
+        lambda: common.cleanlab_verdicts(common.as_matrix(frame.drop(columns="label")), frame["label"], model)[0]
     )
 
 

@@ -56,24 +56,22 @@ def scan(
     method's parameters, or say how to read a file: `separator`, `decimal`, `header_row`, `sheet`, `encoding`,
     `format`. Files are written only when `out` is given.
     """
-    options = ReadOptions(
-        **{key: parameters.pop(key) for key in ReadOptions.__struct_fields__ if key in parameters}
-    )
+    options = ReadOptions(**{key: parameters.pop(key) for key in ReadOptions.__struct_fields__ if key in parameters})
     if date_order not in (None, *DATE_ORDERS):
         raise InputError(f"There is no date order {date_order!r}. {nearest(str(date_order), DATE_ORDERS)}")
     seed = getattr(method, "random_state", None) if random_state is None else random_state
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress)
     if kit is None and label is None:
         raise InputError("Name the label column with --label.")
-    if not _is_names(label):
+    if not _is_names(label, data):
         from distnoise.table.matrices import with_labels
 
         data, label = with_labels(data, label)
     settings = Settings(
-        labels=_names(label),
+        labels=_names(label, data),
         id_column=None if id is None else str(id),
         group=None if group is None else str(group),
-        ignore=_names(ignore),
+        ignore=_names(ignore, data),
         seed=plan.seed,
         sample_rows=plan.method.sample_rows,
     )
@@ -119,8 +117,7 @@ def _scan_own_data(
             summary |= describe_input(files, settings, reading)
             summary["warnings"][:0] = session.input.warnings
             summary["confirmed"] = [
-                {"source": source, "label": label, "rows": rows}
-                for (source, label), rows in confirmed.items()
+                {"source": source, "label": label, "rows": rows} for (source, label), rows in confirmed.items()
             ]
             shortlist = session.shortlist()
             if folder is not None:
@@ -141,9 +138,7 @@ def choose_method(method: Any, parameters: dict[str, Any]) -> Method:
         return method
     if not isinstance(method, str):
         if not hasattr(method, "method_name"):
-            raise InputError(
-                "`method` takes a name or one of distnoise's estimators. Pass a classifier as `learner`."
-            )
+            raise InputError("`method` takes a name or one of distnoise's estimators. Pass a classifier as `learner`.")
         method, parameters = method.method_name, method.method_parameters() | parameters
     if parameters.get("costs") is not None:
         from distnoise.methods.costs import cost_table
@@ -158,10 +153,17 @@ def _seed(random_state: Any) -> int:
     return int(random_state or 0)
 
 
-def _is_names(label: Any) -> bool:
+def _is_names(label: Any, data: Any) -> bool:
+    """Whether `label` names columns, rather than holding a label for each row."""
+    if isinstance(label, list) and hasattr(data, "shape"):
+        if not hasattr(data, "columns"):
+            return False
+        return len(set(map(str, label))) == len(label) or not hasattr(data, "iat") or len(label) != len(data)
     return not hasattr(label, "shape") or label.shape == ()
 
 
-def _names(names: Any) -> list[str]:
+def _names(names: Any, data: Any) -> list[str]:
+    if isinstance(names, tuple) and names in getattr(data, "columns", ()):
+        return [str(names)]
     several = isinstance(names, list | tuple | set) or getattr(names, "ndim", 0) == 1
     return list(dict.fromkeys(map(str, names if several else [] if names is None else [names])))

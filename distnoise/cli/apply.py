@@ -64,16 +64,12 @@ def _measurements(measured: dict[str, Any]) -> list[str]:
     lines = []
     if flags := measured["reviewed_flags"]:
         share = _interval(measured["reviewed_precision"])
-        lines.append(
-            f"Reviewed flags that were wrong labels: {measured['wrong_flags']:,} of {flags:,}, {share}"
-        )
+        lines.append(f"Reviewed flags that were wrong labels: {measured['wrong_flags']:,} of {flags:,}, {share}")
     if measured["precision"]:
         lines.append(f"Measured precision of all flags: {_interval(measured['precision'])}")
     lines.append(f"Measured noise rate: {_interval(measured['noise_rate'])}")
     if left := measured["sample_open"]:
-        lines.append(
-            f"To narrow these, decide the rows with sampled = yes in this scan's sheet; {left:,} left."
-        )
+        lines.append(f"To narrow these, decide the rows with sampled = yes in this scan's sheet; {left:,} left.")
     return lines
 
 

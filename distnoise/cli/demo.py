@@ -23,14 +23,10 @@ def demo(
     tumours = load_breast_cancer(as_frame=True)
     spoiled = np.random.default_rng(0).permutation(len(tumours.target)) < SPOILED
     table = tumours.data.assign(diagnosis=tumours.target_names[tumours.target ^ spoiled])
-    typer.echo(
-        f"The Wisconsin breast cancer table, with {SPOILED} of its {len(table)} diagnoses swapped at random."
-    )
+    typer.echo(f"The Wisconsin breast cancer table, with {SPOILED} of its {len(table)} diagnoses swapped at random.")
     with display.progress_bar() as progress:
         result = api.scan(table, "diagnosis", out=out, progress=progress)
     display.show_result(result)
     flagged = result.verdicts["is_label_issue"].to_numpy()
     found, others = np.sum(flagged & spoiled), np.sum(flagged & ~spoiled)
-    typer.echo(
-        f"\nThe scan found {found} of the {SPOILED} spoiled labels, and flagged {others} of the other rows."
-    )
+    typer.echo(f"\nThe scan found {found} of the {SPOILED} spoiled labels, and flagged {others} of the other rows.")

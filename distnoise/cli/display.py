@@ -66,9 +66,7 @@ class _LateBar:
             self._bar.stop()
 
     def _add_task(self, stage: str, done: float | None) -> None:
-        self._task = self._bar.add_task(
-            printable(stage), total=None if done is None else 1, completed=done or 0
-        )
+        self._task = self._bar.add_task(printable(stage), total=None if done is None else 1, completed=done or 0)
 
 
 @contextmanager
@@ -100,9 +98,7 @@ def show_result(result: ScanResult) -> None:
     rate = f"estimated noise rate {percent(summary['estimated_noise_rate'])}"
     rows, flagged = counted(summary["rows"], "row"), summary.get("flagged", 0)
     say(f"{rows}, {flagged:,} flagged, {rate if judged(summary) else 'cannot judge'}", bold=True)
-    if actions := [
-        f"{n:,} to {name}" for name, n in summary.get("actions", {}).items() if n and name != "keep"
-    ]:
+    if actions := [f"{n:,} to {name}" for name, n in summary.get("actions", {}).items() if n and name != "keep"]:
         say(", ".join(actions))
     if result.shortlist is not None:
         _show_suspects(summary, suspects(result.shortlist).slice(0, SHOWN_ROWS))

@@ -37,7 +37,7 @@ def rate(
     allow_missing_sites: o.AllowMissingSites = False,
 ) -> None:
     """Estimate the share of wrong labels from each row's nearest neighbours. Writes no file."""
-    source = o.data_or_dataset(data, kit, dataset)
+    shared, source = o.for_scan(locals()), o.data_or_dataset(data, kit, dataset)
 
     from msgspec.structs import asdict
 
@@ -48,29 +48,7 @@ def rate(
 
     method = make_method(NoiseRate, o.pairs(parameters, "--set"))
     with display.progress_bar() as progress:
-        estimate = estimate_noise_rate(
-            source,
-            label,
-            **asdict(method),
-            id=id_column,
-            group=group,
-            ignore=ignore,
-            random_state=seed,
-            scheduler=scheduler,
-            workers=workers,
-            storage_options=o.storage(storage_options),
-            date_order=date_order,
-            kit=kit,
-            site_timeout=site_timeout,
-            allow_missing_sites=allow_missing_sites,
-            progress=progress,
-            separator=separator,
-            decimal=decimal,
-            header_row=header_row,
-            sheet=sheet,
-            encoding=encoding,
-            format=file_format,
-        )
+        estimate = estimate_noise_rate(source, label, progress=progress, **asdict(method), **shared)
     if as_json:
         typer.echo(json.dumps(estimate.summary))
     else:

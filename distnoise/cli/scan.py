@@ -1,7 +1,7 @@
 """`distnoise scan`."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,9 +22,7 @@ def scan(
     ignore: o.Ignore = None,
     group: o.Group = None,
     parameters: o.Parameters = None,
-    costs: Annotated[
-        str | None, typer.Option(metavar="CSV", help="True class by row, predicted by column.")
-    ] = None,
+    costs: Annotated[str | None, typer.Option(metavar="CSV", help="True class by row, predicted by column.")] = None,
     probabilities: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Your own out-of-fold probabilities, a column per class."),
@@ -55,46 +53,20 @@ def scan(
     allow_missing_sites: o.AllowMissingSites = False,
 ) -> None:
     """Judge every label of a table, and write verdicts, a report and a review sheet."""
-    source = o.data_or_dataset(data, kit, dataset)
+    shared, source = o.for_scan(locals()), o.data_or_dataset(data, kit, dataset)
 
     from distnoise import api
     from distnoise.cli import display
 
     chosen = api.choose_method(method, o.pairs(parameters, "--set") | ({"costs": costs} if costs else {}))
     with display.progress_bar() as progress:
-        result = api.scan(
-            source,
-            label,
-            method=chosen,
-            out=out,
-            id=id_column,
-            group=group,
-            ignore=ignore,
-            pred_probs=probabilities,
-            decisions=decisions,
-            random_state=seed,
-            scheduler=scheduler,
-            workers=workers,
-            storage_options=o.storage(storage_options),
-            date_order=date_order,
-            kit=kit,
-            site_timeout=site_timeout,
-            allow_missing_sites=allow_missing_sites,
-            progress=progress,
-            separator=separator,
-            decimal=decimal,
-            header_row=header_row,
-            sheet=sheet,
-            encoding=encoding,
-            format=file_format,
-        )
+        own: dict[str, Any] = {"out": out, "pred_probs": probabilities, "decisions": decisions}
+        result = api.scan(source, label, method=chosen, progress=progress, **own, **shared)
     if as_json:
         typer.echo(json.dumps(result.summary))
     else:
         display.show_result(result)
     rate = result.summary["estimated_noise_rate"]
     if max_noise is not None and rate > max_noise:
-        typer.echo(
-            f"distnoise: the estimated noise rate, {rate:.4g}, is above --max-noise {max_noise:g}.", err=True
-        )
+        typer.echo(f"distnoise: the estimated noise rate, {rate:.4g}, is above --max-noise {max_noise:g}.", err=True)
         raise typer.Exit(TOO_NOISY)

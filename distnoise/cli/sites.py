@@ -44,13 +44,9 @@ def kits(
     for name, what in done.items():
         typer.echo(printable(f"{what:8}{folder / name}"))
     if COORDINATOR in done:
-        typer.echo(
-            printable(f"Hand each party its own folder, privately. Keep {folder / AUTHORITY} to yourself.")
-        )
+        typer.echo(printable(f"Hand each party its own folder, privately. Keep {folder / AUTHORITY} to yourself."))
     elif set(done.values()) - {"kept"}:
-        typer.echo(
-            printable(f"If the coordinator runs from a copy, give it {folder / COORDINATOR / MEMBERS}.")
-        )
+        typer.echo(printable(f"If the coordinator runs from a copy, give it {folder / COORDINATOR / MEMBERS}."))
 
 
 @app.command()
@@ -109,15 +105,11 @@ def site(
     from distnoise.sites.site_job import Offer
     from distnoise.table.options import ReadOptions
 
-    settings = Settings(
-        labels=list(dict.fromkeys(label)), id_column=id_column, group=group, ignore=ignore or []
-    )
+    settings = Settings(labels=list(dict.fromkeys(label)), id_column=id_column, group=group, ignore=ignore or [])
     options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format)
     reading = Reading(options, o.storage(storage_options))
     with _service():
-        service.run_site(
-            own, {name: Offer(own, settings, reading) for name, own in paths.items()}, rules, out
-        )
+        service.run_site(own, {name: Offer(own, settings, reading) for name, own in paths.items()}, rules, out)
 
 
 @contextmanager
@@ -159,9 +151,7 @@ def status(kit: OwnKit, as_json: o.Json = False) -> None:
 def audit(
     folder: Annotated[Path, typer.Argument(metavar="SITE_DIR", help="The --out of `distnoise site`.")],
     job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Without it, list the jobs.")] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print every number and name, as one object.")
-    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every number and name, as one object.")] = False,
 ) -> None:
     """Show a site's owner what was asked and what left."""
     from distnoise.sites import audit as stored
@@ -191,9 +181,7 @@ def _job_lines(log: "AuditLog", job: str, in_detail: bool) -> Iterator[str]:
     asked = {f"{own.call.terms.method} on {own.call.terms.dataset!r}" for own in found if own.call}
     analysts = {f"for {own.analyst}" for own in found if own.analyst}
     sizes = f"{len(found):,} requests, {sum(own.sent_bytes for own in found):,} bytes left"
-    yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(
-        damaged
-    )
+    yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(damaged)
     for number, own in enumerate(found if in_detail else [], 1):
         yield ""
         yield f"{number}. {own.time:%Y-%m-%d %H:%M:%S} UTC  {own.request}: {own.sent_bytes:,} bytes left"

@@ -42,8 +42,7 @@ class ClusterRunner(OwnDataRunner):
         self._crew = crew
         self._shared = [Parcel(Host(settings, 1))]
         self._parcels = {
-            store.number: parcels_of(store) if parcels_of else [Parcel(store, True, store.hands)]
-            for store in stores
+            store.number: parcels_of(store) if parcels_of else [Parcel(store, True, store.hands)] for store in stores
         }
         self._hands = [Unit(self._parcels[store.number], hand) for store, hand in hands_of(stores)]
         self._places = {unit: place for place, unit in enumerate(self._hands)}

@@ -97,9 +97,7 @@ class Crew:
                 if waiting and self._is_assembled():
                     batches = self._at_home(units, waiting) if most is None else self._next_up(waiting, most)
                     self._link.start([self._order(stage, packed_work, shared, *own) for own in batches])
-                lost = (
-                    self._call_roll(units) if time.monotonic() > self._called_at + ROLL_CALL_SECONDS else []
-                )
+                lost = self._call_roll(units) if time.monotonic() > self._called_at + ROLL_CALL_SECONDS else []
                 member = None if lost else self._next_to_end()
                 if member is not None and member.call is not None:
                     call = member.call
@@ -141,9 +139,7 @@ class Crew:
         gone = [member for address, member in self._members.items() if address not in present]
         lost = [unit for member in gone for unit in self._dismiss(member)]
         for address in sorted(present.keys() - self._members.keys()):
-            member = self._members[address] = Member(
-                address, present[address], Call(address, self._link.greet)
-            )
+            member = self._members[address] = Member(address, present[address], Call(address, self._link.greet))
             self._link.start([member.greeting])
         if not present and self._summons is None:
             self._summons = Call("", self._link.summon)
@@ -186,14 +182,10 @@ class Crew:
                     return False
         return True
 
-    def _at_home(
-        self, units: Sequence[Unit], waiting: dict[Unit, None]
-    ) -> Iterator[tuple[Member, list[Unit]]]:
+    def _at_home(self, units: Sequence[Unit], waiting: dict[Unit, None]) -> Iterator[tuple[Member, list[Unit]]]:
         """Share the units out by threads, moving as few as that allows. Neighbours stay together."""
         ready, had = self._ready(), Counter(unit.home for unit in units)
-        places = [
-            (place / own.threads, -had[own], own) for own in ready for place in range(1, len(units) + 1)
-        ]
+        places = [(place / own.threads, -had[own], own) for own in ready for place in range(1, len(units) + 1)]
         room = Counter(member for *_, member in sorted(places, key=lambda place: place[:2])[: len(units)])
         homeless = []
         for unit in units:
@@ -226,9 +218,7 @@ class Crew:
             if batch:
                 yield member, _taken(batch, waiting)
 
-    def _order(
-        self, stage: str, work: bytes, shared: Sequence[Parcel], member: Member, batch: list[Unit]
-    ) -> Call:
+    def _order(self, stage: str, work: bytes, shared: Sequence[Parcel], member: Member, batch: list[Unit]) -> Call:
         needed = {parcel.name: parcel for parcel in (*shared, *(p for unit in batch for p in unit.parcels))}
         lying = {name: parcel.value for name, parcel in needed.items() if parcel.stays}
         lacking = [needed[name] for name in needed.keys() - member.holds - lying.keys()]

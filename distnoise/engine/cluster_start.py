@@ -61,9 +61,7 @@ def _client(address: str) -> Any:
     try:
         return Client(address, set_as_default=False)
     except ValueError as error:
-        raise InputError(
-            f"{address!r} is not a scheduler's address, such as tcp://HOST:8786: {error}"
-        ) from None
+        raise InputError(f"{address!r} is not a scheduler's address, such as tcp://HOST:8786: {error}") from None
     except OSError:
         raise DistnoiseError(f"No Dask scheduler answers at {address}. Check the address.") from None
 

@@ -57,9 +57,7 @@ class DaskInput:
             return recipes
         owners = {node.client for node in self._frame.__dask_graph__().values() if hasattr(node, "client")}
         if owners - {crew and crew.client}:
-            raise InputError(
-                "The Dask frame is persisted on a cluster. Pass that cluster's client as `client`."
-            )
+            raise InputError("The Dask frame is persisted on a cluster. Pass that cluster's client as `client`.")
         if crew is None or crew.is_local:
             self._frame = self._frame.persist(scheduler="threads", optimize_graph=False)
             return self._find_sources(None)
@@ -103,9 +101,7 @@ class DaskInput:
         index = indexes[0].append(indexes[1:])
         return verdicts.to_pandas().set_axis(index.repeat(len(self._settings.labels)))
 
-    def verdicts(
-        self, stores: Sequence[Store], settings: Settings, facts: Sequence[Fact], schema: pa.Schema
-    ) -> Any:
+    def verdicts(self, stores: Sequence[Store], settings: Settings, facts: Sequence[Fact], schema: pa.Schema) -> Any:
         """A lazy frame that judges each partition again, so that no verdict has to be kept anywhere."""
         host = Host(settings, 1)
         host.facts[:] = facts

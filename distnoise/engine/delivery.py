@@ -77,12 +77,8 @@ def deliver_piece(
                     if writer is None:
                         path = f"{destination.folder}/{part_name(partition.store.number, piece)}"
                         file = stack.enter_context(destination.filesystem.open(path, "wb"))
-                        repetitive = [
-                            name for name in table.column_names if name not in ("row", "noise_score")
-                        ]
-                        writer = stack.enter_context(
-                            pq.ParquetWriter(file, table.schema, use_dictionary=repetitive)
-                        )
+                        repetitive = [name for name in table.column_names if name not in ("row", "noise_score")]
+                        writer = stack.enter_context(pq.ParquetWriter(file, table.schema, use_dictionary=repetitive))
                     writer.write_table(table)
                 if destination.keep:
                     kept.append(table)
@@ -113,9 +109,7 @@ def _judge_batch(
         verdicts = about.fact(Judge).verdicts(about, rows)
         verdicts.spare(rows.labels, about.facts(Spared))
         if confirmed := settings.confirmed.get((read.source, target.column)):
-            verdicts.overrule(
-                np.isin(row, confirmed) & (rows.labels >= 0), "confirmed by a reviewer", score=0.0
-            )
+            verdicts.overrule(np.isin(row, confirmed) & (rows.labels >= 0), "confirmed by a reviewer", score=0.0)
         given = values.plain(batch[target.column])
         which = {"label": pa.repeat(target.column, len(row))} if len(settings.labels) > 1 else {}
         tables.append(pa.table(place | which | verdict_columns(verdicts, given, rows.labels, target)))

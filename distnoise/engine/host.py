@@ -71,6 +71,4 @@ class Host:
 
     def _partition(self, store: Store, hand: int, among: int) -> Partition:
         share = max(1, self.threads // among)
-        return Partition(
-            store, hand, self.settings, self.facts, self._cache, EVERY_TARGET, share, self.threads
-        )
+        return Partition(store, hand, self.settings, self.facts, self._cache, EVERY_TARGET, share, self.threads)

@@ -123,9 +123,7 @@ def _paths(data: Any) -> list[str | os.PathLike[str]]:
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return paths
     if isinstance(data, np.ndarray) or is_sparse(data):
-        raise InputError(
-            "A matrix has no label column to name. Pass its labels as an array: scan(X, np.array(y))."
-        )
+        raise InputError("A matrix has no label column to name. Pass its labels as an array: scan(X, np.array(y)).")
     raise InputError(
         f"Cannot scan this {type(data).__name__}. Pass a pandas or Dask DataFrame, a NumPy or SciPy matrix, "
         "or one or more paths."

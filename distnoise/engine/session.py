@@ -54,9 +54,7 @@ class Session:
     def verdicts(self, facts: Sequence[Fact], written_to: str | None) -> Callable[[], Any]:
         """A function that gives the result's verdicts, also after the session has ended."""
         if (lazy := self.input.dask) is not None:
-            return partial(
-                lazy.verdicts, self.input.stores, self._settings, facts, self._runner.delivery.schema
-            )
+            return partial(lazy.verdicts, self.input.stores, self._settings, facts, self._runner.delivery.schema)
         if written_to is None:
             return partial(_as_it_is, self.input.to_frame(self._runner.verdicts()))
         files = self._destination.filesystem
@@ -86,9 +84,7 @@ def _read_verdicts(
     if _parts(files, folder) != written:
         raise DistnoiseError(f"This scan's verdicts are no longer in {folder}: they were moved or replaced.")
     # An Arrow thread that lets go of Python's bytes while the interpreter exits would abort it.
-    parts = (
-        pq.ParquetFile(pa.BufferReader(files.cat_file(path)), pre_buffer=False) for path in sorted(written)
-    )
+    parts = (pq.ParquetFile(pa.BufferReader(files.cat_file(path)), pre_buffer=False) for path in sorted(written))
     tables = [part.read(use_threads=False) for part in parts]
     return to_frame(pa.concat_tables(tables))
 

@@ -18,9 +18,7 @@ def band_of(scores: Array) -> Array:
     return np.searchsorted(SCORE_BANDS, scores, side="right") - 1
 
 
-def shortlist_batch(
-    verdicts: pa.Table, positions: Array, draws: Array, batch: pa.Table, rows: Array
-) -> pa.Table:
+def shortlist_batch(verdicts: pa.Table, positions: Array, draws: Array, batch: pa.Table, rows: Array) -> pa.Table:
     """Verdict columns, `sampled`, and `cells`: a struct of the row's own cells.
 
     `positions` orders the verdicts in the whole input, `draws` are uniform, and `rows` point into `batch`.
@@ -28,9 +26,7 @@ def shortlist_batch(
     chosen, sampled = _choose(verdicts, positions, draws)
     shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
     cells = batch.select(shown[:SHOWN_COLUMNS]).take(rows[chosen])
-    struct = pa.StructArray.from_arrays(
-        [values.plain(column) for column in cells.columns], cells.column_names
-    )
+    struct = pa.StructArray.from_arrays([values.plain(column) for column in cells.columns], cells.column_names)
     added = {"sampled": sampled, "cells": struct, "_position": positions[chosen], "_draw": draws[chosen]}
     table = verdicts.take(chosen)
     for name, column in added.items():
@@ -47,15 +43,11 @@ def merge_shortlists(shortlists: list[pa.Table]) -> pa.Table:
 
 def _choose(verdicts: pa.Table, positions: Array, draws: Array) -> tuple[Array, Array]:
     scores = verdicts["noise_score"].to_numpy()
-    priority = (
-        verdicts["review_priority"].to_numpy() if "review_priority" in verdicts.schema.names else scores
-    )
+    priority = verdicts["review_priority"].to_numpy() if "review_priority" in verdicts.schema.names else scores
     suspects = np.flatnonzero(pc.not_equal(verdicts["action"], "keep").to_numpy())
     top = suspects[np.lexsort((positions[suspects], -priority[suspects]))[:MOST_SUSPECT]]
     bands = np.where(np.isnan(scores), -1, band_of(scores))
-    sample = np.concatenate(
-        [_lowest(np.flatnonzero(bands == band), draws) for band in range(len(SCORE_BANDS))]
-    )
+    sample = np.concatenate([_lowest(np.flatnonzero(bands == band), draws) for band in range(len(SCORE_BANDS))])
     chosen = np.union1d(top, sample)
     chosen = chosen[np.lexsort((positions[chosen], -priority[chosen]))]
     return chosen, np.isin(chosen, sample)

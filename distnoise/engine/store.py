@@ -126,9 +126,7 @@ def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
     nothing = Drawn(store.schema.empty_table().select(columns), np.empty(0, np.int64))
     batches = [dealt for piece in in_threads(draw, range(len(store.pieces)), threads) for dealt in piece]
     return [
-        Drawn(
-            pa.concat_tables(part.table for part in hand), np.concatenate([part.positions for part in hand])
-        )
+        Drawn(pa.concat_tables(part.table for part in hand), np.concatenate([part.positions for part in hand]))
         for hand in zip(*batches or [[nothing] * store.hands], strict=True)
     ]
 
@@ -139,9 +137,7 @@ def _width(store: Store, columns: list[str]) -> int:
     vectors = [name for name in columns if kinds[name] == "vector"]
     is_large = store.rows > LONG_TEXT_ABOVE_ROWS * store.weight
     texts = [name for name in columns if kinds[name] == "text" and is_large]
-    batches = (
-        batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts)
-    )
+    batches = (batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts))
     if (first := next(batches, None)) is None:
         return len(columns)
     lengths = (pc.binary_length(values.texts(values.plain(first[name][:64]))) for name in texts)

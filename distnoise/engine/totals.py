@@ -31,9 +31,7 @@ def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, n_classes: int
     return {
         "rows": Counts(np.array([len(labels), np.sum(labels == UNLABELLED), verdicts.flagged.sum()])),
         "actions": Counts(np.bincount(verdicts.actions, minlength=len(ACTIONS))),
-        "scores": Counts(
-            np.bincount((scored * SCORE_BINS).astype(int).clip(0, SCORE_BINS - 1), minlength=SCORE_BINS)
-        ),
+        "scores": Counts(np.bincount((scored * SCORE_BINS).astype(int).clip(0, SCORE_BINS - 1), minlength=SCORE_BINS)),
         "bands": Counts(np.bincount(band_of(scored), minlength=len(SCORE_BANDS))),
         "by_class": Sums(np.bincount(label, minlength=n_classes), sums),
         # A site withholds its small classes, which often hold much of its noise.

@@ -56,9 +56,7 @@ def reasons_for(causes: Array, wanted: Array, describe: Callable[[int], str]) ->
     return reasons
 
 
-def verdict_columns(
-    verdicts: Verdicts, given: pa.Array, labels: Array, target: Target
-) -> dict[str, pa.Array]:
+def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: Target) -> dict[str, pa.Array]:
     classes = typed_classes(target.classes, given.type)
     # A row that is judged right keeps its own spelling, so that the two columns differ only where the class does.
     predicted = pc.if_else(verdicts.predicted == labels, given, classes.take(verdicts.predicted))

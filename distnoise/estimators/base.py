@@ -102,9 +102,7 @@ def _with_groups(data: Any, groups: Any) -> tuple[Any, str]:
     if np.ndim(groups) == 0:
         return data, groups
     if np.shape(groups) != (data.shape[0],):
-        raise InputError(
-            f"`groups` has the shape {np.shape(groups)}. Give one for each of the {data.shape[0]:,} rows."
-        )
+        raise InputError(f"`groups` has the shape {np.shape(groups)}. Give one for each of the {data.shape[0]:,} rows.")
     if is_sparse(data):
         data = pd.DataFrame.sparse.from_spmatrix(data).add_prefix("x")
     elif not isinstance(data, pd.DataFrame):

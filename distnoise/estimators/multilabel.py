@@ -82,9 +82,7 @@ class _NeighbourClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):  #
         """`multilabel_metrics` of the predictions for `X`."""
         scores = self.label_scores(X)
         if not self._several:
-            raise InputError(
-                "These measures need several label columns. For one column of classes, use score."
-            )
+            raise InputError("These measures need several label columns. For one column of classes, use score.")
         return multilabel_metrics(y, self._accepts(scores), scores)
 
     def _learn(self, points: Array, has: Array) -> None:
@@ -158,9 +156,7 @@ class MrKNN(_NeighbourClassifier):
     def _learn(self, points: Array, has: Array) -> None:
         check_scalar(self.fuzziness, "fuzziness", Real, min_val=1, include_boundaries="neither")
         powers = _choices(self.powers, "powers", Real, most=20)
-        counts = sorted(
-            {min(k, len(points) - 1) for k in _choices(self.neighbor_counts, "neighbor_counts", Integral)}
-        )
+        counts = sorted({min(k, len(points) - 1) for k in _choices(self.neighbor_counts, "neighbor_counts", Integral)})
         keys, best = np.arange(len(points), dtype=np.uint64), -np.inf
         self.margin_ratios_ = {}
         for power in powers:
@@ -191,9 +187,7 @@ class MrKNN(_NeighbourClassifier):
 
 
 def _choices(given: Any, name: str, kind: type, most: float | None = None) -> list[Any]:
-    choices = sorted(
-        check_scalar(one, name, kind, min_val=1, max_val=most) for one in np.ravel(given).tolist()
-    )
+    choices = sorted(check_scalar(one, name, kind, min_val=1, max_val=most) for one in np.ravel(given).tolist())
     if not choices:
         raise InputError(f"{name} needs at least one value.")
     return choices

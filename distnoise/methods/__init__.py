@@ -41,9 +41,7 @@ def make_method(method: "str | type[Method]", parameters: Mapping[str, Any]) -> 
         for key, value in parameters.items()
     }
     for key in plain.keys() - kind.__struct_fields__:
-        raise InputError(
-            f"The method {name} has no parameter {key!r}. {nearest(key, kind.__struct_fields__)}"
-        )
+        raise InputError(f"The method {name} has no parameter {key!r}. {nearest(key, kind.__struct_fields__)}")
     try:
         return msgspec.convert(plain, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -37,9 +37,7 @@ def require_fair_mix(job: Job, learner: str, advice: str) -> None:
             f"few or no rows of the class {job.classes[worst]!r}. {advice}"
         )
     if confined.any():
-        job.warn(
-            f"Most partitions lack {_names(job, confined)}, so disputed rows are only marked for review."
-        )
+        job.warn(f"Most partitions lack {_names(job, confined)}, so disputed rows are only marked for review.")
         reason = "disputed, but most partitions have too few rows of this class to know it"
         job.publish(Spared(dict.fromkeys(np.flatnonzero(confined).tolist(), reason), review=True))
 
@@ -48,9 +46,7 @@ def spare_tiny_classes(job: Job) -> None:
     """A filter would flag the rows of a class that is too small to learn, whether right or wrong."""
     tiny = job.class_counts < SMALLEST_CLASS
     if tiny.any():
-        job.warn(
-            f"Cannot judge the classes {_names(job, tiny)}: each has under {SMALLEST_CLASS} rows to go by."
-        )
+        job.warn(f"Cannot judge the classes {_names(job, tiny)}: each has under {SMALLEST_CLASS} rows to go by.")
         reason = "cannot judge: too few rows have this label"
         job.publish(Spared(dict.fromkeys(np.flatnonzero(tiny).tolist(), reason)))
 

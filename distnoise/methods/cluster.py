@@ -119,9 +119,7 @@ class CorrectByConfidence(Judge, frozen=True):
         backing, clusterings = ballot.count(winners), clusters.shape[1]
         decided = 2 * backing > clusterings
         flagged = suspect & ~(decided & (winners == labels))
-        predicted = np.where(decided, winners, np.where(flagged | (labels < 0), poll.winners(), labels)).clip(
-            0
-        )
+        predicted = np.where(decided, winners, np.where(flagged | (labels < 0), poll.winners(), labels)).clip(0)
         classes = partition.encoding.targets[partition.target].classes
 
         def describe(own: int, voters: int, label: int, backing: int) -> str:

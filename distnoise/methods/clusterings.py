@@ -47,9 +47,7 @@ class Clusterings(Fact, frozen=True):
     centres: list[Array]
 
 
-def find_clusterings(
-    job: Job, clusterings: int = CLUSTERINGS, most_clusters: int = MOST_CLUSTERS
-) -> list[int]:
+def find_clusterings(job: Job, clusterings: int = CLUSTERINGS, most_clusters: int = MOST_CLUSTERS) -> list[int]:
     """Publish `Clusterings`, and return how many clusters each has."""
     counts, least = counts_by_store(job), job.runner.min_rows
     # A site counts its labels only in the clusters that hold enough of its own rows.
@@ -77,8 +75,7 @@ def find_clusterings(
 def require_few_classes(job: Job, method: str) -> None:
     if len(job.classes) > MOST_CLASSES:
         raise InputError(
-            f"{method} takes at most {MOST_CLASSES:,} classes, not {len(job.classes):,}. "
-            "Use the method committee."
+            f"{method} takes at most {MOST_CLASSES:,} classes, not {len(job.classes):,}. Use the method committee."
         )
 
 
@@ -120,14 +117,10 @@ class ClusterLabels(Fact, frozen=True):
 class Mates:
     """Clusters' pooled label counts, less the asking row, its copies and its group in this store."""
 
-    def __init__(
-        self, partition: Partition, pooled: RuleCounts, counted: Array | slice = slice(None)
-    ) -> None:
+    def __init__(self, partition: Partition, pooled: RuleCounts, counted: Array | slice = slice(None)) -> None:
         rows, classes = neighbourhood(partition).rows, partition.n_classes
         clusters, labels, keys = own_clusters(partition)[counted], rows.labels[counted], rows.keys[counted]
-        counts = np.bincount(
-            (clusters * classes + labels[:, None]).ravel(), minlength=_starts(partition)[-1] * classes
-        )
+        counts = np.bincount((clusters * classes + labels[:, None]).ravel(), minlength=_starts(partition)[-1] * classes)
         # What a site withheld is missing from the pool, but it may use that itself.
         counts[pooled.cells] = np.maximum(counts[pooled.cells], pooled.counts)
         self._counts = counts.reshape(-1, classes).astype(np.int32)
@@ -159,6 +152,4 @@ def _seats(keys: Array, clusters: Array) -> Array:
 
 
 def all_mates(partition: Partition) -> Mates:
-    return replace(partition, hand=0).memo(
-        "mates", lambda: Mates(partition, partition.fact(ClusterLabels).counts)
-    )
+    return replace(partition, hand=0).memo("mates", lambda: Mates(partition, partition.fact(ClusterLabels).counts))

@@ -69,9 +69,7 @@ def _defence(partition: Partition, points: Array, keys: Array) -> Array:
         return np.empty((len(keys), 0), np.int32)
     steps = neighbourhood(partition).in_steps(np.arange(len(keys)), partition.n_classes * CLUSTERINGS)
     mates = all_mates(partition)
-    return np.concatenate(
-        [commonest(mates.counts(clusters_of(partition, points[some]), keys[some])) for some in steps]
-    )
+    return np.concatenate([commonest(mates.counts(clusters_of(partition, points[some]), keys[some])) for some in steps])
 
 
 def _cases(partition: Partition, rows: Rows, points: Array) -> Cases:
@@ -161,9 +159,7 @@ class Cleaned(Judge, frozen=True):
                 f"nearest rows had another label; {outcome}"
             )
 
-        reasons = word_rows(
-            flagged, describe, record.disputes, record.turns, record.differing, removed, predicted
-        )
+        reasons = word_rows(flagged, describe, record.disputes, record.turns, record.differing, removed, predicted)
         evidence = (record.disputes / len(FILTERS) + (record.scores + 1) / 2) / 2
         actions = np.where(flagged, np.where(removed, REMOVE, RELABEL), KEEP)
         columns = {"filter_votes": record.disputes, "neighbourhood_score": record.scores}

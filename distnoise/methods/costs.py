@@ -29,8 +29,7 @@ def cost_table(costs: Any) -> CostTable:
             )
         cells = costs.to_numpy(object)
         rows = [
-            (name, list(zip(costs.columns, own, strict=True)))
-            for name, own in zip(costs.index, cells, strict=True)
+            (name, list(zip(costs.columns, own, strict=True))) for name, own in zip(costs.index, cells, strict=True)
         ]
     elif isinstance(costs, Mapping) and all(isinstance(own, Mapping) for own in costs.values()):
         rows = [(name, list(own.items())) for name, own in costs.items()]
@@ -43,9 +42,7 @@ def cost_table(costs: Any) -> CostTable:
             raise InputError(f"The cost matrix names the class {str(names[again.argmax()])!r} twice.")
     return {
         str(true): {
-            str(predicted): _cost(cell, str(true), str(predicted))
-            for predicted, cell in own
-            if not _blank(cell)
+            str(predicted): _cost(cell, str(true), str(predicted)) for predicted, cell in own if not _blank(cell)
         }
         for true, own in rows
     }
@@ -68,9 +65,7 @@ def _cost(cell: Any, true: str, predicted: str) -> float:
     cost = float(cell if isinstance(cell, float) else values.numbers(pa.array([str(cell)]))[0])
     if not 0 <= cost < np.inf:
         fault = "is negative" if cost < 0 else "is not a finite number"
-        raise InputError(
-            f"The cost of predicting {predicted!r} for the true class {true!r} {fault}: {cell!s}."
-        )
+        raise InputError(f"The cost of predicting {predicted!r} for the true class {true!r} {fault}: {cell!s}.")
     return cost
 
 
@@ -85,8 +80,7 @@ def cost_matrix(table: CostTable, classes: list[str]) -> Array:
         raise InputError(f"The cost matrix lacks the class {names}. Give every class a row and a column.")
     for true, predicted in np.argwhere(missing):
         raise InputError(
-            f"The cost matrix has no cost of predicting {classes[predicted]!r} "
-            f"for the true class {classes[true]!r}."
+            f"The cost matrix has no cost of predicting {classes[predicted]!r} for the true class {classes[true]!r}."
         )
     for true in np.flatnonzero(matrix.diagonal()).tolist():
         raise InputError(
@@ -103,9 +97,7 @@ def _positions(names: list[str], classes: list[str]) -> list[int]:
     if min(found, default=0) < 0:
         by_number = {number: label for label, number in enumerate(values.numbers(pa.array(classes)).tolist())}
         numbers = values.numbers(text).tolist()
-        found = [
-            label if label >= 0 else by_number.get(n, -1) for label, n in zip(found, numbers, strict=True)
-        ]
+        found = [label if label >= 0 else by_number.get(n, -1) for label, n in zip(found, numbers, strict=True)]
     for name, label in zip(names, found, strict=True):
         if label < 0:
             raise InputError(f"The cost matrix names an unknown class, {name!r}. {nearest(name, classes)}")

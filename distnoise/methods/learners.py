@@ -30,12 +30,8 @@ def require_learner(job: Job, learner: Any) -> None:
     from sklearn.compose import ColumnTransformer
 
     if isinstance(learner, type) or not hasattr(learner, "__sklearn_tags__") or not is_classifier(learner):
-        found = (
-            f"the class {learner.__name__}" if isinstance(learner, type) else f"a {type(learner).__name__}"
-        )
-        raise InputError(
-            f"`learner` takes a scikit-learn classifier, such as LogisticRegression(), not {found}."
-        )
+        found = f"the class {learner.__name__}" if isinstance(learner, type) else f"a {type(learner).__name__}"
+        raise InputError(f"`learner` takes a scikit-learn classifier, such as LogisticRegression(), not {found}.")
     if any(isinstance(part, ColumnTransformer) for part in learner.get_params().values()):
         raise InputError(
             "The learner picks columns with a ColumnTransformer, but it is given the rows already scaled and "
@@ -65,9 +61,7 @@ class FoldModels:
             model = clone(learner)
             unseeded = (k for k, v in model.get_params().items() if k.endswith("random_state") and v is None)
             with _failures_named(learner, f"trained on {len(rows):,} encoded rows"):
-                return model.set_params(**dict.fromkeys(unseeded, seed)).fit(
-                    points[rows], names[labels[rows]]
-                )
+                return model.set_params(**dict.fromkeys(unseeded, seed)).fit(points[rows], names[labels[rows]])
 
         with one_native_thread():
             return cls([fit_one(rows) for rows in training], names)
@@ -76,9 +70,7 @@ class FoldModels:
         """Each row's class number, from the model that held its fold out."""
         predicted = np.empty(len(folds), np.int64)
         for model, rows in self._by_fold(folds):
-            predicted[rows] = (
-                model if isinstance(model, int) else self._numbers(_ask(model, "predict", points[rows]))
-            )
+            predicted[rows] = model if isinstance(model, int) else self._numbers(_ask(model, "predict", points[rows]))
         return predicted
 
     def probabilities(self, points: Array, folds: Array) -> Array:
@@ -86,9 +78,7 @@ class FoldModels:
         shares = np.zeros((len(folds), len(self.names)), np.float32)
         for model, rows in self._by_fold(folds):
             if hasattr(model, "predict_proba"):
-                shares[rows[:, None], self._numbers(model.classes_)] = _ask(
-                    model, "predict_proba", points[rows]
-                )
+                shares[rows[:, None], self._numbers(model.classes_)] = _ask(model, "predict_proba", points[rows])
             elif model == NO_PREDICTION:
                 shares[rows] = 1 / len(self.names)
             else:
@@ -181,9 +171,7 @@ def _as_given(classes: list[str]) -> Array:
     """The user's own labels, since a learner's parameters may name them, as `class_weight` does."""
     if set(classes) == {"false", "true"}:
         return np.array([name == "true" for name in classes])
-    whole = all(
-        name.removeprefix("-").isdecimal() and str(int(name)) == name and len(name) < 19 for name in classes
-    )
+    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name and len(name) < 19 for name in classes)
     return np.array(classes).astype(np.int64) if whole else np.array(classes)
 
 

@@ -105,9 +105,7 @@ class _Voters:
     def votes(self, rows: Rows, near: Neighbours) -> Votes:
         scores = next(self.scores(near, [near.rows.shape[1]])).astype(np.float32)
         counts = (label_counts(near, which).astype(np.int16) for which in (self.has, self._known))
-        labels, scores, having, voters = (
-            np.ascontiguousarray(a.T) for a in (rows.all_labels, scores, *counts)
-        )
+        labels, scores, having, voters = (np.ascontiguousarray(a.T) for a in (rows.all_labels, scores, *counts))
         return Votes(labels, scores, having, voters, np.count_nonzero(labels == 1, axis=0))
 
     def batch_votes(self, rows: Rows, k: int, among: int) -> Votes:
@@ -218,9 +216,7 @@ class MrKnnScan(Method, frozen=True):
         if not fitted.rows[job.target]:
             return cannot_judge(job, "too few rows have neighbours to learn from")
         if not fitted.informed:
-            return cannot_judge(
-                job, "neither neighbours nor the other labels predict the labels better than chance"
-            )
+            return cannot_judge(job, "neither neighbours nor the other labels predict the labels better than chance")
         job.publish(JudgeLabel())
         spurious, missing = fitted.model.rates.tolist()
         return Findings(
@@ -242,19 +238,13 @@ class MrKnnScan(Method, frozen=True):
         require_mixed_classes(job, self.name, list(by_label))
         # A site releases a Gram matrix only where it has three rows for each column.
         affordable = (by_label.sum(axis=2).max() // 3 - OWN_TERMS - 5) // 2
-        partners = _partners(
-            reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable)
-        )
+        partners = _partners(reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable))
         k = counts[int(np.argmax(reply["ratios"].values[0]))]
 
         def fit(reads_row: bool) -> FittedFlips:
-            weights = np.zeros(
-                (len(partners), OWN_TERMS + partners.shape[1] * (1 + reads_row) + 2 * reads_row)
-            )
+            weights = np.zeros((len(partners), OWN_TERMS + partners.shape[1] * (1 + reads_row) + 2 * reads_row))
             weights[:, 1] = 2
-            return _fit(
-                job, FlipModel(k, counts[-1], partners, reads_row, weights, np.full(2, flips.FIRST_RATE))
-            )
+            return _fit(job, FlipModel(k, counts[-1], partners, reads_row, weights, np.full(2, flips.FIRST_RATE)))
 
         # Where a row's labels go wrong together, as when one is put for another, they vouch for each other.
         # The neighbours alone then find clearly more noise.

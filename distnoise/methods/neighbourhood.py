@@ -35,9 +35,7 @@ class Neighbourhood:
     """The sampled rows of one store in the order of their ids, which breaks ties. Copies count once."""
 
     def __init__(self, partition: Partition, rows: Rows) -> None:
-        self.space, self.scale = partition.model(
-            "grid", lambda: on_grid(space_of(partition.encoding, tame_tails=True))
-        )
+        self.space, self.scale = partition.model("grid", lambda: on_grid(space_of(partition.encoding, tame_tails=True)))
         by_id = np.argsort(rows.ids)
         first = np.sort(np.unique(_identities(rows)[by_id], return_index=True)[1])
         width = max(self.space.dimensions, 4 * rows.all_labels.shape[1])
@@ -162,9 +160,7 @@ def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
     if len(by_label[0]) < 2:
         return
     where = "site" if job.runner.min_rows > 1 else "partition"
-    remedy = (
-        "use the method committee" if where == "site" else "pass the files' paths, which are mixed on reading"
-    )
+    remedy = "use the method committee" if where == "site" else "pass the files' paths, which are mixed on reading"
     if max(map(typical_rows, by_label)) < FEWEST_ROWS:
         raise InputError(
             f"{method} looks for neighbours within each {where}, and most have fewer than {FEWEST_ROWS} "
@@ -177,9 +173,7 @@ def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
         absent += sizes @ (counts < np.outer(sizes, shares) / 10) @ shares
         others += sizes.sum() * (1 - shares @ shares)
     skew = absent / max(others, 1)
-    cause = (
-        f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
-    )
+    cause = f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
     if skew > REFUSED_SKEW:
         first = "Shuffle the rows" if where == "partition" else "Scan each site alone"
         raise InputError(f"The {where}s are too skewed by class for {method}: {cause}. {first}, or {remedy}.")

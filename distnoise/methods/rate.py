@@ -34,9 +34,7 @@ def own_poll(partition: Partition, k: int, among: int = 1) -> Poll:
     """Of the sampled rows. `among` is the size of a wider search that the caller needs anyway."""
     local = neighbourhood(partition)
     k = local.affordable(k)
-    return partition.memo(
-        ("poll", k, among), lambda: local.poll(local.own(max(k, among), partition.threads).first(k))
-    )
+    return partition.memo(("poll", k, among), lambda: local.poll(local.own(max(k, among), partition.threads).first(k)))
 
 
 class PollNeighbours(StoreRequest, frozen=True):
@@ -91,10 +89,7 @@ class Agreement:
         """Random noise is as common where neighbours agree as anywhere else, but overlap is not."""
         rate, rows = self.where_clear()
         doubt = 2 * np.sqrt(self.rate * (1 - self.rate) / max(rows, 1))
-        return (
-            bool(self.rate - rate > np.clip(self.rate / 4, *TOLERATED_OVERLAP) + doubt)
-            or not self.above_chance
-        )
+        return bool(self.rate - rate > np.clip(self.rate / 4, *TOLERATED_OVERLAP) + doubt) or not self.above_chance
 
 
 def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> Agreement:
@@ -127,10 +122,7 @@ def describe_rate(job: Job, agreement: Agreement) -> dict[str, Any]:
         "overlap": agreement.overlap,
         "rate_by_class": _rates(agreement.by_class),
         "rows_by_class": job.class_counts.tolist(),
-        "sites": {
-            site: {"rows": int(own.rows[0]), "rate": _rates(own)[0]}
-            for site, own in agreement.by_site.items()
-        },
+        "sites": {site: {"rows": int(own.rows[0]), "rate": _rates(own)[0]} for site, own in agreement.by_site.items()},
     }
 
 

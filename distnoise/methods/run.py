@@ -85,7 +85,5 @@ def _spare_emptied_classes(job: Job, pooled: Totals) -> bool:
         reason = "disputed, like every row of its class; a class is never emptied"
         job.publish(Spared(dict.fromkeys(emptied, reason), review=True, still_flagged=True))
         names = listing(job.classes[label] for label in emptied)
-        job.warn(
-            f"Every row of {names} was disputed. They are marked for review instead, so that no class is emptied."
-        )
+        job.warn(f"Every row of {names} was disputed. They are marked for review instead, so that no class is emptied.")
     return bool(emptied)

@@ -120,9 +120,7 @@ def _advance(
                 inverses[i] += inverse[k, i]
         for k in range(n_classes):
             for i in range(size):
-                information = (
-                    wrong * wrong * inverses[i] + (right * right - wrong * wrong) * inverse[k, i] - one
-                )
+                information = wrong * wrong * inverses[i] + (right * right - wrong * wrong) * inverse[k, i] - one
                 inverse[k, i] = p[k, i] * (p[k, i] * max(information, tiny) + plain * (one - p[k, i]))
                 joint[k, i] = joint[k, i] / fit[i] - p[k, i]
             for i in range(size):
@@ -137,9 +135,7 @@ def _advance(
 
 
 @kernel
-def _sum_by_leaf(
-    starts: Array, leaves: Array, rows: int, derivatives: Array, counts: Array, sums: Array
-) -> None:
+def _sum_by_leaf(starts: Array, leaves: Array, rows: int, derivatives: Array, counts: Array, sums: Array) -> None:
     groups = derivatives.shape[1] // LANES
     for start in range(0, rows, BLOCK):
         for tree in range(leaves.shape[0]):
@@ -148,9 +144,7 @@ def _sum_by_leaf(
                 counts[np.uint64(first + reached[i])] += 1
             for group in range(groups):
                 for i in range(len(reached)):
-                    add_lanes(
-                        sums, (first + reached[i]) * groups + group, derivatives, (start + i) * groups + group
-                    )
+                    add_lanes(sums, (first + reached[i]) * groups + group, derivatives, (start + i) * groups + group)
 
 
 @kernel
@@ -161,9 +155,7 @@ def _add_steps(starts: Array, leaves: Array, steps: Array, odds: Array) -> None:
             reached, first = leaves[tree, start : start + BLOCK], starts[tree]
             for group in range(groups):
                 for i in range(len(reached)):
-                    add_lanes(
-                        odds, (start + i) * groups + group, steps, (first + reached[i]) * groups + group
-                    )
+                    add_lanes(odds, (start + i) * groups + group, steps, (first + reached[i]) * groups + group)
 
 
 @kernel

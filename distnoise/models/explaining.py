@@ -44,9 +44,7 @@ class RuleBook:
 
 
 @kernel
-def _strongest(
-    leaves: Array, parents: Array, counts: Array, rows: Array, given: Array, other: Array
-) -> Array:
+def _strongest(leaves: Array, parents: Array, counts: Array, rows: Array, given: Array, other: Array) -> Array:
     cost, inverse = np.zeros(len(parents), np.float32), np.empty(len(parents), np.float32)
     for rule in range(len(parents)):
         cost[rule] = cost[parents[rule]] + COST_OF_A_CONDITION if parents[rule] >= 0 else 0

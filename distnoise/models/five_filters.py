@@ -127,9 +127,7 @@ class FiveFilters:
         by_tree = self._fold_trees.predict(asked.codes)
         return np.column_stack(
             [
-                _by_majority(
-                    known[centroid_neighbours(asked.points, points, near.rows, CENTROID_NEIGHBOURS)], labels
-                ),
+                _by_majority(known[centroid_neighbours(asked.points, points, near.rows, CENTROID_NEIGHBOURS)], labels),
                 _by_majority(known[relative_neighbours(asked.points, points, near.rows)], labels),
                 _by_dissent(by_tree, labels, FOLDS),
                 _by_dissent(self._out_of_fold(asked, near, by_tree, known), labels, 3),

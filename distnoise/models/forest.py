@@ -65,9 +65,7 @@ def _grow(
             runs = _sort_by_class(own, labels, scored, run_ends, run_of, state)
             if runs > 1 or split_pure:
                 least = max(1, min_leaf * run_ends[runs - 1] // len(own))
-                feature, low, high = _best_cut(
-                    codes, scored, run_ends[:runs], is_category, tries, least, state
-                )
+                feature, low, high = _best_cut(codes, scored, run_ends[:runs], is_category, tries, least, state)
                 inside = split_rows(own, codes, feature, low, high) if feature >= 0 else 0
                 if min(inside, len(own) - inside) >= min_leaf:
                     nodes[node] = pack(feature, low, high, count)
@@ -80,9 +78,7 @@ def _grow(
 
 
 @kernel
-def _sort_by_class(
-    rows: Array, labels: Array, scored: Array, run_ends: Array, run_of: Array, state: Array
-) -> int:
+def _sort_by_class(rows: Array, labels: Array, scored: Array, run_ends: Array, run_of: Array, state: Array) -> int:
     """Put a sample of `rows` into `scored`, class by class, so that scoring a cut needs no table of classes."""
     count = min(len(rows), SCORED_ROWS)
     if count < len(rows):

@@ -37,9 +37,7 @@ def grow_on_residuals(
     side = random.permutation(n_classes) % SIDES
     sign = random.choice(np.array([-1, 1], np.float32), n_classes)
     chosen, sides = _draw_rows(derivatives, side, sign, random.random(count, np.float32), rows)
-    shifts = np.where(
-        is_category[features], 0, np.log2(code_counts[features] / 32).clip(0, COARSE_SHIFT)
-    ).astype(int)
+    shifts = np.where(is_category[features], 0, np.log2(code_counts[features] / 32).clip(0, COARSE_SHIFT)).astype(int)
     bins = ((code_counts[features] - 1 + (1 << shifts) - 1) >> shifts) + 1
     exact, coarse = _gather(columns, chosen, features, shifts)
     arguments = (
@@ -54,9 +52,7 @@ def grow_on_residuals(
 
 
 @kernel
-def _draw_rows(
-    derivatives: Array, side: Array, sign: Array, draws: Array, wanted: int
-) -> tuple[Array, Array]:
+def _draw_rows(derivatives: Array, side: Array, sign: Array, draws: Array, wanted: int) -> tuple[Array, Array]:
     n_classes, count = len(side), len(draws)
     worth, total = np.empty(count, np.float32), 0.0
     for row in range(count):

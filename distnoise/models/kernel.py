@@ -15,6 +15,4 @@ def kernel(function: Function) -> Function:
 
     There is no fast maths: it would let the processor, or a site's bounds checks, change how a sum is rounded.
     """
-    return cast(
-        Function, numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    )
+    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)(function))

@@ -28,9 +28,7 @@ def _in_place(operation: str) -> Callable[..., None]:
             kinds = signature.args
             changed = _pointer(context, builder, kinds[0], values[0], kinds[1], values[1])
             operand = _pointer(context, builder, kinds[2], values[2], kinds[3], values[3])
-            result = getattr(builder, operation)(
-                builder.load(changed, align=4), builder.load(operand, align=4)
-            )
+            result = getattr(builder, operation)(builder.load(changed, align=4), builder.load(operand, align=4))
             builder.store(result, changed, align=4)
 
         if all(array.dtype == types.float32 and array.layout == "C" for array in (target, source)):

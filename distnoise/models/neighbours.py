@@ -53,16 +53,12 @@ class _Block(NamedTuple):
 class NeighbourIndex:
     """Of two points at one distance the earlier is nearer. `power` is that of Minkowski's distance."""
 
-    def __init__(
-        self, points: Array, keys: Array | None = None, *, power: float = 2, exact: bool = False
-    ) -> None:
+    def __init__(self, points: Array, keys: Array | None = None, *, power: float = 2, exact: bool = False) -> None:
         self._power = float(power)
         self._keys = np.zeros(len(points), np.uint64) if keys is None else keys
         self._centres: NeighbourIndex | None = None
         if exact or len(points) <= EXACT_ROWS:
-            cells = [
-                np.arange(at, min(at + BLOCK_ROWS, len(points))) for at in range(0, len(points), BLOCK_ROWS)
-            ]
+            cells = [np.arange(at, min(at + BLOCK_ROWS, len(points))) for at in range(0, len(points), BLOCK_ROWS)]
         else:
             centres, cells = _cut_into_cells(points)
             self._centres = NeighbourIndex(centres, exact=True)
@@ -106,11 +102,7 @@ class NeighbourIndex:
             for start in range(0, len(asking), step):
                 some = asking[start : start + step]
                 points = queries.take(some, axis=0)
-                terms = (
-                    points @ block.columns
-                    if self._power == 2
-                    else power_sums(points, block.columns, self._power)
-                )
+                terms = points @ block.columns if self._power == 2 else power_sums(points, block.columns, self._power)
                 _keep_nearest(terms, block.offsets, block.rows, self._keys, some, own_keys, rows, scores)
         return rows, scores
 

@@ -33,12 +33,8 @@ class NoiseModel(msgspec.Struct, frozen=True, dict=True):
         return vector
 
     def at(self, vector: Array) -> "NoiseModel":
-        weights, by_class, level, cells = np.split(
-            vector, np.cumsum([len(self.weights), self.by_class.size, 1])
-        )
-        return NoiseModel(
-            self.n_classes, weights, by_class.reshape(3, -1), float(level[0]), self.cells, cells
-        )
+        weights, by_class, level, cells = np.split(vector, np.cumsum([len(self.weights), self.by_class.size, 1]))
+        return NoiseModel(self.n_classes, weights, by_class.reshape(3, -1), float(level[0]), self.cells, cells)
 
     @cached_property
     def matrices(self) -> tuple[Array, Array]:

@@ -18,7 +18,9 @@ FIRST_PRUNING = 3
 LEVEL_REWARD = 0.04
 CELL_REWARD = 0.05
 """Nats for each wrong label that the model claims."""
-REWARDED_ROWS = 1500
+PLATEAU_REWARD = 0.12
+"""And more where the classes lie so far apart that a disagreeing label can hardly be overlap."""
+REWARDED_ROWS = 1200
 """A table whose classes lie well apart is rewarded as if it had this many more rows, which a small one needs."""
 WEIGHT_SPREAD, BIAS_SPREAD, FACTOR_SPREAD, CELL_SPREAD, LEVEL_SPREAD = 0.45, 1.0, 0.25, 0.7, 7.0
 HIGHEST_ODDS = 0.5
@@ -78,7 +80,8 @@ def _reward(model: NoiseModel, reference: Fit) -> tuple[float, Array, Array]:
     """The reward for noise, less a steep price past HIGHEST_ODDS; its slopes and rough bends in T's parameters."""
     (noise, shared), cells = model.matrices, tuple(model.cells)
     sharp, mass = separation(reference), reference.mass
-    for_any = LEVEL_REWARD * sharp * mass * (1 + REWARDED_ROWS * sharp**2 / mass.sum())
+    for_any = (LEVEL_REWARD * sharp + PLATEAU_REWARD * sharp**8) * mass
+    for_any *= 1 + REWARDED_ROWS * sharp**2 / mass.sum()
     earned = noise * for_any.astype(np.float32)[:, None]
     earned[cells] = noise[cells] * np.maximum(for_any, CELL_REWARD * mass)[cells[0]]
     excess = np.log(np.maximum(noise / np.diag(noise)[:, None] / HIGHEST_ODDS, 1))

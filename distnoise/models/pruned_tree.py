@@ -32,9 +32,7 @@ def grow_pruned_tree(columns: Array, labels: Array, is_category: Array, min_leaf
     counts = np.arange(len(labels) + 1)
     n_log_n = counts * np.log2(np.maximum(counts, 1))
     classes, compact = np.unique(labels, return_inverse=True)
-    nodes, rows, commonest = _grow(
-        columns, compact.astype(np.uint32), len(classes), is_category, min_leaf, n_log_n
-    )
+    nodes, rows, commonest = _grow(columns, compact.astype(np.uint32), len(classes), is_category, min_leaf, n_log_n)
     return Tree(nodes, rows), classes[commonest]
 
 
@@ -70,9 +68,7 @@ def _grow(
             for i in range(len(own)):
                 spare[i] = place[labels[own[i]]]
             cut = cuts[node]
-            if _best_cut(
-                columns, own, spare, totals[:present], is_category, min_leaf, n_log_n, histogram, cut
-            ):
+            if _best_cut(columns, own, spare, totals[:present], is_category, min_leaf, n_log_n, histogram, cut):
                 # Both sides keep their order, so that a node's rows are read from memory in one direction.
                 inside, outside = 0, 0
                 for row in own:
@@ -154,12 +150,8 @@ def _best_cut(
                 inside = in_bin[code] + (0 if fresh else inside)
                 left = n_log_n[inside] + n_log_n[count - inside]
                 for label in range(classes):
-                    below[label] = histogram[np.uint32(code * classes + label)] + (
-                        0 if fresh else below[label]
-                    )
-                    left -= (
-                        n_log_n[np.uint32(below[label])] + n_log_n[np.uint32(totals[label] - below[label])]
-                    )
+                    below[label] = histogram[np.uint32(code * classes + label)] + (0 if fresh else below[label])
+                    left -= n_log_n[np.uint32(below[label])] + n_log_n[np.uint32(totals[label] - below[label])]
                 if min(inside, count - inside) >= least:
                     tried += 1
                     if unsplit - left > best + 1e-9:
@@ -171,9 +163,7 @@ def _best_cut(
                                 following += 1
                             high = (code + following - 1) // 2
                         found[feature, 1], found[feature, 2] = code if named else low, high
-                        found[feature, 3] = np.sqrt(
-                            n_log_n[count] - n_log_n[inside] - n_log_n[count - inside]
-                        )
+                        found[feature, 3] = np.sqrt(n_log_n[count] - n_log_n[inside] - n_log_n[count - inside])
         for code in range(highest + 1):
             if in_bin[code]:
                 in_bin[code] = 0

@@ -24,9 +24,7 @@ def soft_relevance(
     columns, shares = np.ascontiguousarray(moving.T), np.ascontiguousarray(relevance[shared].T)
     for _ in range(rounds):
         weights = (shares**fuzziness).astype(points.dtype)
-        centres = (fixed_sums + weights @ moving) / np.maximum(fixed_weights + weights.sum(axis=1), 1e-30)[
-            :, None
-        ]
+        centres = (fixed_sums + weights @ moving) / np.maximum(fixed_weights + weights.sum(axis=1), 1e-30)[:, None]
         distances = np.where(own, power_sums(centres.astype(points.dtype), columns, float(power)), np.inf)
         nearest = distances.min(axis=0)
         ratios = np.divide(nearest, distances, out=np.ones_like(distances), where=distances > nearest)

@@ -41,8 +41,7 @@ def induce_rules(codes: Array, labels: Array, is_category: Array, min_rows: int 
     ranked = np.argsort(error, kind="stable")
     candidates = [ranked[useful[ranked] & (rule_class[ranked] == own)] for own in range(len(classes))]
     chosen = [
-        rules[_choose(covers[rules], of_class[own], len(labels), in_class[own])]
-        for own, rules in enumerate(candidates)
+        rules[_choose(covers[rules], of_class[own], len(labels), in_class[own])] for own, rules in enumerate(candidates)
     ]
     order = _in_order(chosen, covers, of_class)
     counts = _credit(covers[order], of_class[rule_class[order]], min_rows)
@@ -62,9 +61,7 @@ def _rows_meeting(columns: Array, conditions: Array) -> Array:
     """(nodes, words). Siblings lie side by side, and the root holds every row."""
     everything = _as_bits(np.ones(columns.shape[1], bool))
     branches = np.tile(everything, (len(conditions), 1))
-    for node, (feature, low, high, _) in zip(
-        range(1, len(conditions), 2), conditions[1::2].tolist(), strict=True
-    ):
+    for node, (feature, low, high, _) in zip(range(1, len(conditions), 2), conditions[1::2].tolist(), strict=True):
         branches[node] = _as_bits(columns[feature] - np.uint8(low) <= high - low)
     branches[2::2] ^= branches[1::2]
     return branches
@@ -152,9 +149,7 @@ def _generalise(
 
 @kernel
 def _bits_to_choose(rows: int, some: int) -> float:
-    return (math.lgamma(rows + 1.0) - math.lgamma(some + 1.0) - math.lgamma(rows - some + 1.0)) / math.log(
-        2.0
-    )
+    return (math.lgamma(rows + 1.0) - math.lgamma(some + 1.0) - math.lgamma(rows - some + 1.0)) / math.log(2.0)
 
 
 @kernel

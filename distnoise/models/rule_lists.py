@@ -23,9 +23,7 @@ class RuleBook:
     def __init__(self, lists: Sequence[RuleList]) -> None:
         self.starts = np.cumsum([0, *(len(rules) for rules, _ in lists)])
         self.classes, self.covered, self.right = np.concatenate([rules for rules, _ in lists]).T
-        owners = np.concatenate(
-            [own[:, 0] + start for (_, own), start in zip(lists, self.starts, strict=False)]
-        )
+        owners = np.concatenate([own[:, 0] + start for (_, own), start in zip(lists, self.starts, strict=False)])
         self._first_condition = np.searchsorted(owners, np.arange(self.starts[-1] + 1))
         self._conditions = np.concatenate([own[:, 1:] for _, own in lists]).astype(np.int64)
         self._features, place = np.unique(self._conditions[:, 0], return_inverse=True)

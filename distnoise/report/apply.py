@@ -94,9 +94,7 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
     if version != FORMAT_VERSION:
         raise InputError(f"{name} was written by another version of distnoise. Upgrade, or scan again.")
     if not files.exists(f"{path}/{VERDICTS}"):
-        remedy = (
-            "Run apply at each site, on its own folder of this job." if summary["sites"] else "Scan again."
-        )
+        remedy = "Run apply at each site, on its own folder of this job." if summary["sites"] else "Scan again."
         raise InputError(f"{name} holds no verdicts. {remedy}")
     return _Scan(
         summary,
@@ -110,9 +108,7 @@ def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> 
     if result.out is not None:
         scan = _from_folder(result.out, storage_options)
         if scan.summary["job"] != result.summary["job"]:
-            raise InputError(
-                f"{result.out} now holds another scan than this result's. Pass the folder instead."
-            )
+            raise InputError(f"{result.out} now holds another scan than this result's. Pass the folder instead.")
         return scan
     if result.summary["sites"]:
         raise InputError("Sites clean their own data. Scan with `out`, and apply each site's own folder.")
@@ -132,9 +128,7 @@ def _review(scan: _Scan, sheet: Path | None, version: Callable[[], str]) -> tupl
     count = sum(bool(line.decision) for line in lines)
     versions = sheet_versions(lines)
     if versions and versions != {version()}:
-        raise InputError(
-            f"{name} belongs to another version of the data than this scan. Use this scan's own {SHEET}."
-        )
+        raise InputError(f"{name} belongs to another version of the data than this scan. Use this scan's own {SHEET}.")
     warnings = []
     if not count and not own:
         warnings.append(f"{name} holds no decisions. Was it saved?")
@@ -187,8 +181,6 @@ def _clean_sites(result: ScanResult) -> dict[Any, pd.DataFrame]:
     labels, verdicts = result.summary["labels"], result.verdicts
     sites = verdicts.index.get_level_values(0)
     return {
-        site: cleaned_frames.cleaned_frame(
-            frame, list(frame_verdicts(verdicts[sites == site], labels)), labels, {}
-        )
+        site: cleaned_frames.cleaned_frame(frame, list(frame_verdicts(verdicts[sites == site], labels)), labels, {})
         for site, frame in result.data.items()
     }

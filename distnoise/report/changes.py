@@ -59,9 +59,7 @@ def changes_in(verdicts: pa.Table, decisions: dict[Place, Decision]) -> tuple[pa
     if own:
         chosen = typed_classes([decision.label for decision in own.values()], given.type)  # type: ignore[misc]
         new = pc.replace_with_mask(new.cast(given.type), decided, chosen)
-        action = pc.replace_with_mask(
-            action, decided, pa.array([d.action for d in own.values()], action.type)
-        )
+        action = pc.replace_with_mask(action, decided, pa.array([d.action for d in own.values()], action.type))
     removes = pc.equal(action, REMOVE).to_numpy(zero_copy_only=False)
     relabels = pc.and_(pc.equal(action, "relabel"), new.is_valid()).to_numpy(zero_copy_only=False)
     # With several label columns, a row that one of them removes needs no other change.

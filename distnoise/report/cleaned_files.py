@@ -60,9 +60,7 @@ class Cleaner:
             self.counts["rows"] += file.rows
             progress("apply", self.counts["rows"] / rows if len(files) > 1 else None)
 
-    def _spool_edits(
-        self, file: InputFile, batches: Iterable[pa.Table], spool: IO[bytes]
-    ) -> dict[str, list[int]]:
+    def _spool_edits(self, file: InputFile, batches: Iterable[pa.Table], spool: IO[bytes]) -> dict[str, list[int]]:
         """Return the rows that a reviewer has settled, by label column, as the output numbers them."""
         settled = [
             (label, row)

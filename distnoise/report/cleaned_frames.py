@@ -23,9 +23,7 @@ def partition_verdicts(verdicts: Any, labels: Sequence[str]) -> Iterator[pa.Tabl
         yield from frame_verdicts(part.compute(), labels)
 
 
-def cleaned_dask_frame(
-    data: Any, verdicts: Any, labels: Sequence[str], decisions: dict[Place, Decision]
-) -> Any:
+def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], decisions: dict[Place, Decision]) -> Any:
     """Lazy: each partition meets its own verdicts where it lies."""
     import dask
     import dask.dataframe as dd
@@ -55,9 +53,7 @@ def cleaned_frame(
     for number, label in enumerate(labels):
         cells = frame.iloc[:, names.index(label)]
         spelt = values.plain(pa.chunked_array(frames.label_column(cells)))
-        if not values.texts(spelt).equals(
-            values.texts(values.plain(verdicts["given_label"])[number :: len(labels)])
-        ):
+        if not values.texts(spelt).equals(values.texts(values.plain(verdicts["given_label"])[number :: len(labels)])):
             raise InputError(CHANGED)
         rows, new = relabelled(changes, label)
         if len(rows):

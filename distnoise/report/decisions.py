@@ -70,9 +70,7 @@ def _lines(content: bytes, name: str) -> list[Line]:
     try:
         grids = read_grids(content)
     except ValueError as error:
-        raise InputError(
-            f"{name} cannot be read as a review sheet: {error}. Save it as xlsx or CSV."
-        ) from None
+        raise InputError(f"{name} cannot be read as a review sheet: {error}. Save it as xlsx or CSV.") from None
     earlier = grids.pop(CONFIRMED_SHEET, [])
     reviews = {tab: g for tab, g in grids.items() if g and {"row", "decision"} <= set(map(folded, g[0]))}
     if not reviews:

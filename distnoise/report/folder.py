@@ -43,9 +43,7 @@ class ScanFolder:
 
     @property
     def destination(self) -> Destination:
-        return Destination(
-            self.filesystem, f"{self.staging}/{VERDICTS}", shortlist=True, scratch=self.staging
-        )
+        return Destination(self.filesystem, f"{self.staging}/{VERDICTS}", shortlist=True, scratch=self.staging)
 
     def finish(self, summary: Summary, shortlist: pa.Table | None) -> None:
         """Write the rest beside the verdicts, and put it all in place. No shortlist means only totals."""

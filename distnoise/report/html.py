@@ -42,10 +42,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
         judged=judged(summary),
         sources=[file["source"] for file in summary.get("inputs", [])],
         histogram=summary.get("score_histogram", []),
-        parts=[
-            _label_part(label, about_label(summary, label))
-            for label in noisiest_labels(summary, DETAILED_LABELS)
-        ],
+        parts=[_label_part(label, about_label(summary, label)) for label in noisiest_labels(summary, DETAILED_LABELS)],
         table=None if shortlist is None else _row_table(summary, suspects(shortlist), ROWS_AT_FIRST),
         style=Markup(_asset("report.css")),
         script=Markup(script),
@@ -56,9 +53,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
 
 def render_for_notebook(summary: Summary, rows: pa.Table | None, out: str | None) -> str:
     table = None if rows is None else _row_table(summary, rows, NOTEBOOK_ROWS)
-    page: str = _template("notebook.html").render(
-        summary=summary, judged=judged(summary), table=table, out=out
-    )
+    page: str = _template("notebook.html").render(summary=summary, judged=judged(summary), table=table, out=out)
     return page
 
 
@@ -68,9 +63,7 @@ def _asset(name: str) -> str:
 
 @cache
 def _template(name: str) -> Any:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"percent": percent, "counted": counted, "thousands": "{:,}".format}
     return environment.from_string(_asset(name))
 
@@ -150,7 +143,5 @@ def _user_column(named: tuple[str, Any]) -> tuple[str, str, list[str]]:
 def _cells(kind: str, texts: list[str]) -> list[str]:
     if kind == "number":
         return [f"<td>{text}</td>" for text in texts]
-    distinct = {
-        text: f'<td class="{kind}">{escape(shortened(text, LONGEST_CELL))}</td>' for text in set(texts)
-    }
+    distinct = {text: f'<td class="{kind}">{escape(shortened(text, LONGEST_CELL))}</td>' for text in set(texts)}
     return [distinct[text] for text in texts]

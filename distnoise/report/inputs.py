@@ -21,9 +21,7 @@ def reopen_inputs(
     opened = open_files(
         paths or _present_places([file.url for file in scanned], folder),
         labels=summary["labels"],
-        as_text=[
-            name for name in (summary.get("id_column"), summary.get("group_column")) if name is not None
-        ],
+        as_text=[name for name in (summary.get("id_column"), summary.get("group_column")) if name is not None],
         options=ReadOptions(**summary.get("read_options", {})),
         storage_options=storage_options,
     ).files

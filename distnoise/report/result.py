@@ -64,11 +64,7 @@ class ScanResult:
         if self.shortlist is not None:
             return suspects(self.shortlist).slice(0, count)
         at_remote_sites = self.summary["sites"] and self.data is None
-        if (
-            at_remote_sites
-            or self.summary["rows"] > RANKED_ROWS
-            or not isinstance(self.verdicts, pd.DataFrame)
-        ):
+        if at_remote_sites or self.summary["rows"] > RANKED_ROWS or not isinstance(self.verdicts, pd.DataFrame):
             return None
         top = self.verdicts[self.verdicts["action"] != "keep"].nlargest(count, "noise_score")
         table = pa.Table.from_pandas(

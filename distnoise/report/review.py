@@ -66,10 +66,7 @@ def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.T
         return Review()
 
     found, spellings, band_rows = _survey(verdicts, by_place)
-    classes = {
-        label: Classes([*classes_of(summary, label), *sorted(spellings[label])])
-        for label in summary["labels"]
-    }
+    classes = {label: Classes([*classes_of(summary, label), *sorted(spellings[label])]) for label in summary["labels"]}
     decisions = {}
     for place, (first, *repeats) in by_place.items():
         if place not in found:
@@ -120,14 +117,8 @@ def _decide(line: Line, verdict: dict[str, Any], classes: Classes, job: str) -> 
     distinct = {(KEEP, None) if name is not None and name == given else (act, name) for act, name in meanings}
     if not distinct:
         choices = drop_down(list(classes.names.values()))
-        hint = (
-            "Save the sheet as xlsx or UTF-8."
-            if "\ufffd" in line.decision
-            else nearest(line.decision, choices)
-        )
-        raise line.error(
-            f"the decision {line.decision!r} for row {row} is not keep, remove or a class. {hint}"
-        )
+        hint = "Save the sheet as xlsx or UTF-8." if "\ufffd" in line.decision else nearest(line.decision, choices)
+        raise line.error(f"the decision {line.decision!r} for row {row} is not keep, remove or a class. {hint}")
     if len(distinct) > 1:
         word = folded(line.decision)
         raise line.error(

@@ -117,9 +117,7 @@ def _write_table(book: Any, sheet: Any, columns: dict[str, list[Any]]) -> None:
     heading = book.add_format({"bold": True, "bg_color": "#E9EDF1", "bottom": 1})
     styles = {
         # As text, or a spreadsheet would read the class 007 as 7, 1-2 as a date and =x as a formula.
-        "decision": book.add_format(
-            {"num_format": "@", "bg_color": "#FFF6D6", "border": 1, "border_color": "#D9CFA8"}
-        ),
+        "decision": book.add_format({"num_format": "@", "bg_color": "#FFF6D6", "border": 1, "border_color": "#D9CFA8"}),
         "noise_score": book.add_format({"num_format": "0.000"}),
         "scan": book.add_format({"font_color": "#8A929B"}),
     }

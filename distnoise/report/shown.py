@@ -42,9 +42,7 @@ def judged(summary: Summary) -> bool:
 
 
 def noisiest_labels(summary: Summary, most: int) -> list[str]:
-    return sorted(summary["labels"], key=lambda name: -about_label(summary, name)["estimated_noise_rate"])[
-        :most
-    ]
+    return sorted(summary["labels"], key=lambda name: -about_label(summary, name)["estimated_noise_rate"])[:most]
 
 
 def percent(share: float | None) -> str:

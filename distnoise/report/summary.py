@@ -62,9 +62,7 @@ def summarise(outcome: Outcome, name: str, schema: pa.Schema | None = None) -> S
         rates = [own["estimated_noise_rate"] for own in by_label.values()]
         summary |= {"estimated_noise_rate": float(np.mean(rates)), "classes": labels, "by_label": by_label}
     summary["sites"] = {
-        site: _overall(totals, outcome.findings[0])
-        for site, totals in outcome.totals.items()
-        if site != NO_SITE
+        site: _overall(totals, outcome.findings[0]) for site, totals in outcome.totals.items() if site != NO_SITE
     }
     summary |= {"ignored_columns": outcome.ignored, "warnings": outcome.channel.warnings}
     plain: Summary = json.loads(json.dumps(summary, default=_plain, allow_nan=False))
@@ -108,19 +106,13 @@ def _overall(totals: Totals, findings: Findings) -> Summary:
         "estimated_noise_rate": _share(from_fixed(score), summed)
         if calibrated
         else _share(flagged, verdicts - unlabelled),
-        "expected_precision": _share(from_fixed(flagged_score), summed_flags)
-        if calibrated and summed_flags
-        else None,
+        "expected_precision": _share(from_fixed(flagged_score), summed_flags) if calibrated and summed_flags else None,
         "score_histogram": total("scores"),
-        "score_bands": [
-            {"from": low, "rows": rows} for low, rows in zip(SCORE_BANDS, total("bands"), strict=True)
-        ],
+        "score_bands": [{"from": low, "rows": rows} for low, rows in zip(SCORE_BANDS, total("bands"), strict=True)],
     }
 
 
-def _about_label(
-    job: Job, findings: Findings, totals: dict[str, Any] | None, schema: pa.Schema | None
-) -> Summary:
+def _about_label(job: Job, findings: Findings, totals: dict[str, Any] | None, schema: pa.Schema | None) -> Summary:
     column = job.encoding.targets[job.target].column
     classes: list[Any] = job.classes
     if schema is not None:

@@ -93,9 +93,7 @@ def _describe(part: Part | list[str]) -> str:
             more = f" and {values.size - SHOWN_NUMBERS:,} more" * (values.size > SHOWN_NUMBERS)
             return f"counts {' '.join(map(str, values.ravel()[:SHOWN_NUMBERS]))}{more}"
         case Levels(rows):
-            return (
-                f"names {listing(rows, SHOWN_LEVELS)}{_fewest(list(rows.values()))}" if rows else "no names"
-            )
+            return f"names {listing(rows, SHOWN_LEVELS)}{_fewest(list(rows.values()))}" if rows else "no names"
         case Sums(rows):
             return f"sums over {counted(int(np.count_nonzero(rows)), 'group')}{_fewest(rows)}"
         case Grams(rows, width):

@@ -55,14 +55,10 @@ def _address(folder: Path, given: str | None, is_new: bool) -> str:
     if not is_new:
         known = Kit.load(folder / AUTHORITY, AUTHORITY).coordinator
         if given not in (None, known):
-            raise InputError(
-                f"The kits in {folder} are for the coordinator {known}. Leave out --coordinator."
-            )
+            raise InputError(f"The kits in {folder} are for the coordinator {known}. Leave out --coordinator.")
         return known
     if folder.exists() and any(folder.iterdir()):
-        raise InputError(
-            f"{folder} is not empty and has no {AUTHORITY} folder. Choose another, or put that back."
-        )
+        raise InputError(f"{folder} is not empty and has no {AUTHORITY} folder. Choose another, or put that back.")
     if given is None:
         raise InputError("New kits need the coordinator's address: --coordinator HOST:PORT.")
     kit.host_and_port(given)
@@ -115,9 +111,7 @@ def _certificate(
         .add_extension(x509.BasicConstraints(ca=signs, path_length=0 if signs else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
-        )
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
     if not signs:
         # TLS itself then refuses any certificate but the coordinator's at the listening end.

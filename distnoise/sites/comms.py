@@ -145,7 +145,5 @@ def lock_down(*, listens: bool) -> None:
     registry.backends.clear()
     registry.backends["tls"] = _Backend(listens)
     # Dask's own logs of recent messages would keep a thousand requests in memory.
-    dask.config.set(
-        {"distributed.admin.low-level-log-length": 0, "distributed.worker.profile.enabled": False}
-    )
+    dask.config.set({"distributed.admin.low-level-log-length": 0, "distributed.worker.profile.enabled": False})
     logging.getLogger("distributed").setLevel(logging.ERROR)

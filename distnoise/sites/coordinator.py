@@ -64,9 +64,7 @@ class Coordinator(Scheduler):
             local_directory=scratch,
         )
         self.handlers, self.stream_handlers = {}, {}
-        self.periodic_callbacks = {
-            "gate": PeriodicCallback(self._drop_the_unwelcome, 1000 * framing.BEAT_SECONDS)
-        }
+        self.periodic_callbacks = {"gate": PeriodicCallback(self._drop_the_unwelcome, 1000 * framing.BEAT_SECONDS)}
 
     def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
         """The coordinator opens one port only."""

@@ -114,9 +114,7 @@ def _rule_counts(counts: RuleCounts, min_rows: int) -> RuleCounts:
 
 def _grams(grams: Grams, min_rows: int) -> Grams:
     _require_integers(grams.rows, grams.triangles)
-    _require(
-        grams.triangles.shape[1:] == (grams.width * (grams.width + 1) // 2,), "a Gram matrix of another width"
-    )
+    _require(grams.triangles.shape[1:] == (grams.width * (grams.width + 1) // 2,), "a Gram matrix of another width")
     shown = grams.rows >= max(min_rows, ROWS_A_GRAM_COLUMN * grams.width)
     return Grams(_zeroed(grams.rows, shown), grams.width, _zeroed(grams.triangles, shown))
 

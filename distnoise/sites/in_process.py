@@ -61,8 +61,7 @@ def scan_sites(
 
     def run(folder: Path | None) -> Summary:
         everyone = {
-            name: Site(name, {DATASET: offer}, rules, folder and folder / name, keep)
-            for name, offer in offers.items()
+            name: Site(name, {DATASET: offer}, rules, folder and folder / name, keep) for name, offer in offers.items()
         }
 
         def transport(sites: list[str], message: bytes, *, pool: bool) -> dict[str, bytes]:
@@ -102,9 +101,7 @@ def _keys_by_name(data: Mapping[Any, Any], as_folders: bool) -> dict[str, Any]:
         raise InputError("Pass one or more sites, each under a name of its own.")
     for name in keys:
         if as_folders and not is_name(name):
-            raise InputError(
-                f"With `out` each site gets a folder, so {name!r} needs another name: {NAME_RULE}."
-            )
+            raise InputError(f"With `out` each site gets a folder, so {name!r} needs another name: {NAME_RULE}.")
     return keys
 
 

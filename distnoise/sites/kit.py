@@ -109,9 +109,7 @@ class Kit:
     def load(cls, folder: str | os.PathLike[str], role: str) -> Self:
         settings = read_stored(Path(folder, SETTINGS), KitSettings)
         if settings.role != role:
-            raise InputError(
-                f"{folder} is a kit for the role {settings.role!r}, and this takes the {role}'s."
-            )
+            raise InputError(f"{folder} is a kit for the role {settings.role!r}, and this takes the {role}'s.")
         return cls(Path(folder), settings.role, settings.name, settings.coordinator)
 
     def members(self) -> Members:
@@ -119,16 +117,12 @@ class Kit:
 
     def tls(self) -> ssl.SSLContext:
         """Trusts this kit's authority alone. Callers check the peer's `Party` in place of a host name."""
-        context = ssl.SSLContext(
-            ssl.PROTOCOL_TLS_SERVER if self.role == COORDINATOR else ssl.PROTOCOL_TLS_CLIENT
-        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if self.role == COORDINATOR else ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         context.check_hostname, context.verify_mode = False, ssl.CERT_REQUIRED
         try:
             context.load_verify_locations(self.folder / CA)
             context.load_cert_chain(self.folder / CERTIFICATE, self.folder / KEY)
         except OSError as error:
-            raise InputError(
-                f"Cannot use {CA}, {CERTIFICATE} and {KEY} in {self.folder}: {error.strerror}."
-            ) from None
+            raise InputError(f"Cannot use {CA}, {CERTIFICATE} and {KEY} in {self.folder}: {error.strerror}.") from None
         return context

@@ -101,13 +101,9 @@ class SitesRunner(Runner):
                 raise _garbled(site) from error
             self._seat(site, rows, min_rows)
         if unknown:
-            raise InputError(
-                f"No site offers the ignored column {listing(sorted(unknown))}. Check its spelling."
-            )
+            raise InputError(f"No site offers the ignored column {listing(sorted(unknown))}. Check its spelling.")
         if not self._asked:
-            raise InputError(
-                "No site has as many rows as its policy's min_rows, so there is nothing to pool."
-            )
+            raise InputError("No site has as many rows as its policy's min_rows, so there is nothing to pool.")
         return pa.schema({label: own.pop() if len(own) == 1 else pa.string() for label, own in types.items()})
 
     def _seat(self, site: str, rows: int, min_rows: int) -> None:
@@ -198,9 +194,7 @@ class SitesRunner(Runner):
         first = codes[min(codes)]
         sites = sorted(site for site, code in codes.items() if code == first)
         wording = WORDING[first].format(dataset=self._terms.dataset, labels=listing(self._terms.labels))
-        message = f"Site {sites[0]!r} {wording}" + (
-            f" The same goes for {listing(sites[1:])}." * (len(sites) > 1)
-        )
+        message = f"Site {sites[0]!r} {wording}" + (f" The same goes for {listing(sites[1:])}." * (len(sites) > 1))
         if first == Code.NO_DATASET:
             raise DatasetMissingError(message, sites)
         raise (InputError if first in _BAD_INPUT else DistnoiseError)(message)

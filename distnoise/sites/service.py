@@ -28,9 +28,7 @@ def check_array_bounds() -> None:
     try:
         Path(os.environ["NUMBA_CACHE_DIR"]).mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"Cannot keep compiled code in {caches}: {error.strerror}. Set XDG_CACHE_HOME."
-        ) from None
+        raise InputError(f"Cannot keep compiled code in {caches}: {error.strerror}. Set XDG_CACHE_HOME.") from None
 
 
 def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Path) -> None:

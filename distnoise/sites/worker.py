@@ -50,9 +50,7 @@ class LockedWorker(Worker):
         kept = {op: self.stream_handlers[op] for op in ("free-keys", "cancel-compute")}
         self.stream_handlers = kept | {"compute-task": self._compute_task}
         self.periodic_callbacks = {
-            "keep-alive": PeriodicCallback(
-                lambda: self.batched_send({"op": "keep-alive"}), 1000 * framing.BEAT_SECONDS
-            )
+            "keep-alive": PeriodicCallback(lambda: self.batched_send({"op": "keep-alive"}), 1000 * framing.BEAT_SECONDS)
         }
 
     async def start_unsafe(self) -> "LockedWorker":

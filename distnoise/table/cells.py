@@ -181,9 +181,7 @@ def _says(parts: dict[str, pa.Array], name: str, text: str) -> NDArray[np.bool_]
 def _days(parts: dict[str, pa.Array]) -> Floats:
     year, month, day = _whole(parts, "year"), _whole(parts, "month"), _whole(parts, "day", 1)
     if "month_name" in parts:
-        month = (
-            np.asarray(pc.index_in(pc.utf8_slice_codeunits(parts["month_name"], 0, 3), _MONTH_NUMBERS)) + 1
-        )
+        month = np.asarray(pc.index_in(pc.utf8_slice_codeunits(parts["month_name"], 0, 3), _MONTH_NUMBERS)) + 1
     year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
     start = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     date = start.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")

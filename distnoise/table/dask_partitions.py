@@ -54,8 +54,7 @@ def glance(names: list[str], labels: list[str], source: Recipe | pd.DataFrame) -
         least = 2 if len(rows) > MOST_COUNTED_LABELS else 1
         counts |= {(name, text): n for text, n in zip(spelt, rows, strict=True) if text and n >= least}
     types = [
-        pa.null() if cells.null_count == len(cells) else _without_dictionary(cells.type)
-        for cells in table.columns
+        pa.null() if cells.null_count == len(cells) else _without_dictionary(cells.type) for cells in table.columns
     ]
     return Glance(table.num_rows, pa.schema(zip(names, types, strict=True)), counts, _checksum(table, labels))
 
@@ -64,9 +63,7 @@ def _as_table(frame: pd.DataFrame, names: list[str], labels: list[str]) -> pa.Ta
     table = frames.to_arrow(frame, labels)
     if lacking := sorted(set(names) - set(table.column_names)):
         if len(frame):
-            raise InputError(
-                f"A partition of the Dask frame lacks {listing(lacking)}. Give all the same columns."
-            )
+            raise InputError(f"A partition of the Dask frame lacks {listing(lacking)}. Give all the same columns.")
         return pa.table([pa.nulls(0)] * len(names), names)
     return table.select(names)
 

@@ -64,9 +64,7 @@ class FilePiece(Piece):
                     break
                 yield table
         if rows != self.rows:
-            raise InputError(
-                f"{reader.file.name} changed while it was being read. Start again once it is complete."
-            )
+            raise InputError(f"{reader.file.name} changed while it was being read. Start again once it is complete.")
 
 
 @dataclass(frozen=True)
@@ -126,9 +124,7 @@ def open_files(
     files, names = [], set(schema.names)
     for position, (file, index) in enumerate(zip(found, indexes, strict=True)):
         constants = {
-            name: folders[name][position].cast(schema.field(name).type).as_py()
-            if name in file.folder_cells
-            else None
+            name: folders[name][position].cast(schema.field(name).type).as_py() if name in file.folder_cells else None
             for name in names.difference(index.schema.names)
         }
         contents = _Contents(index.reader, schema, constants)

@@ -28,9 +28,7 @@ def space_of(encoding: Encoding, *, tame_tails: bool = False) -> Space:
         if isinstance(column, CategoryColumn):
             # Two levels then lie as far apart as two typical values of a standardised number.
             axes[feature, :count] += np.r_[0, 0 : count - 1]
-            lengths[feature, :count] = (
-                np.r_[-1, np.ones(count - 1)] if position == 0 else np.arange(count) > 1
-            )
+            lengths[feature, :count] = np.r_[-1, np.ones(count - 1)] if position == 0 else np.arange(count) > 1
             used += count - 1
         elif isinstance(column, NumberColumn):
             lengths[feature, 1:count] = _standardised(column.bins[position], tame_tails)

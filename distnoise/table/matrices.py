@@ -48,9 +48,7 @@ def with_labels(data: Any, labels: Any) -> tuple[Any, list[str]]:
         )
     data, columns = _as_table(data), _label_frame(labels)
     if len(columns) != data.shape[0]:
-        raise InputError(
-            f"There are {len(columns):,} labels for {data.shape[0]:,} rows. Give one for each row."
-        )
+        raise InputError(f"There are {len(columns):,} labels for {data.shape[0]:,} rows. Give one for each row.")
     if not isinstance(data, pd.DataFrame):
         columns.columns = [_unused(name, [VECTOR]) for name in columns.columns]
         return LabelledMatrix(data, columns), list(columns.columns)
@@ -75,9 +73,7 @@ def _as_table(data: Any) -> Any:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return pd.DataFrame(data)
     if data.ndim != 2 or data.shape[1] == 0:
-        raise InputError(
-            f"The data has the shape {data.shape}. Give it a row for each label, and some columns."
-        )
+        raise InputError(f"The data has the shape {data.shape}. Give it a row for each label, and some columns.")
     if data.dtype.kind == "c":
         raise InputError("Complex data not supported. Give the real and imaginary parts a column each.")
     if data.dtype.kind in "biuf":
@@ -93,9 +89,7 @@ def _label_frame(labels: Any) -> pd.DataFrame:
     elif not isinstance(labels, pd.DataFrame):
         array = labels.toarray() if is_sparse(labels) else np.asarray(labels)
         if array.ndim > 2:
-            raise InputError(
-                f"The labels have the shape {array.shape}. Give one label, or one row of them, a row."
-            )
+            raise InputError(f"The labels have the shape {array.shape}. Give one label, or one row of them, a row.")
         labels = pd.DataFrame(array).infer_objects()
         labels = labels.set_axis(["label"], axis=1) if labels.shape[1] == 1 else labels.add_prefix("label")
     return labels.rename(columns=str)

@@ -51,9 +51,7 @@ class SlicePiece(Piece):
 
 
 def in_pieces(table: pa.Table) -> list[Piece]:
-    return [
-        SlicePiece("", start, rows, table) for start, rows in runs_of(table.num_rows, cells_per_row(table))
-    ]
+    return [SlicePiece("", start, rows, table) for start, rows in runs_of(table.num_rows, cells_per_row(table))]
 
 
 def runs_of(rows: int, cells_per_row: int) -> list[tuple[int, int]]:

@@ -113,9 +113,7 @@ def date_parts(cells: pa.Array, date_format: str) -> Array:
 def words(cells: pa.Array) -> tuple[Array, pa.Array]:
     """(row, word) for every lower-case word of every cell."""
     # Chinese and Japanese put no spaces between words, so each of their characters stands as one.
-    spaced = pc.replace_substring_regex(
-        pc.utf8_lower(texts(cells)), r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 "
-    )
+    spaced = pc.replace_substring_regex(pc.utf8_lower(texts(cells)), r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 ")
     split = pc.utf8_split_whitespace(pc.replace_substring_regex(spaced, r"[^\p{L}\p{M}\p{N} ]+", " "))
     flat = split.flatten()
     real = pc.not_equal(flat, "")

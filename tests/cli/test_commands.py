@@ -20,9 +20,7 @@ def run(*arguments, cwd):
 def test_a_scan_writes_its_folder_and_fails_a_pipeline_that_is_too_noisy(tmp_path):
     frame, wrong = noisy_table()
     frame.assign(tag=[f"{i:04d}" for i in frame.index]).to_csv(tmp_path / "trees.csv", index=False)
-    done = run(
-        "scan", "trees.csv", "--label", "label", "--id", "tag", "--json", "--max-noise", 0.02, cwd=tmp_path
-    )
+    done = run("scan", "trees.csv", "--label", "label", "--id", "tag", "--json", "--max-noise", 0.02, cwd=tmp_path)
     out = tmp_path / "distnoise-out"
     assert (done.returncode, "--max-noise" in done.stderr) == (3, True)
     assert json.loads(done.stdout) == json.loads((out / "summary.json").read_text())

@@ -25,9 +25,7 @@ def test_scores_are_probabilities_and_the_summary_follows_from_them():
         result.verdicts["is_label_issue"],
         result.summary,
     )
-    for _, band in pd.DataFrame({"score": scores, "wrong": wrong}).groupby(
-        pd.cut(scores, [-1, 0.1, 0.5, 0.9, 1])
-    ):
+    for _, band in pd.DataFrame({"score": scores, "wrong": wrong}).groupby(pd.cut(scores, [-1, 0.1, 0.5, 0.9, 1])):
         assert band["score"].mean() == pytest.approx(band["wrong"].mean(), abs=0.09)
     assert summary["estimated_noise_rate"] == pytest.approx(wrong.mean(), abs=0.02)
     assert summary["expected_precision"] == pytest.approx(wrong[flagged].mean(), abs=0.04)
@@ -103,9 +101,7 @@ def test_identical_rows_are_evidence_where_few_rows_are_distinct(noise):
 
 def test_partitions_sorted_by_label_do_about_as_well_as_one():
     frame, wrong = noisy_table(1600, classes=4, noise=0.2, gap=3)
-    verdicts = (
-        distnoise.scan(in_partitions(frame.sort_values("label"), 8), "label").verdicts.compute().sort_index()
-    )
+    verdicts = distnoise.scan(in_partitions(frame.sort_values("label"), 8), "label").verdicts.compute().sort_index()
     assert f1(verdicts["is_label_issue"], wrong) > f1(flags(frame), wrong) - 0.03
 
 
@@ -146,6 +142,8 @@ def test_the_users_probabilities_count_as_a_member():
     true = noisy_table(noise=0)[0]["label"]
     probabilities = pd.get_dummies(true)[["cedar", "ash", "birch"]] * 0.85 + 0.05
     assert f1(flags(frame, pred_probs=probabilities), wrong) > 0.95 > 0.8 > f1(flags(frame), wrong)
+    in_sample = distnoise.scan(frame, "label", pred_probs=pd.get_dummies(frame["label"]).astype(float))
+    assert "out-of-fold" in in_sample.summary["warnings"][0]
     with pytest.raises(distnoise.InputError, match="no column for the class 'ash'"):
         flags(frame, pred_probs=probabilities.rename(columns={"ash": "oak"}))
 
@@ -175,6 +173,19 @@ def test_several_label_columns_give_a_verdict_for_each_cell():
     verdicts = distnoise.scan(frame.join(labels.astype(int)), ["ash", "birch"]).verdicts
     assert verdicts["label"].tolist() == ["ash", "birch"] * len(frame)
     assert f1(verdicts["is_label_issue"], wrong.ravel()) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_table_of_well_separated_classes_gives_up_its_wrong_labels(seed):
+    frame, wrong = noisy_table(400, gap=6, noise=0.08)
+    assert f1(flags(frame, random_state=seed), wrong) > 0.85
+
+
+def test_labels_may_be_a_plain_list():
+    frame, _ = noisy_table(300)
+    labels = frame.pop("label")
+    for data in (frame, frame[["height", "girth"]].to_numpy()):
+        assert distnoise.scan(data, labels.tolist()).verdicts["given_label"].tolist() == labels.tolist()
 
 
 def test_many_classes():

@@ -63,11 +63,7 @@ def test_examples_run(page, names):
         if language == "python" and not NEEDS_A_SERVICE.search(text):
             exec(compile(text, str(page), "exec"), names)
         for line in text.splitlines() if language == "sh" else ():
-            if (
-                line.startswith("distnoise ")
-                and not NEEDS_A_SERVICE.search(line)
-                and not SYNOPSIS.search(line)
-            ):
+            if line.startswith("distnoise ") and not NEEDS_A_SERVICE.search(line) and not SYNOPSIS.search(line):
                 done = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
                 assert done.exit_code == 0, (line, done.output)
 
@@ -79,6 +75,4 @@ def test_links_lead_to_files_and_headings(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
-            ]
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -20,16 +20,12 @@ def scan(frame, **options):
 def only(column, seed=0):
     """A table whose one telling column is `column(true class numbers)`."""
     true, wrong = random(seed).integers(3, size=600), random(seed + 1).random(600) < 0.08
-    frame = pd.DataFrame(
-        {"x": column(true), "filler": random(seed + 2).random(600), "label": (true + wrong) % 3}
-    )
+    frame = pd.DataFrame({"x": column(true), "filler": random(seed + 2).random(600), "label": (true + wrong) % 3})
     return frame, wrong
 
 
 def days(true):
-    return pd.Series(
-        pd.Timestamp("2021-01-01") + pd.to_timedelta(true * 200 + random(5).integers(190, size=600), "D")
-    )
+    return pd.Series(pd.Timestamp("2021-01-01") + pd.to_timedelta(true * 200 + random(5).integers(190, size=600), "D"))
 
 
 def messages(true):
@@ -73,9 +69,7 @@ def test_each_kind_of_column_carries_its_signal(column):
 
 def test_dates_that_read_both_ways_need_the_option():
     frame, wrong = only(
-        lambda true: [
-            f"{day}/{own + 1}/2020" for own, day in zip(true, random(5).integers(1, 13, 600), strict=True)
-        ]
+        lambda true: [f"{day}/{own + 1}/2020" for own, day in zip(true, random(5).integers(1, 13, 600), strict=True)]
     )
     with pytest.raises(distnoise.InputError, match=r"'x'.*--date-order"):
         scan(frame)
@@ -128,9 +122,7 @@ def test_spellings_of_a_label_are_one_class():
 def test_unlabelled_rows_get_a_prediction_and_nothing_else():
     frame, _ = noisy_table(noise=0)
     blank = frame.index % 10 == 0
-    verdicts = scan(frame.assign(label=frame["label"].mask(blank, " ").mask(frame.index == 0))).verdicts[
-        blank
-    ]
+    verdicts = scan(frame.assign(label=frame["label"].mask(blank, " ").mask(frame.index == 0))).verdicts[blank]
     assert verdicts["noise_score"].isna().all()
     assert (verdicts["action"] == "keep").all()
     assert (verdicts["predicted_label"] == frame["label"][blank]).mean() > 0.9
@@ -152,9 +144,7 @@ def test_unlabelled_rows_get_a_prediction_and_nothing_else():
 def test_labels_of_any_type_come_back_as_they_were(names, categorical):
     frame, wrong = noisy_table(300, classes=len(names))
     labels = pd.Series([names[code] for code in pd.factorize(frame["label"])[0]])
-    frame = frame.assign(label=labels.astype("category") if categorical else labels).set_axis(
-        frame.index[::-1] * 2
-    )
+    frame = frame.assign(label=labels.astype("category") if categorical else labels).set_axis(frame.index[::-1] * 2)
     verdicts = scan(frame).verdicts
     assert verdicts["given_label"].equals(frame["label"])
     assert verdicts["predicted_label"].dtype == frame["label"].dtype
@@ -260,10 +250,7 @@ def test_whole_numbers_that_measure_something_are_refused_or_earn_a_warning():
     frame, _ = noisy_table()
     with pytest.raises(distnoise.InputError, match="continuous"):
         scan(frame.assign(label=random(0).integers(100, 700, 600)))
-    assert (
-        "cut them into ranges"
-        in scan(frame.assign(label=random(0).integers(18, 40, 600))).summary["warnings"][0]
-    )
+    assert "cut them into ranges" in scan(frame.assign(label=random(0).integers(18, 40, 600))).summary["warnings"][0]
 
 
 def test_groups_that_are_the_classes_are_refused():

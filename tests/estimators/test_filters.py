@@ -114,9 +114,7 @@ def test_rows_of_one_group_do_not_vouch_for_each_other(as_x):
 def test_the_committee_takes_probabilities():
     frame, wrong = noisy_table()
     true = noisy_table(noise=0)[0]["label"]
-    fitted = CommitteeFilter().fit(
-        frame[["shade"]], frame["label"], pred_probs=pd.get_dummies(true) * 0.97 + 0.01
-    )
+    fitted = CommitteeFilter().fit(frame[["shade"]], frame["label"], pred_probs=pd.get_dummies(true) * 0.97 + 0.01)
     assert f1(fitted.verdicts_["is_label_issue"], wrong) > 0.9
 
 

@@ -32,9 +32,7 @@ def test_worked_example_of_the_filter():
 
     def flags(neighbours, usable):
         training = [np.flatnonzero(usable & (folds != fold)) for fold in range(3)]
-        models = FoldModels.fit(
-            KNeighborsClassifier(neighbours), x[:, None], labels, training, np.array(["a", "b"]), 0
-        )
+        models = FoldModels.fit(KNeighborsClassifier(neighbours), x[:, None], labels, training, np.array(["a", "b"]), 0)
         return models.predictions(x[:, None], folds) != labels
 
     assert x[flags(3, True)].tolist() == [3]
@@ -48,9 +46,7 @@ def test_worked_example_of_the_costs():
     chances = acceptance(matrix)
     assert chances.tolist() == [0.1, 0.2, 1]
     assert (chances * [600, 300, 100]).tolist() == [60, 60, 100]
-    kept = next_training(
-        np.array([0, 0, 1, 2]), np.zeros(4, bool), np.array([0.05, 0.15, 0.15, 0.99]), chances
-    )
+    kept = next_training(np.array([0, 0, 1, 2]), np.zeros(4, bool), np.array([0.05, 0.15, 0.15, 0.99]), chances)
     assert kept.tolist() == [True, False, True, True]
     assert np.sum(matrix * [[50, 5, 5], [3, 25, 2], [1, 0, 9]]) / 100 == 0.3
 
@@ -127,9 +123,7 @@ def test_a_learner_runs_on_mixed_partitions_but_not_on_sorted_ones_or_at_sites()
 def test_the_pooled_learner_runs_on_partitions_sorted_by_label():
     frame, wrong = noisy_table(1800)
     order = np.argsort(frame["label"].to_numpy(), kind="stable")
-    verdicts = scan(
-        dd.from_pandas(frame.iloc[order].reset_index(drop=True), npartitions=6)
-    ).verdicts.compute()
+    verdicts = scan(dd.from_pandas(frame.iloc[order].reset_index(drop=True), npartitions=6)).verdicts.compute()
     assert f1(verdicts["is_label_issue"], wrong[order]) > 0.75
 
 
@@ -153,9 +147,7 @@ def test_costs_protect_the_expensive_class(learner):
 def test_scaling_the_costs_changes_nothing():
     frame, _ = noisy_table(classes=2, gap=2)
     scaled = {"ash": {"birch": 500}, "birch": {"ash": 50}}
-    pd.testing.assert_frame_equal(
-        *(scan(frame, "cost-guided", costs=own).verdicts for own in (COSTS, scaled))
-    )
+    pd.testing.assert_frame_equal(*(scan(frame, "cost-guided", costs=own).verdicts for own in (COSTS, scaled)))
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,7 @@ EVERY = [*AT_SITES, *(own | {"learner": LogisticRegression()} for own in POOLED)
 
 
 def each(choices):
-    return pytest.mark.parametrize(
-        "options", choices, ids=lambda own: own["method"] + "+learner" * ("learner" in own)
-    )
+    return pytest.mark.parametrize("options", choices, ids=lambda own: own["method"] + "+learner" * ("learner" in own))
 
 
 def sorted_table(rows):
@@ -54,9 +52,7 @@ def client():
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, worker_dashboard_address="127.0.0.1:0", **options
-        ) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, worker_dashboard_address="127.0.0.1:0", **options) as cluster,
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected

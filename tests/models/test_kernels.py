@@ -47,9 +47,7 @@ def test_binning_is_a_sorted_search(seed):
     edges = [np.sort(random.normal(size=count)).astype(np.float32) for count in (0, 7, 254)]
     values = random.normal(size=(300, 3)).astype(np.float32)
     values[:3], values[3, 1] = np.array([[np.nan], [np.inf], [-np.inf]]), edges[1][2]
-    expected = np.column_stack(
-        [np.searchsorted(own, column) + 1 for own, column in zip(edges, values.T, strict=True)]
-    )
+    expected = np.column_stack([np.searchsorted(own, column) + 1 for own, column in zip(edges, values.T, strict=True)])
     assert_array_equal(bin_values(values, edge_table(edges)), np.where(np.isnan(values), 0, expected))
 
 
@@ -97,9 +95,7 @@ def test_votes_are_mean_leaf_shares(seed):
     forest = forest_on(random, codes, labels)
     leaves = forest.leaves(codes)
     cells, counts = np.unique(leaves.astype(int) * 3 + labels, return_counts=True)
-    expected = [
-        np.mean([np.eye(3)[labels[own == own[row]]].mean(axis=0) for own in leaves], 0) for row in range(60)
-    ]
+    expected = [np.mean([np.eye(3)[labels[own == own[row]]].mean(axis=0) for own in leaves], 0) for row in range(60)]
     assert_allclose(LeafShares(cells, counts, len(forest.nodes), 3).votes(leaves)[:60], expected, atol=1e-3)
 
 
@@ -117,9 +113,7 @@ def test_the_strongest_rule_is_the_best_of_all_that_a_row_meets(seed):
     other = ((labels + 1) % 3).astype(np.int32)
     lead = (counts[:, other] - counts[:, labels]) / (counts.sum(axis=1) + 8)[:, None]
     lead = np.where(meets & (lengths > 0)[:, None], lead - COST_OF_A_CONDITION * lengths[:, None], -np.inf)
-    assert_allclose(
-        lead[book.strongest(codes, labels, other), np.arange(len(codes))], lead.max(axis=0), atol=1e-5
-    )
+    assert_allclose(lead[book.strongest(codes, labels, other), np.arange(len(codes))], lead.max(axis=0), atol=1e-5)
 
 
 @pytest.mark.parametrize("classes", [2, 5, 11])

@@ -33,16 +33,12 @@ def test_the_gradient_is_that_of_the_likelihood():
     true_class, labels = drawn(EVEN, rows=300, gap=1.5)
     evidence = evidence_of(true_class[None])
     cells = np.array([[0, 2], [1, 0]])
-    model = NoiseModel(
-        3, np.array([0.7, 0.2]), random.normal(size=(3, 3)) / 3, -2.0, cells, np.array([-1.0, -2.0])
-    )
+    model = NoiseModel(3, np.array([0.7, 0.2]), random.normal(size=(3, 3)) / 3, -2.0, cells, np.array([-1.0, -2.0]))
 
     def likelihood(vector):
         return measure_fit(model.at(vector), evidence, labels).likelihood
 
-    numeric = [
-        (likelihood(model.vector + h) - likelihood(model.vector - h)) / 0.02 for h in 0.01 * np.eye(14)
-    ]
+    numeric = [(likelihood(model.vector + h) - likelihood(model.vector - h)) / 0.02 for h in 0.01 * np.eye(14)]
     fit = measure_fit(model, evidence, labels)
     assert_allclose(fit.gradient, numeric, atol=0.02)
     assert_allclose(Fit.from_flat(fit.flat(), model).information, fit.information)
@@ -52,9 +48,7 @@ def test_the_gradient_is_that_of_the_likelihood():
 def test_the_noise_matrix_is_recovered_from_votes_that_learnt_the_noise(noise):
     true_class, labels = drawn(noise)
     votes = (noise.T @ true_class).astype(np.float32)
-    start = starting_model(
-        anchor_counts(*vote_cells(votes, labels), 3), np.bincount(labels), starting_weights(1)
-    )
+    start = starting_model(anchor_counts(*vote_cells(votes, labels), 3), np.bincount(labels), starting_weights(1))
     model, _ = fit_noise_model(start, lambda model: measure_fit(model, evidence_of(votes[None]), labels))
     assert_allclose(model.matrices[0], noise, atol=0.035)
 
@@ -77,11 +71,7 @@ def test_ridge_from_a_gram_matrix_equals_ridge_from_rows():
     features = ridge.expand(points, ridge.random_creases(np.ones(4), np.ones(4), 10, random), 4).astype(float)
     classes = np.eye(3)[points[:, :3].argmax(axis=1)]
     weights = ridge.solve(features.T @ features, features.T @ classes, 2.0)
-    assert_allclose(
-        features @ weights, Ridge(2.0).fit(features[:, 1:], classes).predict(features[:, 1:]), atol=1e-4
-    )
+    assert_allclose(features @ weights, Ridge(2.0).fit(features[:, 1:], classes).predict(features[:, 1:]), atol=1e-4)
     noise = np.eye(3)[random.integers(3, size=200)]
     gram = features.T @ features
-    assert ridge.choose_penalty(gram, features.T @ noise) > 10 * ridge.choose_penalty(
-        gram, features.T @ classes
-    )
+    assert ridge.choose_penalty(gram, features.T @ noise) > 10 * ridge.choose_penalty(gram, features.T @ classes)

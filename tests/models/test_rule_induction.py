@@ -13,9 +13,7 @@ def random_rows(rows, seed, noise=0.15):
     random = np.random.default_rng(seed)
     codes = random.integers(0, [256, 6, 30, 4], (rows, 4)).astype(np.uint8)
     labels = (codes[:, 0] > 100) * 1 + (codes[:, 1] == 3) * 3
-    return codes, np.where(random.random(rows) < noise, random.integers(5, size=rows), labels).astype(
-        np.int32
-    )
+    return codes, np.where(random.random(rows) < noise, random.integers(5, size=rows), labels).astype(np.int32)
 
 
 def first_matches_by_loop(book, codes):

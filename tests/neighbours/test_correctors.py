@@ -18,9 +18,7 @@ def verdicts(data, method, **keywords):
     return distnoise.scan(data, "label", method=method, **keywords).verdicts
 
 
-@pytest.mark.parametrize(
-    ("method", "keywords"), [("cluster", {}), ("cluster", {"scheme": "weights"}), ("cnc-nos", {})]
-)
+@pytest.mark.parametrize(("method", "keywords"), [("cluster", {}), ("cluster", {"scheme": "weights"}), ("cnc-nos", {})])
 def test_wrong_labels_are_repaired_with_a_reason(method, keywords):
     frame, wrong = noisy_table(900, noise=0.15, gap=5)
     true = noisy_table(900, noise=0, gap=5)[0]["label"]
@@ -48,9 +46,7 @@ def test_sorted_file_that_is_split_sampled_and_searched_in_cells(method, tmp_pat
 
     monkeypatch.setattr(piece, "BATCH_ROWS", 173)
     monkeypatch.setattr(runner, "usable_cores", lambda: 3)
-    pd.testing.assert_frame_equal(
-        verdicts(tmp_path / "sorted.parquet", method), result.verdicts, check_exact=True
-    )
+    pd.testing.assert_frame_equal(verdicts(tmp_path / "sorted.parquet", method), result.verdicts, check_exact=True)
 
 
 @both
@@ -59,9 +55,7 @@ def test_sites_with_other_class_mixes_and_a_tiny_one(method):
     true = pd.factorize(noisy_table(2400, noise=0)[0]["label"])[0]
     site = (true + np.random.default_rng(0).choice(3, 2400, p=[0.6, 0.3, 0.1])) % 3
     site[:30] = 3
-    result = distnoise.scan(
-        {f"s{number}": frame[site == number] for number in range(4)}, "label", method=method
-    )
+    result = distnoise.scan({f"s{number}": frame[site == number] for number in range(4)}, "label", method=method)
     assert f1(result.verdicts["is_label_issue"].droplevel(0).sort_index(), wrong) > 0.92
     assert result.summary["rounds"] < 40
 
@@ -113,9 +107,7 @@ def test_overlap_does_not_inflate_the_budget():
 
 def test_final_filter_runs_only_under_heavy_noise_and_only_removes():
     def scan(noise, **keywords):
-        return distnoise.scan(
-            noisy_table(1500, noise=noise)[0], "label", method="cnc-nos", max_rounds=1, **keywords
-        )
+        return distnoise.scan(noisy_table(1500, noise=noise)[0], "label", method="cnc-nos", max_rounds=1, **keywords)
 
     assert not scan(0.05).summary["details"]["final_filter"]
     before, after = (scan(0.35, final_filter=final).verdicts["action"] for final in (False, True))

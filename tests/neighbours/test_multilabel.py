@@ -102,9 +102,7 @@ def test_sorted_file_that_is_split_and_sampled(tmp_path, monkeypatch):
 
 def test_sites_with_other_label_mixes_and_a_tiny_one():
     frame, flipped = tagged(1500)
-    site = ((frame["x0"] + frame["x1"] > 2) ^ (np.random.default_rng(1).random(1500) < 0.3)).to_numpy(
-        int, copy=True
-    )
+    site = ((frame["x0"] + frame["x1"] > 2) ^ (np.random.default_rng(1).random(1500) < 0.3)).to_numpy(int, copy=True)
     site[:30] = 2
     result = scan({f"s{number}": frame[site == number] for number in range(3)})
     assert f1(result.verdicts["is_label_issue"], flipped[np.argsort(site, kind="stable")].ravel()) > 0.85

@@ -20,9 +20,7 @@ def test_rate_is_near_the_truth(load, noise):
     rates = []
     for random in map(np.random.default_rng, range(3)):
         moved = random.permutation(len(y)) < round(noise * len(y))
-        rates.append(
-            estimate_noise_rate(X, (y + moved * random.integers(1, y.max() + 1, len(y))) % (y.max() + 1)).rate
-        )
+        rates.append(estimate_noise_rate(X, (y + moved * random.integers(1, y.max() + 1, len(y))) % (y.max() + 1)).rate)
     assert np.mean(rates) == pytest.approx(noise, abs=0.04)
 
 

@@ -41,18 +41,14 @@ def test_cells_find_nearly_all_neighbours_whatever_the_batch(monkeypatch):
     index = NeighbourIndex(points)
     found = index.search(queries, 10)
     assert np.mean(found.distances <= exact.distances[:, -1:]) > 0.97
-    assert_array_equal(
-        np.concatenate([index.search(part, 10).rows for part in np.split(queries, 100)]), found.rows
-    )
+    assert_array_equal(np.concatenate([index.search(part, 10).rows for part in np.split(queries, 100)]), found.rows)
 
 
 def test_a_query_meets_a_bounded_number_of_identical_points(monkeypatch):
     met = []
     keep = neighbours._keep_nearest
     index = NeighbourIndex(np.zeros((50_000, 2), np.float32))
-    monkeypatch.setattr(
-        neighbours, "_keep_nearest", lambda terms, *rest: (met.append(terms.size), keep(terms, *rest))
-    )
+    monkeypatch.setattr(neighbours, "_keep_nearest", lambda terms, *rest: (met.append(terms.size), keep(terms, *rest)))
     assert index.search(np.zeros((1, 2), np.float32), 3).rows.tolist() == [[0, 1, 2]]
     assert sum(met) <= 2 * neighbours.BLOCK_ROWS
 
@@ -60,12 +56,8 @@ def test_a_query_meets_a_bounded_number_of_identical_points(monkeypatch):
 @pytest.mark.parametrize("dimensions", [1, 7, 500])
 def test_grid_points_stay_within_exact_single_precision(dimensions):
     random = np.random.default_rng(0)
-    space, _ = on_grid(
-        Space(random.integers(dimensions, size=(40, 256)), random.normal(size=(40, 256)), dimensions)
-    )
-    points = space.points(
-        np.r_[random.integers(256, size=(50, 40)), [space.lengths.argmax(axis=1)]].astype(np.uint8)
-    )
+    space, _ = on_grid(Space(random.integers(dimensions, size=(40, 256)), random.normal(size=(40, 256)), dimensions))
+    points = space.points(np.r_[random.integers(256, size=(50, 40)), [space.lengths.argmax(axis=1)]].astype(np.uint8))
     assert_array_equal(points, points.round())
     assert 0 < np.linalg.norm(points, axis=1).max() <= grid_radius(np.float32)
 

@@ -91,9 +91,7 @@ def test_relative_neighbours_equal_the_definition():
     apart = np.linalg.norm(points[:, None] - points, axis=2)
     linked = relative_neighbours(points, points, own_neighbours(points, 24).rows)
     for i, found in enumerate(linked):
-        expected = {
-            j for j in range(25) if j != i and not (np.maximum(apart[i], apart[j]) < apart[i, j]).any()
-        }
+        expected = {j for j in range(25) if j != i and not (np.maximum(apart[i], apart[j]) < apart[i, j]).any()}
         assert set(found) - {NOBODY} == expected
 
 
@@ -103,9 +101,7 @@ def test_soft_relevance_votes_and_margins():
     assert_allclose(relevance[1], [0.9846, 0.0154, 0], atol=1e-4)
     relevance, centres = soft_relevance(X, HAS, 2, tolerance=1e-10)
     assert_allclose(centres[:, 0], [0.4670, 3.0400, 8.3957], atol=1e-4)
-    assert_allclose(
-        relevance[1:4], [[0.9361, 0.0639, 0], [0.0002, 0.9998, 0], [0, 0.1105, 0.8895]], atol=1e-4
-    )
+    assert_allclose(relevance[1:4], [[0.9361, 0.0639, 0], [0.0002, 0.9998, 0], [0, 0.1105, 0.8895]], atol=1e-4)
     near = NeighbourIndex(X).search(np.array([[2.2]]), 3)
     assert near.rows.tolist() == [[2, 1, 0]]
     scores = next(vote_scores(near, relevance, [3]))

@@ -62,9 +62,7 @@ def decide(path, decisions, save_as=None):
 
 
 def read_log(output):
-    heading, *changes = map(
-        json.loads, output.with_name(output.name + ".changes.jsonl").read_text().splitlines()
-    )
+    heading, *changes = map(json.loads, output.with_name(output.name + ".changes.jsonl").read_text().splitlines())
     return heading, changes
 
 

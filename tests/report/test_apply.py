@@ -45,9 +45,7 @@ def test_a_result_of_files_needs_no_folder(tmp_path):
     frame.to_parquet(tmp_path / "data.parquet")
     result = distnoise.scan(tmp_path / "data.parquet", "label")
     distnoise.apply(result, tmp_path / "clean.parquet")
-    pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "clean.parquet"), expected(frame, result.verdicts)
-    )
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "clean.parquet"), expected(frame, result.verdicts))
 
 
 def test_several_files_become_a_folder_that_can_be_made_again(tmp_path):
@@ -173,9 +171,7 @@ def test_refuses_a_scan_that_lost_its_verdicts(tmp_path, scan):
 def test_finds_the_input_after_a_move(tmp_path):
     (tmp_path / "project" / "raw").mkdir(parents=True)
     noisy_table()[0].to_csv(tmp_path / "project" / "raw" / "data.csv", index=False)
-    distnoise.scan(
-        tmp_path / "project" / "raw" / "data.csv", "label", out=tmp_path / "project" / "scans" / "a"
-    )
+    distnoise.scan(tmp_path / "project" / "raw" / "data.csv", "label", out=tmp_path / "project" / "scans" / "a")
     moved = shutil.move(tmp_path / "project", tmp_path / "archive")
     first = distnoise.apply(moved / "scans" / "a", tmp_path / "one.csv")
 

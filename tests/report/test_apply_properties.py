@@ -31,9 +31,7 @@ def applied(data, classes, plan):
     distnoise.apply(scan, out)
     log = {change["row"]: change for change in read_log(out)[1]}
     assert {row: log[row]["action"] for row in log} == {r: a for r, (a, _) in plan.items() if a != "review"}
-    assert all(
-        c["new_label"] == classes[(r + plan[r][1]) % 3] for r, c in log.items() if c["action"] == "relabel"
-    )
+    assert all(c["new_label"] == classes[(r + plan[r][1]) % 3] for r, c in log.items() if c["action"] == "relabel")
     return out, log
 
 
@@ -41,9 +39,7 @@ def applied(data, classes, plan):
 @given(
     notes,
     plans,
-    st.sampled_from(
-        [["ash", "big, old", 'say "a"'], ["007", "008", "009"], [-1, 0, 1], ["=a", "é;", "None"]]
-    ),
+    st.sampled_from([["ash", "big, old", 'say "a"'], ["007", "008", "009"], [-1, 0, 1], ["=a", "é;", "None"]]),
     st.sampled_from(",;\t"),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["", "\ufeff"]),
@@ -90,9 +86,7 @@ def test_a_parquet_table_differs_only_as_logged(tmp_path_factory, notes, plan, t
         {
             "note": [note or None for note in notes],
             "label": pa.array([classes[row % 3] for row in range(ROWS)], dtype),
-            "when": pa.array(
-                [datetime.datetime(2020, 1, 1 + row) for row in range(ROWS)], pa.timestamp("ms", "UTC")
-            ),
+            "when": pa.array([datetime.datetime(2020, 1, 1 + row) for row in range(ROWS)], pa.timestamp("ms", "UTC")),
             "parts": [{"sizes": [row, None]} for row in range(ROWS)],
         },
         metadata={"owner": "lab"},

@@ -74,9 +74,7 @@ def test_shows_the_findings_and_sorts_and_filters_all_rows(tmp_path, show):
 def test_users_text_takes_no_effect(tmp_path, show):
     result = scanned(tmp_path, awkward_table()[0], method="partitioning")
     # A notebook has no content policy to fall back on.
-    (tmp_path / "cell.html").write_text(
-        '<meta charset="utf-8"><div style="overflow:auto">' + result._repr_html_()
-    )
+    (tmp_path / "cell.html").write_text('<meta charset="utf-8"><div style="overflow:auto">' + result._repr_html_())
     for path in (tmp_path / "cell.html", tmp_path / "scan" / "report.html"):
         page = show(path)
         assert page.evaluate("[window.ran, document.images.length]") == [None, 0]

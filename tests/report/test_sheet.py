@@ -125,9 +125,7 @@ def libreoffice(ending):
     return pytest.param(convert, id=f"LibreOffice {ending}")
 
 
-@pytest.mark.parametrize(
-    "save", [lambda _: None, resorted, as_european_csv, *map(libreoffice, ["xlsx", "ods"])]
-)
+@pytest.mark.parametrize("save", [lambda _: None, resorted, as_european_csv, *map(libreoffice, ["xlsx", "ods"])])
 def test_decisions_overrule_the_scan_however_they_are_saved(tmp_path, sheet, save):
     review = read_review(sheet)
     kept, renamed, confirmed = review["row"][:3]

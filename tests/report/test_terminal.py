@@ -68,9 +68,9 @@ def test_a_result_without_a_folder_shows_itself_in_a_notebook():
         result = distnoise.scan(data, "label", method="partitioning", id="n")
         top = result.verdicts.nlargest(1, "noise_score").iloc[0]
         assert f"{result.summary['flagged']} flagged in 600 rows" in result._repr_html_()
-        assert f"<tr><td>{top['row']}</td>" in result._repr_html_().replace(
-            '<td class="text">north</td>', ""
-        ).replace('<td class="text">south</td>', "")
+        assert f"<tr><td>{top['row']}</td>" in result._repr_html_().replace('<td class="text">north</td>', "").replace(
+            '<td class="text">south</td>', ""
+        )
     lazy = distnoise.scan(dd.from_pandas(frame, npartitions=2), "label")
     assert "flagged in 600 rows" in lazy._repr_html_()
 

@@ -251,9 +251,7 @@ def test_a_killed_worker_changes_nothing(client, folder, table, seed, kind, tmp_
     given = client.persist(data) if kind == "persisted" else data
     scan(given, client=client, out=tmp_path / "rough", progress=progress)
     assert victim[0] not in client.nthreads()
-    calm_verdicts, verdicts = (
-        pd.read_parquet(tmp_path / f"{name}/verdicts.parquet") for name in ("calm", "rough")
-    )
+    calm_verdicts, verdicts = (pd.read_parquet(tmp_path / f"{name}/verdicts.parquet") for name in ("calm", "rough"))
     assert_frame_equal(verdicts, calm_verdicts, check_exact=True)
 
 

@@ -67,9 +67,7 @@ def test_types_may_differ_between_partitions():
         pd.DataFrame(),
         even[2].astype({"label": "int8", "soil": object}).iloc[:, ::-1],
     ]
-    one, other = (
-        scan(from_parts(parts, frame)).verdicts for parts in ([*even[:2], frame[:0], even[2]], drifting)
-    )
+    one, other = (scan(from_parts(parts, frame)).verdicts for parts in ([*even[:2], frame[:0], even[2]], drifting))
     assert one["noise_score"].compute().equals(other["noise_score"].compute())
 
 

@@ -169,7 +169,7 @@ def test_on_an_object_store_a_scan_is_replaced_whole_or_not_at_all(folder, s3_op
 
 
 PAUSED_SCAN = """
-import os, sys, time, distnoise
+import os, signal, sys, time, distnoise
 
 def limits():
     return [os.environ.get(name) for name in ("OMP_NUM_THREADS", "PYTHONHASHSEED")]
@@ -180,6 +180,8 @@ def pause(stage, done):
         time.sleep(60)
 
 if __name__ == "__main__":
+    # A shell that starts the tests in the background has them ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     data, out = sys.argv[1:]
     before = limits()
     try:

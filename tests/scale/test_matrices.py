@@ -84,9 +84,7 @@ def test_each_row_gets_its_own_probabilities(data, form, tmp_path, monkeypatch):
     for name, part in (("a", FRAME[:250]), ("b", FRAME[250:])):
         part.to_parquet(tmp_path / f"{name}.parquet", index=False)
     table = as_read(
-        {"pandas": FRAME, "files": tmp_path / "*.parquet", "dask": dd.from_pandas(FRAME, npartitions=4)}[
-            data
-        ],
+        {"pandas": FRAME, "files": tmp_path / "*.parquet", "dask": dd.from_pandas(FRAME, npartitions=4)}[data],
         probabilities={"array": CHANCES, "frame": named, "csv": tmp_path / "chances.csv"}[form],
     )
     np.testing.assert_allclose(np.column_stack([table[PROBABILITIES + name] for name in CLASSES]), CHANCES)

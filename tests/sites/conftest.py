@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.consortium import Consortium
-from tests.sites.planted import LABELS, planted_sites
+from tests.sites.planted import LABELS, planted_sites, require_tested_distributed
 
 
 @pytest.fixture(scope="session")
@@ -15,9 +15,8 @@ def site_files(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def running(tmp_path_factory, site_files):
-    with Consortium(
-        tmp_path_factory.mktemp("service"), list(site_files), ["analyst", "leaver"]
-    ) as consortium:
+    require_tested_distributed()
+    with Consortium(tmp_path_factory.mktemp("service"), list(site_files), ["analyst", "leaver"]) as consortium:
         consortium.start_coordinator()
         labels = [word for label in LABELS for word in ("--label", label)]
         for site, path in site_files.items():

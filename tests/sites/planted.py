@@ -1,11 +1,15 @@
 """Three unlike sites, one of which has marker values that must never leave it."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pandas as pd
+import pytest
 
 from distnoise.methods import METHODS
 from distnoise.sites import wire
 from distnoise.sites.audit import AuditLog, Sent
+from distnoise.sites.comms import TESTED_VERSIONS
 from distnoise.sites.protocol import Answer
 from tests.tables import CLASSES, noisy_table
 
@@ -52,3 +56,8 @@ def sent_during(folder, job):
 
 def body_of(answer):
     return wire.unpack(answer, Answer).body
+
+
+def require_tested_distributed():
+    if version("distributed") not in TESTED_VERSIONS:
+        pytest.skip("sites refuse to start on this version of distributed")

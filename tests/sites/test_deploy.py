@@ -17,6 +17,7 @@ import yaml
 from benchmarks.consortium import Consortium
 from distnoise.sites.comms import TESTED_VERSIONS
 from distnoise.sites.policy import Policy
+from tests.sites.planted import require_tested_distributed
 
 DEPLOY = Path(__file__).parents[2] / "deploy/sites"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
@@ -47,6 +48,7 @@ def unit_command(name):
 
 
 def test_the_compose_file_and_then_the_units_run_a_job(site_files, tmp_path):
+    require_tested_distributed()
     for folder in ("data", "out/a", "out/b", "out/c", "out/analyst"):
         (tmp_path / folder).mkdir(parents=True)
     for path in site_files.values():
@@ -61,9 +63,7 @@ def test_the_compose_file_and_then_the_units_run_a_job(site_files, tmp_path):
         consortium.start("site-c", unit_command("site"), cwd=folder, env=ENVIRONMENT)
         consortium.wait_for("abc")
         consortium.kill("coordinator")
-        consortium.start(
-            "coordinator", unit_command("coordinator"), cwd=tmp_path / "in-coordinator", env=ENVIRONMENT
-        )
+        consortium.start("coordinator", unit_command("coordinator"), cwd=tmp_path / "in-coordinator", env=ENVIRONMENT)
         consortium.wait_for("abc")
 
         command, folder = container(tmp_path, "analyst")
@@ -78,9 +78,9 @@ def test_the_compose_file_and_then_the_units_run_a_job(site_files, tmp_path):
 
 def test_the_files_agree_with_the_package():
     assert "/src[sites]" in DOCKERFILE
-    (pinned,) = tomllib.loads((DEPLOY.parents[1] / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]["sites"]
+    (pinned,) = tomllib.loads((DEPLOY.parents[1] / "pyproject.toml").read_text())["project"]["optional-dependencies"][
+        "sites"
+    ]
     assert pinned.removeprefix("distributed==") in TESTED_VERSIONS
     for line in re.findall(r"^COPY (.+) \S+$", DOCKERFILE, re.M):
         assert all((DEPLOY.parents[1] / source).exists() for source in line.split())
@@ -90,8 +90,6 @@ def test_the_files_agree_with_the_package():
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_systemd_accepts_the_units():
-    checked = subprocess.run(
-        ["systemd-analyze", "verify", *DEPLOY.glob("*.service")], capture_output=True, text=True
-    )
+    checked = subprocess.run(["systemd-analyze", "verify", *DEPLOY.glob("*.service")], capture_output=True, text=True)
     assert checked.returncode == 0
     assert "distnoise" not in checked.stderr

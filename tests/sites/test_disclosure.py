@@ -60,9 +60,7 @@ class Smuggled(Counts):
 @pytest.mark.parametrize(
     "reply",
     [
-        Trees(
-            {0: Tree(np.array([1 << 32, 1 << 32 | 0xFF00, 2 << 32 | 0xFF00], np.uint64), np.array([9, 5, 4]))}
-        ),
+        Trees({0: Tree(np.array([1 << 32, 1 << 32 | 0xFF00, 2 << 32 | 0xFF00], np.uint64), np.array([9, 5, 4]))}),
         RuleLists({0: (np.array([[0, 4, 4]]), np.empty((0, 5), int))}),
         Counts(np.array([0.5])),
         Grams(np.array([9]), 1, np.ones((1, 6), int)),
@@ -102,9 +100,7 @@ def test_a_one_row_class_cannot_be_worked_out_from_the_audit_log(method, tmp_pat
     other = frames["a"].copy()
     other.loc[LONE_ROWS, ["height", "girth", "shade", "soil"]] = [31.0, 12.0, "0.999", "sand"]
     compared = 0
-    for message, *answers in zip(
-        messages, replayed(messages, frames["a"]), replayed(messages, other), strict=True
-    ):
+    for message, *answers in zip(messages, replayed(messages, frames["a"]), replayed(messages, other), strict=True):
         action = wire.unpack(message, Call).action
         one, two = (wire.from_node(body_of(answer)) for answer in answers)
         if isinstance(action, Ask) and not action.request.kind.endswith(("Survey", "Profile")):
@@ -122,18 +118,10 @@ def test_a_one_row_class_cannot_be_worked_out_from_the_audit_log(method, tmp_pat
 def test_a_policy_limits_columns_and_frees_text(tmp_path):
     frame, _ = noisy_table(300)
     frame["note"] = [f"number {row} has {soil} beneath" for row, soil in enumerate(frame["soil"])]
-    (tmp_path / "policy.toml").write_text(
-        'min_rows = 9\ncolumns = ["height", "note"]\ntext_columns = ["note"]'
-    )
+    (tmp_path / "policy.toml").write_text('min_rows = 9\ncolumns = ["height", "note"]\ntext_columns = ["note"]')
     sites, out = {"a": frame[:150], "b": frame[150:]}, tmp_path / "out"
-    summary = distnoise.scan(
-        sites, "label", method="partitioning", policy=tmp_path / "policy.toml", out=out
-    ).summary
-    sent = [
-        entry.message
-        for entry in AuditLog(out / "a").entries(summary["job"])
-        if type(entry).__name__ == "Sent"
-    ]
+    summary = distnoise.scan(sites, "label", method="partitioning", policy=tmp_path / "policy.toml", out=out).summary
+    sent = [entry.message for entry in AuditLog(out / "a").entries(summary["job"]) if type(entry).__name__ == "Sent"]
     expanded = b"".join(wire.encode(body_of(answer)) for answer in sent)
     assert b"beneath" in expanded
     assert b"girth" not in expanded
@@ -159,9 +147,7 @@ def test_a_faulty_policy_is_refused(tmp_path, text, message):
 
 def test_a_site_of_a_few_rows_gets_verdicts_and_releases_only_their_number():
     frame, _ = noisy_table(603)
-    few = frame[600:].assign(
-        label=frame["label"][600:].map({"ash": "birch", "birch": "cedar", "cedar": "ash"})
-    )
+    few = frame[600:].assign(label=frame["label"][600:].map({"ash": "birch", "birch": "cedar", "cedar": "ash"}))
     result = distnoise.scan({"b": frame[:600], 7: few, "none": frame[:0]}, "label")
     assert result.verdicts.index[-1] == (7, 602)
     assert result.verdicts.loc[7, "noise_score"].mean() > 0.5
@@ -173,9 +159,7 @@ def test_a_site_of_a_few_rows_gets_verdicts_and_releases_only_their_number():
 
 def test_a_careless_site_stands_out_and_classes_keep_their_type():
     noises = {"careful": 0.02, "usual": 0.05, "careless": 0.3}
-    sites = {
-        name: noisy_table(500, noise=noise, seed=seed)[0] for seed, (name, noise) in enumerate(noises.items())
-    }
+    sites = {name: noisy_table(500, noise=noise, seed=seed)[0] for seed, (name, noise) in enumerate(noises.items())}
     coded = {name: own.assign(label=pd.factorize(own["label"], sort=True)[0]) for name, own in sites.items()}
     summary = distnoise.scan(coded, "label").summary
     assert summary["classes"] == [0, 1, 2]

@@ -37,14 +37,14 @@ def connection(service, kit):
 def say(service, kit, message):
     with connection(service, kit) as line:
         line.sendall(framing.frame(message))
-        return receive(line)
+        while (answer := receive(line)) == framing.STILL_WAITING:
+            pass
+        return answer
 
 
 def as_site(name, resource=None):
     resources = {f"site:{resource or name}": 1}
-    return {"op": "register-worker", "name": name, "resources": resources} | comms.registration(
-        "tls://127.0.0.1:0"
-    )
+    return {"op": "register-worker", "name": name, "resources": resources} | comms.registration("tls://127.0.0.1:0")
 
 
 STATUS = {"op": "status"}

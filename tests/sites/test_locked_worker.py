@@ -19,7 +19,7 @@ from distnoise.errors import DistnoiseError
 from distnoise.sites import comms, framing
 from distnoise.sites.audit import NO_JOB
 from distnoise.sites.protocol import Code
-from tests.sites.planted import body_of, sent_during
+from tests.sites.planted import body_of, require_tested_distributed, sent_during
 
 
 class Canary(WorkerPlugin):
@@ -102,6 +102,7 @@ async def try_everything(consortium, canary, module):
 
 
 def test_a_site_refuses_each_ordinary_dask_call(site_files, tmp_path):
+    require_tested_distributed()
     canary, module = tmp_path / "canary", tmp_path / "uploaded.py"
     module.write_text("")
     with (
@@ -142,7 +143,5 @@ for attempt in (lambda: pickle.loads(pickle.dumps(print)), lambda: Forest([stray
 
 
 def test_a_sites_process_neither_unpickles_nor_reads_past_an_array():
-    printed = subprocess.check_output(
-        [sys.executable, "-c", GUARDS], text=True, cwd=Path(__file__).parents[2]
-    )
+    printed = subprocess.check_output([sys.executable, "-c", GUARDS], text=True, cwd=Path(__file__).parents[2])
     assert printed.split() == ["PermissionError", "IndexError"]

@@ -134,11 +134,7 @@ def test_whatever_comes_in_the_site_answers_and_keeps_serving(data):
 
 
 @settings(derandomize=True, deadline=None)
-@given(
-    arrays.arrays(
-        st.sampled_from(["?", "i1", "u8", "i8", "f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)
-    )
-)
+@given(arrays.arrays(st.sampled_from(["?", "i1", "u8", "i8", "f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)))
 def test_arrays_cross_the_wire_unchanged(array):
     crossed = wire.unpack(wire.pack(Counts(array.T)), Counts).values
     np.testing.assert_array_equal(crossed, array.T, strict=True)

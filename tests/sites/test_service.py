@@ -58,9 +58,7 @@ def test_three_sites_give_the_same_verdicts_as_in_one_process(job, service, site
     method, summary = job
     expected = in_one_process(site_files, method)
     assert summary["rows"] == 930
-    assert summary["estimated_noise_rate"] == pytest.approx(
-        expected.summary["estimated_noise_rate"], abs=1e-5
-    )
+    assert summary["estimated_noise_rate"] == pytest.approx(expected.summary["estimated_noise_rate"], abs=1e-5)
     assert list(summary["sites"]) == ([] if method == "rate" else ["a", "b", "c"])
     assert_same_verdicts(service, summary, expected)
 
@@ -91,9 +89,7 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
     status = json.loads(run("status", "--kit", service.analyst, "--json").stdout)
     assert status["sites"] == {site: {"online": True} for site in "abc"}
 
-    scan = run(
-        "scan", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--out", tmp_path / "o"
-    )
+    scan = run("scan", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--out", tmp_path / "o")
     assert scan.returncode == 0, scan.stderr
     assert sorted(path.name for path in (tmp_path / "o").iterdir()) == ["report.html", "summary.json"]
     summary = json.loads((tmp_path / "o/summary.json").read_text())

@@ -150,9 +150,7 @@ def test_a_fingerprint_follows_the_content_alone(tmp_path, name):
 
     first = fingerprint(["a", "b", "a"])
     os.utime(shutil.copy(tmp_path / name, tmp_path / f"copy-{name}"), (0, 0))
-    assert (
-        open_files([tmp_path / f"copy-{name}"]).files[0].fingerprint == first != fingerprint(["a", "b", "b"])
-    )
+    assert open_files([tmp_path / f"copy-{name}"]).files[0].fingerprint == first != fingerprint(["a", "b", "b"])
 
 
 def test_files_can_be_indexed_in_other_processes(tmp_path):
@@ -235,9 +233,7 @@ def test_object_storage(monkeypatch):
 def test_a_web_server_that_serves_only_whole_files(tmp_path):
     write(tmp_path, {"a.csv": CSV})
     pq.write_table(TABLE, tmp_path / "a.parquet")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         host = f"127.0.0.1:{server.server_port}"
         try:

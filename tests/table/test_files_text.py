@@ -80,11 +80,9 @@ MESSY = {
     "totals.csv": PLAIN + "Total,,1197,1239,\n",
     "lines.jsonl": JSON_LINES,
     "lines.json": "\ufeff" + JSON_LINES.replace(' "note": null,', "").replace("\n", "\r\n\r\n"),
-    "dense.arff": ARFF_HEADER
-    + "@data\n007,'big, heavy',1200,1234.5,crate\n% checked\n012, NA, -3, .25, None\n"
+    "dense.arff": ARFF_HEADER + "@data\n007,'big, heavy',1200,1234.5,crate\n% checked\n012, NA, -3, .25, None\n"
     "100,?,?,7,sack % late\n101,'say \\\"café\\\"',0,-2.75,'crate'\n",
-    "sparse.arff": ARFF_HEADER
-    + "@data\n{0 007,1 'big, heavy',2 1200,3 1234.5}\n{0 012,1 NA,2 -3,3 .25,4 None}\n"
+    "sparse.arff": ARFF_HEADER + "@data\n{0 007,1 'big, heavy',2 1200,3 1234.5}\n{0 012,1 NA,2 -3,3 .25,4 None}\n"
     "{0 100, 1 ?, 2 ?, 3 7, 4 sack}\n{0 101,1 'say \"café\"',3 -2.75}\n",
     "keel.dat": ARFF_HEADER + "@inputs code, note, count, weight\n@outputs label\n@data\n"
     "007, 'big, heavy', 1200, 1234.5, crate\n012, NA, -3, 0.25, None\n100, <null>, <null>, 7.0, sack\n"
@@ -124,9 +122,7 @@ def test_a_messy_file_reads_as_its_clean_form(opened, name):
 @pytest.mark.parametrize("labels", [["lable"], ["crate"], []])
 @pytest.mark.parametrize("name", ["title.csv", "decimal-commas.csv", "comments.csv", "groups.csv"])
 def test_the_header_is_found_without_the_right_label(opened, name, labels):
-    assert opened(MESSY[name] + MESSY[name].splitlines(True)[-1], labels=labels).schema.names == list(
-        CLEAN[0]
-    )
+    assert opened(MESSY[name] + MESSY[name].splitlines(True)[-1], labels=labels).schema.names == list(CLEAN[0])
 
 
 @pytest.mark.parametrize(
@@ -207,9 +203,7 @@ def test_column_types(opened, monkeypatch, block_bytes, cells, as_feature, as_la
     text = "n\tfeature\tlabel\tid\n" + "".join(f"1\t{cell}\t{cell}\t{cell}\n" for cell in cells)
     table = whole(opened(text, as_text=["id"]))
     for name, expected in {"feature": as_feature, "label": as_label, "id": as_id}.items():
-        assert table[name].combine_chunks().equals(pa.array(expected or [cell or None for cell in cells])), (
-            name
-        )
+        assert table[name].combine_chunks().equals(pa.array(expected or [cell or None for cell in cells])), name
 
 
 def test_a_mark_that_reads_both_ways_is_settled_or_refused(opened):
@@ -223,9 +217,7 @@ def test_a_mark_that_reads_both_ways_is_settled_or_refused(opened):
 
 
 def test_nested_json(opened):
-    table = whole(
-        opened('{"v": [1, 2], "m": {"label": true, "x": NaN}}\n{"v": [3, 4], "m": {"x": 1.5}}', "a.jsonl")
-    )
+    table = whole(opened('{"v": [1, 2], "m": {"label": true, "x": NaN}}\n{"v": [3, 4], "m": {"x": 1.5}}', "a.jsonl"))
     assert table.to_pydict() == {"v": [[1, 2], [3, 4]], "m.label": ["true", None], "m.x": [None, 1.5]}
 
 
@@ -247,8 +239,7 @@ def test_rows_are_the_same_wherever_a_csv_is_cut(opened, monkeypatch, seed):
         " ",
     ]
     rows = [
-        ["".join(rng.choices(parts, k=rng.randint(0, 4))) + "z" * rng.randint(0, 1), str(row), "x"]
-        for row in range(30)
+        ["".join(rng.choices(parts, k=rng.randint(0, 4))) + "z" * rng.randint(0, 1), str(row), "x"] for row in range(30)
     ]
     lines = [separator.join(["note", "row", "label"])]
     for row in rows:
@@ -308,9 +299,7 @@ def test_refusals_are_one_line_that_names_the_cause(opened, name, content, optio
 
 def test_the_limit_on_a_cell(opened):
     text = "label,note\nx,a\ny,b\nx,c\ny,d\nx,{}\n"
-    assert (
-        len(whole(opened(text.format("n" * base.MAX_CELL_BYTES)))["note"][4].as_py()) == base.MAX_CELL_BYTES
-    )
+    assert len(whole(opened(text.format("n" * base.MAX_CELL_BYTES)))["note"][4].as_py()) == base.MAX_CELL_BYTES
     with pytest.raises(InputError, match="column 'note' is over the limit of 16 MB"):
         opened(text.format("n" * (base.MAX_CELL_BYTES + 1)))
 

@@ -83,9 +83,7 @@ def test_a_csv_differs_only_where_it_is_edited(rewritten, monkeypatch, seed):
         before += gap + line(cells, label) + end
         if new != label:
             changes[row] = new
-        after += gap + (
-            "" if new is REMOVE else line(cells, new, quote_all and not needs_quotes(label)) + end
-        )
+        after += gap + ("" if new is REMOVE else line(cells, new, quote_all and not needs_quotes(label)) + end)
     assert rewritten(before, {}) == before
     assert rewritten(before, changes) == after
 
@@ -123,10 +121,7 @@ def test_a_new_label_is_spelt_as_the_file_does(rewritten, name, before, changes,
 
 
 def test_a_nested_json_label(rewritten):
-    assert (
-        rewritten('{"m": {"a": {}, "y": 1}, "y": 1}', {0: 2}, "a.jsonl", "m.y")
-        == '{"m": {"a": {}, "y": 2}, "y": 1}'
-    )
+    assert rewritten('{"m": {"a": {}, "y": 1}, "y": 1}', {0: 2}, "a.jsonl", "m.y") == '{"m": {"a": {}, "y": 2}, "y": 1}'
 
 
 def zipped(data):
@@ -151,19 +146,13 @@ def zipped(data):
     ],
 )
 def test_compression_is_kept(rewritten, suffix, pack, unpack):
-    assert (
-        unpack(rewritten(pack(b"a,label\n1,x\n2,y\n"), {0: "y"}, f"a.csv.{suffix}")) == b"a,label\n1,y\n2,y\n"
-    )
+    assert unpack(rewritten(pack(b"a,label\n1,x\n2,y\n"), {0: "y"}, f"a.csv.{suffix}")) == b"a,label\n1,y\n2,y\n"
 
 
-@pytest.mark.parametrize(
-    ("codec", "named"), [("cp1252",) * 2, ("utf-16-le", "utf-16"), ("utf-16-be", "utf-16")]
-)
+@pytest.mark.parametrize(("codec", "named"), [("cp1252",) * 2, ("utf-16-le", "utf-16"), ("utf-16-be", "utf-16")])
 def test_the_encoding_is_kept(rewritten, codec, named):
     text = "\ufeff" * (named == "utf-16") + "é,label\r\n1,{}\r\n2,ü\r\n"
-    assert rewritten(text.format("x").encode(codec), {0: "ü"}, encoding=named) == text.format("ü").encode(
-        codec
-    )
+    assert rewritten(text.format("x").encode(codec), {0: "ü"}, encoding=named) == text.format("ü").encode(codec)
 
 
 def test_several_labels_of_one_row(tmp_path):
@@ -216,9 +205,7 @@ def test_parquet_differs_only_where_it_is_edited(rewritten, seed):
         if new is not REMOVE:
             frame.iloc[row, 1] = new
     expected = frame.iloc[[changes.get(row) is not REMOVE for row in range(30)]]
-    pd.testing.assert_frame_equal(
-        pd.read_parquet(io.BytesIO(rewritten(before, changes, "a.parquet"))), expected
-    )
+    pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(rewritten(before, changes, "a.parquet"))), expected)
 
 
 def test_a_relabelled_row_moves_to_its_label_folder(tmp_path):
@@ -299,6 +286,4 @@ def test_shared_formulas_and_their_results_outlive_their_first_row(rewritten, wo
             archive.writestr(name, content)
     after = io.BytesIO(rewritten(before.getvalue(), {0: REMOVE}, "a.xlsx"))
     for data_only, expected in ((True, [4, 6, 8]), (False, ["=A3*2", "=A4*2", "=A5*2"])):
-        assert [
-            cell.value for cell in openpyxl.load_workbook(after, data_only=data_only).active["C"][2:]
-        ] == expected
+        assert [cell.value for cell in openpyxl.load_workbook(after, data_only=data_only).active["C"][2:]] == expected

@@ -74,9 +74,7 @@ class Classification(Method, frozen=True, kw_only=True):
             if number > 0 and changed < stop_share * rows:
                 break
         spare_tiny_classes(job)
-        effort = effort_for(
-            rows, len(job.encoding.features), len(job.classes), len(job.partitions), job.copies
-        )
+        effort = effort_for(rows, len(job.encoding.features), len(job.classes), len(job.partitions), job.copies)
         pool_forests(job, [plan for plan in effort.forests if plan.name == SHORT_RULES])
         job.publish(LastPass(job.sampled))
         return Findings(details={"passes": passes})
@@ -90,13 +88,10 @@ class Classification(Method, frozen=True, kw_only=True):
             return
         min_leaf = max(MIN_LEAF, min(int(job.class_counts.sum()), GROW_ROWS) // MOST_LEAVES)
         plans = [
-            ForestPlan(name, TREES // draws, self.folds, _tries(job), min_leaf, grow_rows=GROW_ROWS)
-            for name in names
+            ForestPlan(name, TREES // draws, self.folds, _tries(job), min_leaf, grow_rows=GROW_ROWS) for name in names
         ]
         split_pure = not job.runner.mixed and len(job.partitions) > 1
-        requests = [
-            GrowRules([plan], [take_turns(job, plan.repeats, plan.name)], split_pure) for plan in plans
-        ]
+        requests = [GrowRules([plan], [take_turns(job, plan.repeats, plan.name)], split_pure) for plan in plans]
         grown = job.ask(GrowPass(requests))
         for plan in plans:
             trees = grown[plan.name].by_number
@@ -116,9 +111,7 @@ class CostGuided(Classification, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.costs is None:
-            raise InputError(
-                "it needs --costs, a matrix with true classes by row and predicted ones by column"
-            )
+            raise InputError("it needs --costs, a matrix with true classes by row and predicted ones by column")
 
     def learn(self, job: Job) -> Findings:
         if self.costs:

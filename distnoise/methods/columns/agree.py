@@ -38,9 +38,7 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         raise InputError("The table is empty: it has no rows.")
     _require_same_labels(by_site)
     labels = {name: (_traits(kinds.values()), levels) for name, (kinds, levels) in survey["labels"].items()}
-    targets = [
-        agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()
-    ]
+    targets = [agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()]
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
     traits = {name: _traits(kinds.values()) for name, kinds in survey["columns"].items()}
@@ -68,9 +66,7 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     def publish(stamp: str | None = None) -> list[tuple[Job, dict[str, Any]]]:
         encoding = Encoding(_kept(found), targets, stamp)
         if len(encoding.features) > MAX_FEATURES:
-            raise InputError(
-                f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore."
-            )
+            raise InputError(f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore.")
         share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
         channel.publish(Agreed(encoding, share))
         known: dict[str, Any] = {"encoding": encoding, "rows": rows, "sampled": drawn * share < rows}
@@ -86,17 +82,13 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         inspected = publish(stamp)
     for job, seen in inspected:
         leaks.warn_of_deciding_columns(job, seen)
-        job.partitions = {
-            name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()
-        }
+        job.partitions = {name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()}
         _refuse_classes_as_groups(job, seen)
         if _twins_are_evidence(seen["twins"], job):
             job.publish(FoldByRow())
         else:
-            job.copies = _copies(seen["twins"])
-    return Agreement(
-        [job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)}
-    )
+            job.copies = _copies(seen["twins"]) if seen["twins"].values.any() else _rows_a_label(job, seen)
+    return Agreement([job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)})
 
 
 def _kept(found: dict[str, Column | str]) -> list[Column]:
@@ -125,23 +117,13 @@ def _require_same_labels(by_site: dict[str, Any]) -> None:
             )
 
 
-def _unreconciled(
-    channel: Channel, found: dict[str, Column | str], by_site: dict[str, Any]
-) -> dict[str, str]:
+def _unreconciled(channel: Channel, found: dict[str, Column | str], by_site: dict[str, Any]) -> dict[str, str]:
     """The columns that some site cannot supply, each with the site and the cause."""
     reasons = {}
     for name, role in found.items():
-        held = {
-            site: _traits(own["columns"][name].values())
-            for site, own in by_site.items()
-            if name in own["columns"]
-        }
-        numeric = [
-            site for site, traits in held.items() if traits.numbers == traits.present and traits.distinct > 20
-        ]
-        wordy = [
-            site for site, traits in held.items() if traits.present > 0 == traits.numbers + max(traits.dates)
-        ]
+        held = {site: _traits(own["columns"][name].values()) for site, own in by_site.items() if name in own["columns"]}
+        numeric = [site for site, traits in held.items() if traits.numbers == traits.present and traits.distinct > 20]
+        wordy = [site for site, traits in held.items() if traits.present > 0 == traits.numbers + max(traits.dates)]
         if lacking := [site for site in by_site if site not in held]:
             reasons[name] = f"site {listing(lacking)} does not have it"
         elif numeric and wordy:
@@ -184,3 +166,9 @@ def _copies(twins: Counts) -> float:
     across = min(np.mean(signed**2) / distinct, partitions)
     # The estimate is good to about an eighth.
     return float(rows / distinct * (across if across > 1.5 else 1))
+
+
+def _rows_a_label(job: Job, seen: dict[str, Any]) -> float:
+    """A group whose rows all share one label is labelled once, like a row with its copies."""
+    groups, with_label = seen["without"].values[:2]
+    return min(float(job.class_counts.sum() / groups), 10.0) if 0 < with_label <= 1.05 * groups else 1.0

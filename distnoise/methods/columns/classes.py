@@ -30,16 +30,12 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
     blanks = _missing_marks(list(rows))
     merged = [spellings for spellings, _ in merge_spellings(rows) if spellings[0] not in blanks]
     if len(merged) > MAX_CLASSES:
-        raise InputError(
-            f"The label column {column!r} has more than {MAX_CLASSES:,} classes, which is the limit."
-        )
+        raise InputError(f"The label column {column!r} has more than {MAX_CLASSES:,} classes, which is the limit.")
     shared = " with enough rows for a site to name it" if channel.runner.min_rows > 1 else ""
     if not merged:
         raise InputError(f"The label column {column!r} has no labels{shared}.")
     if len(merged) == 1:
-        raise InputError(
-            f"The label column {column!r} has only one class{shared}, {merged[0][0]!r}; it takes two."
-        )
+        raise InputError(f"The label column {column!r} has only one class{shared}, {merged[0][0]!r}; it takes two.")
     if variants := [" = ".join(map(repr, spellings)) for spellings in merged if len(spellings) > 1]:
         channel.warn(f"Spellings that differ only in case or spaces were merged: {'; '.join(variants[:20])}.")
     # The tidy spelling names the class, even where a stray space is commoner.
@@ -75,9 +71,7 @@ def _refuse_measurements(column: str, traits: Traits, rows: dict[str, int]) -> N
             "or cut this one into ranges first."
         )
     if mostly_unique and traits.repeated < traits.present / 10:
-        raise InputError(
-            f"The label column {column!r} is not a set of classes: nearly every row has its own value."
-        )
+        raise InputError(f"The label column {column!r} is not a set of classes: nearly every row has its own value.")
 
 
 def warn_of_unknown_classes(channel: Channel, names: list[str]) -> None:

@@ -22,8 +22,7 @@ def suspected_features(job: Job, traits: dict[str, Traits]) -> list[int]:
     return [
         feature
         for feature, (column, position) in enumerate(job.encoding.features)
-        if position == 0
-        and (_may_be_recoded(job, feature) or _may_be_serial(job, feature, traits[column.name]))
+        if position == 0 and (_may_be_recoded(job, feature) or _may_be_serial(job, feature, traits[column.name]))
     ]
 
 
@@ -44,9 +43,7 @@ def _may_be_serial(job: Job, feature: int, traits: Traits) -> bool:
         return False
     numbered = traits.integers == traits.numbers <= MOST_COPIES * traits.distinct
     counts_up = column.kind == "date" or (column.kind == "number" and numbered)
-    return (
-        counts_up and len(job.encoding.columns) > 1 and traits.distinct >= FEWEST_SERIALS * traits.partitions
-    )
+    return counts_up and len(job.encoding.columns) > 1 and traits.distinct >= FEWEST_SERIALS * traits.partitions
 
 
 def leaking_columns(job: Job, seen: dict[str, Any], traits: dict[str, Traits]) -> dict[str, str]:

@@ -90,9 +90,7 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
                 return _sketch(matrix, partition.settings.min_rows)
             # A value that occurs once predicts nothing, and may identify its row.
             if isinstance(column, CategoryColumn):
-                return _levels(
-                    values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS
-                )
+                return _levels(values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS)
             rows, words = values.words(values.plain(looked_at[column.name]))
             once_a_row = pa.table({"row": rows, "word": words}).group_by(["row", "word"], use_threads=False)
             return _levels(values.plain(once_a_row.aggregate([])["word"]), 2, OFFERED_LEVELS)
@@ -105,9 +103,7 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
 def _sketch(matrix: Array, min_rows: int) -> Sketch:
     with np.errstate(over="ignore"):
         # Binning is in single precision, so that a file's format cannot move a value across an edge.
-        points, rows = zip(
-            *(sketch(part, min_rows) for part in matrix.T.astype(np.float32, order="C")), strict=True
-        )
+        points, rows = zip(*(sketch(part, min_rows) for part in matrix.T.astype(np.float32, order="C")), strict=True)
     parts = np.repeat(np.arange(len(points)), [len(own) for own in points])
     return Sketch(parts, np.concatenate(points), np.concatenate(rows))
 
@@ -142,10 +138,7 @@ def _twins(keys: Array, labels: Array) -> Array:
     """
     distinct, pairs = (_distinct(hashes) for hashes in (keys, keys + hashing.scramble(labels, "label")))
     signed = [
-        2
-        * np.unpackbits(hashing.scramble(distinct, "signs", word).view(np.uint8))
-        .reshape(-1, 64)
-        .sum(0, np.int32)
+        2 * np.unpackbits(hashing.scramble(distinct, "signs", word).view(np.uint8)).reshape(-1, 64).sum(0, np.int32)
         for word in range(2)
     ]
     sizes = [len(keys), len(distinct), len(pairs), len(keys) > 0]

@@ -21,9 +21,7 @@ ORDER_REASON = "follows the order of the rows, which are sorted by label"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|no|nr|row|serial|unnamed)($|[\W_]))|[a-z]I[Dd]$")
 
 
-def role_of(
-    name: str, kinds: list[str], traits: Traits, label_sorted: bool, date_order: str | None
-) -> Column | str:
+def role_of(name: str, kinds: list[str], traits: Traits, label_sorted: bool, date_order: str | None) -> Column | str:
     """An empty encoding of the right kind, or the reason to set the column aside."""
     if "other" in kinds:
         return "its type holds neither numbers, text nor dates"
@@ -36,9 +34,7 @@ def role_of(
     distinct = traits.distinct / traits.partitions
     is_date = "date" in kinds or max(traits.dates) >= 0.8 * traits.present > traits.numbers
     # A few words among many different numbers mark missing values. Among few numbers they are levels.
-    is_number = traits.numbers == traits.present or (
-        distinct > 20 and traits.distinct_numbers > 0.8 * traits.distinct
-    )
+    is_number = traits.numbers == traits.present or (distinct > 20 and traits.distinct_numbers > 0.8 * traits.distinct)
     if distinct >= 50 and label_sorted and traits.ordered >= 0.9 * traits.present:
         return ORDER_REASON
     if is_date:
@@ -48,9 +44,7 @@ def role_of(
         if traits.present >= 50 and traits.repeated == 0 and traits.integers == traits.numbers and serial:
             return ID_REASON
         return NumberColumn(name, "number")
-    if traits.phrases > traits.present / 2 and (
-        traits.repeated < 0.8 * traits.present or distinct > LEVELS_A_FEATURE
-    ):
+    if traits.phrases > traits.present / 2 and (traits.repeated < 0.8 * traits.present or distinct > LEVELS_A_FEATURE):
         return TextColumn(name)
     if traits.repeated < traits.present / 50:
         return ID_REASON
@@ -71,9 +65,7 @@ def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
     return best
 
 
-def filled_in(
-    column: Column, profile: Sketch | Levels, traits: Traits, has_gaps: bool, looked_at: int
-) -> Column | str:
+def filled_in(column: Column, profile: Sketch | Levels, traits: Traits, has_gaps: bool, looked_at: int) -> Column | str:
     """The column with its bins, levels or words, or the reason to set it aside."""
     if isinstance(profile, Sketch):
         order = np.argsort(profile.parts, kind="stable")

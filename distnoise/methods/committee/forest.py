@@ -55,9 +55,7 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
                 repeat * plan.folds + fold: grow_tree(
                     sample.codes,
                     labels,
-                    rows
-                    if len(rows) <= plan.grow_rows
-                    else random.choice(rows, plan.grow_rows, replace=False),
+                    rows if len(rows) <= plan.grow_rows else random.choice(rows, plan.grow_rows, replace=False),
                     partition.encoding.is_category,
                     tries=plan.tries,
                     min_leaf=max(plan.min_leaf, min_rows),
@@ -125,9 +123,7 @@ def pool_forests(job: Job, plans: Sequence[ForestPlan]) -> None:
     grown = job.ask(GrowRules(list(plans), growers, split_pure))
     for plan in plans:
         trees = grown[plan.name].by_number
-        job.publish(
-            Rules(plan, [trees.get(number) or stump() for number in range(plan.repeats * plan.folds)])
-        )
+        job.publish(Rules(plan, [trees.get(number) or stump() for number in range(plan.repeats * plan.folds)]))
     for name, pooled in job.ask(CountRules([plan.name for plan in plans])).items():
         job.publish(PooledCounts(name, pooled.cells, pooled.counts))
 

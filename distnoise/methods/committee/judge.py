@@ -25,16 +25,10 @@ class CommitteeJudge(Judge, frozen=True):
     costs: Array | None = None
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
-        noise = (
-            partition.memo("noise", lambda: self._noise_at(partition))
-            if partition.settings.site
-            else self.noise
-        )
+        noise = partition.memo("noise", lambda: self._noise_at(partition)) if partition.settings.site else self.noise
         blocks = [self._decide(partition, block, noise) for block in in_blocks(rows, partition.n_classes)]
         predicted, scores, actions, priority = map(np.concatenate, zip(*blocks, strict=True))
-        reasons = explain(
-            partition, rows, predicted, (actions != KEEP) & (rows.labels >= 0), sampled=self.sampled
-        )
+        reasons = explain(partition, rows, predicted, (actions != KEEP) & (rows.labels >= 0), sampled=self.sampled)
         columns = {} if self.costs is None else {"review_priority": priority}
         return Verdicts(predicted, scores, scores > 0.5, actions, reasons, columns)
 

@@ -39,9 +39,7 @@ def all_evidence(partition: Partition, rows: Rows, first: Array) -> Array:
     if not partition.facts(BoostingEnd):
         return evidence_of(first)
     # Boosting sees through the noise, so its small probabilities still mean something.
-    return np.concatenate(
-        [evidence_of(first), evidence_of(boosting_votes(partition, rows).T[None], floor=0.003)]
-    )
+    return np.concatenate([evidence_of(first), evidence_of(boosting_votes(partition, rows).T[None], floor=0.003)])
 
 
 def in_blocks(rows: Rows, n_classes: int) -> Iterator[Rows]:

@@ -47,11 +47,11 @@ class Committee(Method, frozen=True):
         ridges = pool_ridge(job, feature_importance(job), creases=effort.creases, most_rows=effort.ridge_rows)
         members = 1 + ridges + users_members
         anchors = find_anchors(job, members)
+        if job.runner.probability_classes and anchors.accuracies[1 + ridges] > 0.999 > 1.02 * anchors.accuracies[0]:
+            job.warn("The probabilities agree with every label. If they are not out-of-fold, they hide the wrong ones.")
         trees_lag = anchors.accuracies[1 : 1 + ridges].max() - anchors.accuracies[0] > TREES_LAG_BY
         boosting = None if trees_lag and rows > 10_000 else effort.boosting
-        start = starting_model(
-            anchors.counts, anchors.labels, starting_weights(members + (boosting is not None))
-        )
+        start = starting_model(anchors.counts, anchors.labels, starting_weights(members + (boosting is not None)))
         one_way = one_way_confusion(anchors.counts)
         if boosting is not None:
             pool_boosting(job, boosting, _at_least(start.matrices[1], one_way, 1.0))

@@ -31,9 +31,7 @@ def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
         sample = partition.sample
         chosen = sample.take(hashing.uniform(sample.ids, "weighing") < partition.fact(Weighing).share)
         blocks = list(in_blocks(chosen, max(partition.n_classes, 64)))
-        return list(
-            zip(blocks, partition.map(lambda rows: first_votes(partition, rows), blocks), strict=True)
-        )
+        return list(zip(blocks, partition.map(lambda rows: first_votes(partition, rows), blocks), strict=True))
 
     return partition.memo("first votes", vote)
 
@@ -57,9 +55,7 @@ class CountAnchors(Request[tuple[RuleCounts, Counts, Counts]], frozen=True):
         total = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS)
         labels, right = np.zeros(n_classes, np.int64), np.zeros(partition.fact(Weighing).members, np.int64)
         for rows, votes in _voted(partition):
-            total = total.plus(
-                RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families)
-            )
+            total = total.plus(RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families))
             labels += np.bincount(rows.labels, minlength=n_classes)
             right += np.sum(votes[:, rows.labels, np.arange(len(rows))] >= votes.max(axis=1), axis=1)
         return total, Counts(labels), Counts(right)
@@ -93,9 +89,7 @@ class MeasureFit(Request[Sums], frozen=True):
             np.empty(0, np.int32),
         )
         fits = partition.map(lambda block: measure_fit(self.model, *block).flat(), blocks or [nothing])
-        return Sums(
-            np.array([sum(len(labels) for _, labels in blocks)]), to_fixed(np.sum(fits, axis=0))[None]
-        )
+        return Sums(np.array([sum(len(labels) for _, labels in blocks)]), to_fixed(np.sum(fits, axis=0))[None])
 
 
 def pooled_fit(job: Job, model: NoiseModel) -> Fit:

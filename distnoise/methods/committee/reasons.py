@@ -54,8 +54,6 @@ def explain(partition: Partition, rows: Rows, predicted: Array, wanted: Array, *
         if node not in wording.rules:
             wording.rules[node] = describe_rule(partition.encoding, wording.book.conditions(node))
         name = classes[label]
-        return describe_counts(
-            wording.rules[node], name, counts[node, label], wording.book.rows[node], sampled=sampled
-        )
+        return describe_counts(wording.rules[node], name, counts[node, label], wording.book.rows[node], sampled=sampled)
 
     return reasons_for(causes, wanted, describe)

@@ -114,9 +114,7 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
     by_axis = np.zeros(space.dimensions)
     for axes, own in zip(space.axes, importance, strict=True):
         by_axis[np.unique(axes)] += own / len(np.unique(axes)) ** 0.5
-    basis = Basis(
-        folds, centre, linear, ridge.random_creases(spread, by_axis, creases, job.random("creases"))
-    )
+    basis = Basis(folds, centre, linear, ridge.random_creases(spread, by_axis, creases, job.random("creases")))
     job.publish(basis)
 
     triangles, by_class = job.ask(SumFeatures(float(most_rows / rows)))
@@ -126,17 +124,12 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
     sums = (from_fixed(by_class.values) / job.copies).reshape(folds, -1, basis.width).transpose(0, 2, 1)
     all_grams, all_sums = grams.sum(axis=0), sums.sum(axis=0)
     widths = sorted({1 + linear, basis.width} - {1})
-    choices = in_threads(
-        lambda w: ridge.choose_penalty(all_grams[:w, :w], all_sums[:w]), widths, usable_cores()
-    )
+    choices = in_threads(lambda w: ridge.choose_penalty(all_grams[:w, :w], all_sums[:w]), widths, usable_cores())
     penalties = list(choices)
 
     def without(fold: int) -> Array:
         gram, cross = all_grams - grams[fold], all_sums - sums[fold]
-        solved = (
-            ridge.solve(gram[:w, :w], cross[:w], penalty)
-            for w, penalty in zip(widths, penalties, strict=True)
-        )
+        solved = (ridge.solve(gram[:w, :w], cross[:w], penalty) for w, penalty in zip(widths, penalties, strict=True))
         return np.hstack([np.pad(weights, ((0, basis.width - len(weights)), (0, 0))) for weights in solved])
 
     job.publish(RidgeWeights(np.array(list(in_threads(without, range(folds), usable_cores())))))

@@ -92,9 +92,7 @@ class InduceRules(Request[RuleLists], frozen=True):
             for (rows, active), home in zip(samples, homes, strict=True):
                 own, most = active[home == subset], SUBSET_ROWS // len(hands)
                 if len(own) > most:
-                    own = np.sort(
-                        partition.random("subset", self.number, subset).choice(own, most, replace=False)
-                    )
+                    own = np.sort(partition.random("subset", self.number, subset).choice(own, most, replace=False))
                 parts.append((rows.codes[own], rows.labels[own]))
             codes, labels = map(np.concatenate, zip(*parts, strict=True))
             return induce_rules(codes, labels, partition.encoding.is_category, partition.settings.min_rows)
@@ -111,9 +109,7 @@ class CountVotes(Request[tuple[Counts, Counts]], frozen=True):
     def answer(self, partition: Partition) -> tuple[Counts, Counts]:
         outcome = _outcome(partition, self.number)
         good = partition.sample.labels[outcome.active[outcome.undisputed]]
-        return Counts(np.array([outcome.flagged.sum()])), Counts(
-            np.bincount(good, minlength=partition.n_classes)
-        )
+        return Counts(np.array([outcome.flagged.sum()])), Counts(np.bincount(good, minlength=partition.n_classes))
 
 
 class CheckSignal(Request[tuple[Counts, Counts, Counts]], frozen=True):

@@ -73,9 +73,7 @@ class Arff(Syntax):
             return table_of_rows([self._row(*record) for record in block.records()], self.names, columns)
         trimmed = map(pc.utf8_trim_whitespace, table.columns)
         null = pa.scalar(None, pa.string())
-        return pa.table(
-            [pc.if_else(pc.is_in(cells, pa.array(_MISSING)), null, cells) for cells in trimmed], columns
-        )
+        return pa.table([pc.if_else(pc.is_in(cells, pa.array(_MISSING)), null, cells) for cells in trimmed], columns)
 
     def _row(self, position: int, record: bytes) -> list[str | None]:
         text = record.decode().strip()
@@ -87,9 +85,7 @@ class Arff(Syntax):
         row = list(self.omitted)
         pairs = _PAIR.findall(text)
         if "}" not in text or any(int(column) >= len(row) for column, _ in pairs):
-            raise BadRecordError(
-                position, "the sparse row is cut short, or names a column that is not declared."
-            )
+            raise BadRecordError(position, "the sparse row is cut short, or names a column that is not declared.")
         for column, cell in pairs:
             row[int(column)] = _value(cell)
         return row
@@ -118,16 +114,13 @@ def index_arff(text: TextFile, hints: Hints) -> Index:
         head = text.head(4 * MAX_COLUMNS, size)
         if data := _DATA.search(head):
             break
-    declared = _ATTRIBUTE.findall(
-        head[: data.start() if data else None].decode("utf-8-sig").replace("\r", "\n")
-    )
+    declared = _ATTRIBUTE.findall(head[: data.start() if data else None].decode("utf-8-sig").replace("\r", "\n"))
     names, _ = column_names([_value(name) or "" for name, _ in declared], hints, text.stored)
     if not data or not declared:
         raise InputError(f"{text.stored.name} has no @attribute lines or no @data line. Check --format.")
     if any(kind.lower().startswith("relational") for _, kind in declared):
         raise InputError(f"{text.stored.name} has a relational attribute. Flatten it into plain columns.")
     omitted = tuple(
-        _value(_cells(kind[1:].rpartition("}")[0])[0][1]) if kind.startswith("{") else "0"
-        for _, kind in declared
+        _value(_cells(kind[1:].rpartition("}")[0])[0][1]) if kind.startswith("{") else "0" for _, kind in declared
     )
     return index_lines(text, Arff(names, omitted), data.end(), hints)

@@ -40,9 +40,7 @@ def checked(options: ReadOptions) -> ReadOptions:
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal is {options.decimal!r}. Pass a point or a comma.")
     if options.header_row is not None and options.header_row < 0:
-        raise InputError(
-            f"--header-row is {options.header_row}. Pass a line number from 1, or 0 for no header."
-        )
+        raise InputError(f"--header-row is {options.header_row}. Pass a line number from 1, or 0 for no header.")
     file_format = options.format and options.format.lower().lstrip(".")
     file_format = file_format and FORMAT_OF_SUFFIX.get(file_format, file_format)
     if file_format not in (None, *FORMATS):
@@ -50,9 +48,7 @@ def checked(options: ReadOptions) -> ReadOptions:
     try:
         "".encode(options.encoding or "utf-8")
     except LookupError:
-        raise InputError(
-            f"--encoding is {options.encoding!r}. Pass a name such as cp1252 or utf-16."
-        ) from None
+        raise InputError(f"--encoding is {options.encoding!r}. Pass a name such as cp1252 or utf-16.") from None
     return msgspec.structs.replace(options, separator=separator, format=file_format)
 
 
@@ -72,9 +68,7 @@ def index_file(file: StoredFile, hints: Hints) -> Index:
             return index_jsonl(text, hints)
         if file_format in ("arff", "keel"):
             return arff.index_arff(text, hints)
-        return index_delimited(
-            text, hints, hints.options.separator or {"tsv": "\t"}.get(hints.options.format or "")
-        )
+        return index_delimited(text, hints, hints.options.separator or {"tsv": "\t"}.get(hints.options.format or ""))
 
 
 def _format_of(file: StoredFile, options: ReadOptions) -> str:
@@ -93,6 +87,4 @@ def _format_of(file: StoredFile, options: ReadOptions) -> str:
     if arff.SIGNATURE.match(head):
         return "arff"
     suffix = suffix_of(file.member or without_credentials(file.path))
-    return FORMAT_OF_SUFFIX.get(
-        suffix, "jsonl" if suffix == "json" or re.match(rb'\s*\{\s*"', head) else "csv"
-    )
+    return FORMAT_OF_SUFFIX.get(suffix, "jsonl" if suffix == "json" or re.match(rb'\s*\{\s*"', head) else "csv")

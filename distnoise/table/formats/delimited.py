@@ -61,9 +61,7 @@ def _patterns(separator: str) -> _Patterns:
     return _Patterns(
         re.compile(rf"{start}(?:{doubled}|{backslashed})|(?<![^{mark}])[^{mark}]*+", re.DOTALL),
         re.compile(rf'{start}(?:{doubled}|{backslashed}|")'.encode(), re.DOTALL),
-        re.compile(
-            rf'{start}(?:{doubled}|{_DOUBLED}\Z()|{backslashed}|{_BACKSLASHED}\Z()|")'.encode(), re.DOTALL
-        ),
+        re.compile(rf'{start}(?:{doubled}|{_DOUBLED}\Z()|{backslashed}|{_BACKSLASHED}\Z()|")'.encode(), re.DOTALL),
         re.compile(rf'(?:[{mark} \t\x1a]++|(?<!")" *"(?!"))*+'.encode()),
     )
 
@@ -84,9 +82,7 @@ def parse_with_arrow(
         return pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=quote, newlines_in_values=b'"' in block.data
-            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote, newlines_in_values=b'"' in block.data),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
@@ -99,9 +95,7 @@ def parse_with_arrow(
         return None
 
 
-def table_of_rows(
-    rows: Sequence[Sequence[str | None]], names: Sequence[str], columns: Sequence[str]
-) -> pa.Table:
+def table_of_rows(rows: Sequence[Sequence[str | None]], names: Sequence[str], columns: Sequence[str]) -> pa.Table:
     cells = dict(zip(names, zip(*rows, strict=False), strict=False))
     return pa.table({name: empty_as_null(pa.array(cells[name], pa.string())) for name in columns})
 
@@ -111,9 +105,7 @@ def empty_as_null(cells: pa.Array) -> pa.Array:
 
 
 def ragged(position: int, cells: int, columns: int) -> BadRecordError:
-    return BadRecordError(
-        position, f"the row has {cells} cell{'s' * (cells != 1)} where the header has {columns}."
-    )
+    return BadRecordError(position, f"the row has {cells} cell{'s' * (cells != 1)} where the header has {columns}.")
 
 
 @dataclass(frozen=True)
@@ -148,9 +140,7 @@ class Delimited(Syntax):
         return np.array(positions, np.intp), is_regular
 
     def empty_rows(self, block: Block) -> NDArray[np.bool_]:
-        empty = matching_rows(
-            block, _patterns(self.separator).empty_row, f'{self.separator} \t"\x1a'.encode()
-        )
+        empty = matching_rows(block, _patterns(self.separator).empty_row, f'{self.separator} \t"\x1a'.encode())
         for header in (self.header, codecs.BOM_UTF8 + self.header) if self.header else ():
             rows = np.flatnonzero(block.ends - block.starts == len(header))
             rows = rows[np.frombuffer(block.data, np.uint8)[block.starts[rows]] == header[0]]
@@ -163,9 +153,7 @@ class Delimited(Syntax):
         types = dict.fromkeys(columns, pa.string())
         table = parse_with_arrow(block, self.names, types, self.separator) if block.is_regular else None
         if table is None:
-            table = table_of_rows(
-                [self._whole_row(*record) for record in block.records()], self.names, columns
-            )
+            table = table_of_rows([self._whole_row(*record) for record in block.records()], self.names, columns)
         if self.is_padded:
             table = pa.table([empty_as_null(pc.ascii_trim(cells, " ")) for cells in table.columns], columns)
         return table
@@ -201,9 +189,7 @@ class Delimited(Syntax):
         return record[:start] + text + record[end:]
 
     def _needs_quotes(self, text: str) -> bool:
-        return any(character in text for character in f'{self.separator}"\r\n') or (
-            self.separator == " " and not text
-        )
+        return any(character in text for character in f'{self.separator}"\r\n') or (self.separator == " " and not text)
 
 
 def _unquoted(cell: re.Match[str]) -> str:

@@ -28,9 +28,7 @@ def moved_to(source: str, folder_labels: dict[str, Any], change: dict[str, Any])
     """Where a row goes. The file's name tells its old folder, since every folder has a part-0."""
     *folders, name = source.split("/")
     unplaced = {
-        column
-        for column in folder_labels
-        if change.get(column, folder_labels[column]) != folder_labels[column]
+        column for column in folder_labels if change.get(column, folder_labels[column]) != folder_labels[column]
     }
     for position, folder in enumerate(folders):
         key, _, old = folder.partition("=")
@@ -40,9 +38,7 @@ def moved_to(source: str, folder_labels: dict[str, Any], change: dict[str, Any])
             name = f"from-{old}-{name}"
             unplaced.remove(column)
     if unplaced:
-        raise InputError(
-            f"{source}: the label {min(unplaced)!r} is neither in the file nor a folder above it."
-        )
+        raise InputError(f"{source}: the label {min(unplaced)!r} is neither in the file nor a folder above it.")
     return "/".join([*folders, name])
 
 
@@ -68,9 +64,7 @@ class RoutedEdits(Edits):
         routed: dict[int, Change] = {} if here == self._source else dict.fromkeys(range(rows))
         for row, change in changes.items():
             if change is not None and moved_to(self._source, self._folder_labels, change) == here:
-                routed[row] = {
-                    column: change[column] for column in change if column not in self._folder_labels
-                }
+                routed[row] = {column: change[column] for column in change if column not in self._folder_labels}
             elif change is None or self._destination:
                 routed[row] = None
             else:

@@ -47,9 +47,7 @@ def holds_units(rows: Sequence[Row], names: Sequence[str], hints: Hints) -> bool
         return False
     first, *others = rows
     numeric = [
-        column
-        for column in range(len(names))
-        if all(_NUMBER.fullmatch(_cell(row, column)) for row in others[:20])
+        column for column in range(len(names)) if all(_NUMBER.fullmatch(_cell(row, column)) for row in others[:20])
     ]
     worded = [column for column in numeric if _cell(first, column) not in MISSING_MARKS]
     has_class = any(

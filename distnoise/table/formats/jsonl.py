@@ -33,9 +33,7 @@ class JsonLines(Syntax):
         if columns is None:
             columns = list(dict.fromkeys(chain.from_iterable(rows)))
             if len(columns) > MAX_COLUMNS:
-                raise BadRecordError(
-                    block.offset, f"the rows from here on have over {MAX_COLUMNS:,} keys, the limit."
-                )
+                raise BadRecordError(block.offset, f"the rows from here on have over {MAX_COLUMNS:,} keys, the limit.")
         return pa.table({name: _column([row.get(name) for row in rows]) for name in columns})
 
     def with_cell(self, record: str, column: str, text: str, is_number: bool) -> str:
@@ -59,9 +57,7 @@ def _object(position: int, record: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         row = None
     if not isinstance(row, dict):
-        raise BadRecordError(
-            position, "this is not one whole JSON object. JSON Lines has an object on each line."
-        )
+        raise BadRecordError(position, "this is not one whole JSON object. JSON Lines has an object on each line.")
     return row
 
 

@@ -71,9 +71,7 @@ def index_lines(
             survey.add(texts)
             _extend(spans, block, text.can_seek)
     reader = LineReader(text.stored, frozenset(), text, syntax, body_start)
-    index = survey.index(
-        reader, [span for span in spans if span.rows], digest.hexdigest(), separator, unnamed
-    )
+    index = survey.index(reader, [span for span in spans if span.rows], digest.hexdigest(), separator, unnamed)
     return replace(index, warnings=warnings, omits_empty_columns=syntax.omits_empty_columns)
 
 

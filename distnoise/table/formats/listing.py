@@ -160,9 +160,7 @@ def _tables_among(
             break
     else:
         if visible:
-            raise InputError(
-                f"{shown} has only empty files or ones of no known format. Name one, or pass --format."
-            )
+            raise InputError(f"{shown} has only empty files or ones of no known format. Name one, or pass --format.")
         raise InputError(f"{shown}: no table was found there.")
     if left_out := sorted(set(visible) - set(tables)):
         names = ", ".join(posixpath.basename(name) for name in left_out[:3]) + ", ..." * (len(left_out) > 3)

@@ -43,15 +43,11 @@ class ParquetReader(Reader):
 
     def tables(self, span: Span, schema: pa.Schema) -> Iterator[pa.Table]:
         with _opened(self.file, len(schema)) as parquet:
-            groups = [
-                group for group in range(span.start, span.stop) if parquet.metadata.row_group(group).num_rows
-            ]
+            groups = [group for group in range(span.start, span.stop) if parquet.metadata.row_group(group).num_rows]
             # Arrow takes a name with a dot for a path into a nested column too, so select again afterwards.
             by_name = tuple(parquet.schema_arrow.names) == self.names
             size = _rows_at_a_time(parquet.metadata.row_group(groups[0]))
-            for batch in parquet.iter_batches(
-                size, groups, schema.names if by_name else None, use_threads=False
-            ):
+            for batch in parquet.iter_batches(size, groups, schema.names if by_name else None, use_threads=False):
                 table = pa.Table.from_batches([batch if by_name else batch.rename_columns(self.names)])
                 columns = [
                     cells if cells.type == field.type else cells.cast(field.type, safe=False)
@@ -79,9 +75,7 @@ class ParquetReader(Reader):
         with failures_named(self.file.name):
             for group in range(parquet.num_row_groups):
                 held, size = [], 0
-                for batch in parquet.iter_batches(
-                    _rows_at_a_time(parquet.metadata.row_group(group)), [group]
-                ):
+                for batch in parquet.iter_batches(_rows_at_a_time(parquet.metadata.row_group(group)), [group]):
                     held.append(batch)
                     size += batch.nbytes
                     if size > 2 * base.PIECE_BYTES:
@@ -92,9 +86,7 @@ class ParquetReader(Reader):
 
     def _edited(self, table: pa.Table, changes: dict[int, Change], labels: pa.Schema) -> pa.Table:
         for label in labels:
-            new = {
-                row: change[label.name] for row, change in changes.items() if change and label.name in change
-            }
+            new = {row: change[label.name] for row, change in changes.items() if change and label.name in change}
             if new:
                 position = self.names.index(label.name)
                 try:
@@ -139,9 +131,7 @@ def _replaced(cells: pa.Array, new: dict[int, Any], read_as: pa.DataType) -> pa.
 def _settings(parquet: pq.ParquetFile) -> dict[str, Any]:
     group = parquet.metadata.row_group(0) if parquet.num_row_groups else None
     chunks = [group.column(position) for position in range(group.num_columns)] if group else []
-    codecs = {
-        chunk.path_in_schema: _CODEC_NAMES.get(chunk.compression, chunk.compression) for chunk in chunks
-    }
+    codecs = {chunk.path_in_schema: _CODEC_NAMES.get(chunk.compression, chunk.compression) for chunk in chunks}
     return {
         "compression": min(codecs.values()) if len(set(codecs.values())) == 1 else codecs or "SNAPPY",
         "use_deprecated_int96_timestamps": any(chunk.physical_type == "INT96" for chunk in chunks),
@@ -152,9 +142,7 @@ def _settings(parquet: pq.ParquetFile) -> dict[str, Any]:
 def _index_columns(schema: pa.Schema) -> set[str]:
     pandas = json.loads((schema.metadata or {}).get(b"pandas", b"{}"))
     stored = {name for name in pandas.get("index_columns", []) if isinstance(name, str)}
-    return stored | {
-        name for name in schema.names if name.startswith(("__index_level_", "__null_dask_index__"))
-    }
+    return stored | {name for name in schema.names if name.startswith(("__index_level_", "__null_dask_index__"))}
 
 
 def index_parquet(file: StoredFile, hints: Hints) -> Index:
@@ -162,9 +150,7 @@ def index_parquet(file: StoredFile, hints: Hints) -> Index:
         stored, metadata = parquet.schema_arrow, parquet.metadata
     names, _ = column_names(stored.names, hints, file)
     left_out = _index_columns(stored) - {*hints.labels, *hints.as_text}
-    schema = pa.schema(
-        (name, kind) for name, kind in zip(names, stored.types, strict=True) if name not in left_out
-    )
+    schema = pa.schema((name, kind) for name, kind in zip(names, stored.types, strict=True) if name not in left_out)
     spans, size = [Span(0, 0, 0)], 0
     for position in range(metadata.num_row_groups):
         group = metadata.row_group(position)

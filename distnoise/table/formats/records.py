@@ -58,10 +58,7 @@ class Block:
     def rows_alone(self) -> bytes | memoryview:
         gaps = np.flatnonzero(self.starts[1:] != self.stops[:-1])
         view = memoryview(self.data)
-        runs = [
-            view[a:b]
-            for a, b in zip(self.starts[np.r_[0, gaps + 1]], self.stops[np.r_[gaps, -1]], strict=True)
-        ]
+        runs = [view[a:b] for a, b in zip(self.starts[np.r_[0, gaps + 1]], self.stops[np.r_[gaps, -1]], strict=True)]
         return runs[0] if len(runs) == 1 else b"".join(runs)
 
 
@@ -206,9 +203,7 @@ class TextFile:
             try:
                 yield
             except BadRecordError as bad:
-                raise InputError(
-                    f"{self.stored.name}, line {self._line_at(bad.position)}: {bad.problem}"
-                ) from None
+                raise InputError(f"{self.stored.name}, line {self._line_at(bad.position)}: {bad.problem}") from None
             except UnicodeError:
                 raise InputError(f"{self.stored.name}: {_undecodable(self.encoding)}") from None
 

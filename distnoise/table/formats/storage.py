@@ -50,9 +50,7 @@ def failures_named(name: str) -> Iterator[None]:
     except Exception as error:
         lines = without_credentials(getattr(error, "strerror", None) or str(error)).strip().splitlines()
         cause = "".join(filter(str.isprintable, lines[0][:200])) if lines else type(error).__name__
-        message = (
-            f"{name} cannot be read ({cause.rstrip('.')}). Check that it is whole and that you may read it."
-        )
+        message = f"{name} cannot be read ({cause.rstrip('.')}). Check that it is whole and that you may read it."
         raise InputError(message) from None  # the library's own message may hold a signed URL
 
 
@@ -91,9 +89,7 @@ class StoredFile:
             return self
         members = [name for name in names if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
         if len(members) != 1:
-            raise InputError(
-                f"{self.name} holds {len(members)} files, not one. Unpack it and name the tables."
-            )
+            raise InputError(f"{self.name} holds {len(members)} files, not one. Unpack it and name the tables.")
         return replace(self, compression="zip", member=members[0])
 
     def head(self, size: int) -> bytes:

@@ -94,9 +94,7 @@ class ColumnSurvey:
         else:
             self.seen |= Seen.TEXT
 
-    def _add_numbers(
-        self, cells: pa.Array, offsets: np.ndarray, data: bytes, marks_counted: bool = False
-    ) -> None:
+    def _add_numbers(self, cells: pa.Array, offsets: np.ndarray, data: bytes, marks_counted: bool = False) -> None:
         seen = Seen.NUMBER
         has_marks = [flag for mark, flag in _HAS.items() if mark.encode() in data]
         if not marks_counted:
@@ -208,6 +206,4 @@ def _any_zero_padded(offsets: np.ndarray, data: bytes) -> bool:
     starts += codes.take(starts) == ord("-")
     zeros = np.flatnonzero(codes.take(starts) == ord("0"))
     following = starts.take(zeros) + 1
-    return bool(
-        ((codes.take(following, mode="clip") - ord("0") < 10) & (following < offsets[1:].take(zeros))).any()
-    )
+    return bool(((codes.take(following, mode="clip") - ord("0") < 10) & (following < offsets[1:].take(zeros))).any())

@@ -29,9 +29,7 @@ class TextReader(Reader):
 
     def typed(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
         columns = [
-            cells
-            if cells.type == field.type
-            else converted(cells.combine_chunks(), field.type, self._mark(field.name))
+            cells if cells.type == field.type else converted(cells.combine_chunks(), field.type, self._mark(field.name))
             for field, cells in zip(schema, table.columns, strict=True)
         ]
         return pa.Table.from_arrays(columns, schema=schema)
@@ -53,9 +51,7 @@ class TextReader(Reader):
         for name in fractional:
             rarest_first = [text.strip() for text, _ in reversed(counts[name].most_common())]
             values = converted(pa.array(rarest_first, pa.string()), pa.float64(), self._mark(name))
-            known |= {
-                (name, value): text for value, text in zip(values.to_pylist(), rarest_first, strict=True)
-            }
+            known |= {(name, value): text for value, text in zip(values.to_pylist(), rarest_first, strict=True)}
             places[name] = min((len(text.partition(self._mark(name))[2]) for text in rarest_first), default=0)
 
         def spell(column: str, label: Any) -> str:
@@ -143,6 +139,5 @@ class TableSurvey:
         return frozenset(
             name
             for name, survey in self._columns.items()
-            if survey.is_valueless
-            and not (survey.seen and (self._hints.is_label(name) or self._hints.is_id(name)))
+            if survey.is_valueless and not (survey.seen and (self._hints.is_label(name) or self._hints.is_id(name)))
         )

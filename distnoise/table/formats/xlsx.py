@@ -54,14 +54,10 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _rows(
-    sheet: Any, start: int = 1, stop: int | None = None, width: int | None = None
-) -> Iterator[NumberedRow]:
+def _rows(sheet: Any, start: int = 1, stop: int | None = None, width: int | None = None) -> Iterator[NumberedRow]:
     """The rows that are not empty, with their numbers in the sheet."""
     sheet.reset_dimensions()  # some programs store a wrong size
-    for number, values in enumerate(
-        sheet.iter_rows(start, stop and stop - 1, 1, width, values_only=True), start
-    ):
+    for number, values in enumerate(sheet.iter_rows(start, stop and stop - 1, 1, width, values_only=True), start):
         row = list(map(_text, values))
         if "".join(row).strip():
             yield number, row
@@ -120,9 +116,7 @@ def _choose_sheet(workbook: Any, hints: Hints, file: StoredFile) -> Any:
     tables = [title for title, top in tops.items() if len(top) > 1 and len(top[0][1]) > 1]
     labelled = [title for title in tables if any(map(hints.is_label, tops[title][0][1]))]
     if len(labelled or tables) > 1:
-        raise InputError(
-            f"{file.name} has tables on several sheets. Pass --sheet with one of {labelled or tables}."
-        )
+        raise InputError(f"{file.name} has tables on several sheets. Pass --sheet with one of {labelled or tables}.")
     return sheets[(labelled or tables or [title for title in tops if tops[title]] or list(tops))[0]]
 
 
@@ -154,7 +148,5 @@ def index_xlsx(file: StoredFile, hints: Hints) -> Index:
                 stop, count = held[-1][0] + 1, count + len(held)
             held = batch
     reader = SheetReader(file, frozenset(), sheet.title, names)
-    index = survey.index(
-        reader, [Span(start, stop, count)] if count else [], file.fingerprint(), "\t", unnamed
-    )
+    index = survey.index(reader, [Span(start, stop, count)] if count else [], file.fingerprint(), "\t", unnamed)
     return replace(index, warnings=[skipped_row_warning(file, what) for what in skipped])

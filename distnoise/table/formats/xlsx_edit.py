@@ -153,9 +153,7 @@ def _parts(source: IO[bytes]) -> Iterator[str]:
 def _moved(xml: str, edits: SheetEdits, is_on_sheet: bool) -> str:
     if not edits.removed:
         return xml
-    xml = _FORMULA.sub(
-        lambda found: found[1] + escape(edits.moved(html.unescape(found[2]), is_on_sheet)), xml
-    )
+    xml = _FORMULA.sub(lambda found: found[1] + escape(edits.moved(html.unescape(found[2]), is_on_sheet)), xml)
     return _with_ranges_moved(xml, edits) if is_on_sheet and "ref=" in xml else xml
 
 
@@ -172,11 +170,7 @@ def _with_ranges_moved(xml: str, edits: SheetEdits) -> str:
         else:
             parts.append(xml[copied : element.start()])
             closing = f"</{element['tag']}>"
-            copied = (
-                element.end()
-                if element[0].endswith("/>")
-                else xml.index(closing, element.end()) + len(closing)
-            )
+            copied = element.end() if element[0].endswith("/>") else xml.index(closing, element.end()) + len(closing)
     xml = "".join([*parts, xml[copied:]])
     return re.sub(r"<((?:\w+:)?(?:mergeCells|hyperlinks|dataValidations))\b[^>]*>\s*</\1>", "", xml)
 
@@ -246,9 +240,7 @@ def _with_value(cells: str, prefix: str, column: int, row: int, value: Any) -> s
     elif isinstance(value, int | float) and was not in ("s", "str", "inlineStr"):
         kind, content = "n", f"<{prefix}v>{value!r}</{prefix}v>"
     else:  # an inline string is never a formula, whatever it starts with
-        text = re.sub(
-            r"[\0-\x08\x0b\x0c\x0e-\x1f]", lambda found: f"_x{ord(found[0]):04X}_", escape(str(value))
-        )
+        text = re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f]", lambda found: f"_x{ord(found[0]):04X}_", escape(str(value)))
         kind, content = (
             "inlineStr",
             f'<{prefix}is><{prefix}t xml:space="preserve">{text}</{prefix}t></{prefix}is>',
