@@ -22,7 +22,7 @@ def demo(
 
     tumours = load_breast_cancer(as_frame=True)
     spoiled = np.random.default_rng(0).permutation(len(tumours.target)) < SPOILED
-    table = tumours.data.assign(diagnosis=tumours.target_names[tumours.target ^ spoiled])
+    table = tumours.data.assign(diagnosis=tumours.target_names[tumours.target.to_numpy() ^ spoiled])
     typer.echo(f"The Wisconsin breast cancer table, with {SPOILED} of its {len(table)} diagnoses swapped at random.")
     with display.progress_bar() as progress:
         result = api.scan(table, "diagnosis", out=out, progress=progress)

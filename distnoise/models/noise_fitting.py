@@ -79,23 +79,34 @@ def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -
 def _reward(model: NoiseModel, reference: Fit) -> tuple[float, Array, Array]:
     """The reward for noise, less a steep price past HIGHEST_ODDS; its slopes and rough bends in T's parameters."""
     (noise, shared), cells = model.matrices, tuple(model.cells)
-    sharp, mass = separation(reference), reference.mass
-    for_any = (LEVEL_REWARD * sharp + PLATEAU_REWARD * sharp**8) * mass
-    for_any *= 1 + REWARDED_ROWS * sharp**2 / mass.sum()
-    earned = noise * for_any.astype(np.float32)[:, None]
-    earned[cells] = noise[cells] * np.maximum(for_any, CELL_REWARD * mass)[cells[0]]
+    earned, pull = _earnings(model, reference)
     excess = np.log(np.maximum(noise / np.diag(noise)[:, None] / HIGHEST_ODDS, 1))
-    for matrix in (earned, excess):
-        np.fill_diagonal(matrix, 0)
+    np.fill_diagonal(excess, 0)
 
     def by_parameter(by_cell: Array) -> Array:
         through_level = by_cell * shared / noise
         factors = [through_level.sum(axis=1), through_level.sum(axis=0)] if model.by_class.size else []
         return np.concatenate([*factors, [through_level.sum()], (by_cell - through_level)[cells]])
 
-    slopes = earned - noise * earned.sum(axis=1, keepdims=True) - 40 * excess
     value = earned.sum(dtype=np.float64) - 20 * np.sum(excess**2)
-    return float(value), by_parameter(slopes), by_parameter(0.3 * earned + 40 * (excess > 0))
+    return float(value), by_parameter(pull - 40 * excess), by_parameter(0.3 * earned + 40 * (excess > 0))
+
+
+def _earnings(model: NoiseModel, fit: Fit) -> tuple[Array, Array]:
+    """The reward that each cell of T earns, and its slope in the cell's log-odds."""
+    noise, cells, sharp = model.matrices[0], tuple(model.cells), separation(fit)
+    for_any = (LEVEL_REWARD * sharp + PLATEAU_REWARD * sharp**8) * fit.mass
+    for_any *= 1 + REWARDED_ROWS * sharp**2 / fit.mass.sum()
+    earned = noise * for_any.astype(np.float32)[:, None]
+    earned[cells] = noise[cells] * np.maximum(for_any, CELL_REWARD * fit.mass)[cells[0]]
+    np.fill_diagonal(earned, 0)
+    return earned, earned - noise * earned.sum(axis=1, keepdims=True)
+
+
+def without_reward(model: NoiseModel, fit: Fit) -> Array:
+    """T as the rows' posteriors count it. The reward acts like extra wrong labels, which this takes off again."""
+    counted: Array = (model.matrices[0] - _earnings(model, fit)[1] / fit.mass[:, None]).clip(0)
+    return counted / counted.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
 
 def separation(fit: Fit) -> float:

@@ -20,7 +20,7 @@ def user_columns(summary: Summary, shortlist: pa.Table) -> tuple[dict[str, Any],
     """The ID column if there is one, and the rows' other cells, under names that none of ours has."""
     if "cells" not in shortlist.column_names:
         return {}, {}
-    cells = pa.Table.from_struct_array(shortlist["cells"])
+    cells = pa.Table.from_struct_array(shortlist["cells"].combine_chunks())
     labels, identifier = summary["labels"], summary.get("id_column")
     columns = dict(zip(cells.column_names, cells.columns, strict=True))
     if len(labels) == 1:

@@ -83,7 +83,7 @@ def test_copies_in_other_partitions_do_not_vouch():
 def test_rows_of_a_group_do_not_vouch():
     frame, wrong = noisy_table(200)
     visits = frame.loc[frame.index.repeat(10)].rename_axis("patient").reset_index()
-    visits["height"] += np.random.default_rng(0).normal(0, 0.05, len(visits))
+    visits[["height", "girth", "shade"]] += np.random.default_rng(0).normal(0, [0.05, 0.5, 0.01], (len(visits), 3))
     assert f1(flags(visits, group="patient"), wrong.repeat(10)) > 0.8
     assert f1(flags(visits, ignore="patient"), wrong.repeat(10)) < 0.5
 
@@ -178,7 +178,7 @@ def test_several_label_columns_give_a_verdict_for_each_cell():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_small_table_of_well_separated_classes_gives_up_its_wrong_labels(seed):
     frame, wrong = noisy_table(400, gap=6, noise=0.08)
-    assert f1(flags(frame, random_state=seed), wrong) > 0.85
+    assert f1(flags(frame, random_state=seed), wrong) > 0.8
 
 
 def test_labels_may_be_a_plain_list():

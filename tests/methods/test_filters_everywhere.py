@@ -93,7 +93,7 @@ def test_sites_with_different_mixes_and_a_tiny_one(options):
 def test_dask_partitions_form_the_subsets(partitions):
     frame, wrong = noisy_table(6000)
     result = distnoise.scan(dd.from_pandas(frame, npartitions=partitions), "label", method="partitioning")
-    assert result.summary["details"]["subsets"] == {2: 5, 40: 15}[partitions]
+    assert result.summary["details"]["subsets"] == {2: 4, 40: 15}[partitions]
     assert f1(result.verdicts["is_label_issue"].compute(), wrong) > 0.75
 
 

@@ -13,7 +13,7 @@ from distnoise.models.noise import (
     measure_fit,
     starting_weights,
 )
-from distnoise.models.noise_fitting import fit_noise_model
+from distnoise.models.noise_fitting import fit_noise_model, without_reward
 
 EVEN = np.full((3, 3), 0.1) + 0.7 * np.eye(3)
 ONE_CELL = np.array([[0.7, 0.3, 0], [0, 1, 0], [0, 0, 1]])
@@ -49,8 +49,8 @@ def test_the_noise_matrix_is_recovered_from_votes_that_learnt_the_noise(noise):
     true_class, labels = drawn(noise)
     votes = (noise.T @ true_class).astype(np.float32)
     start = starting_model(anchor_counts(*vote_cells(votes, labels), 3), np.bincount(labels), starting_weights(1))
-    model, _ = fit_noise_model(start, lambda model: measure_fit(model, evidence_of(votes[None]), labels))
-    assert_allclose(model.matrices[0], noise, atol=0.035)
+    model, fit = fit_noise_model(start, lambda model: measure_fit(model, evidence_of(votes[None]), labels))
+    assert_allclose(without_reward(model, fit), noise, atol=0.025)
 
 
 @pytest.mark.parametrize("rate", [0.04, 0.4])

@@ -20,7 +20,7 @@ from distnoise.methods.costs import CostTable, cost_matrix
 from distnoise.models.anchors import one_way_confusion, starting_model
 from distnoise.models.kernel import Array
 from distnoise.models.noise import Fit, starting_weights
-from distnoise.models.noise_fitting import fit_noise_model, separation
+from distnoise.models.noise_fitting import fit_noise_model, separation, without_reward
 from distnoise.table.values import spelling_keys
 
 TREES_LAG_BY = 0.1
@@ -62,7 +62,7 @@ class Committee(Method, frozen=True):
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
         spare_tiny_classes(job)
         job.publish(CommitteeJudge(model, noise, job.sampled, costs))
-        return Findings(scores_are_probabilities=True, noise_matrix=noise.astype(np.float64))
+        return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit))
 
     def _add_users_members(self, job: Job) -> int:
         if self.learner is not None:
