@@ -46,8 +46,8 @@ class Bench:
         return time.perf_counter() - start, result
 
     def best(self, data, **options):
-        """Of three runs, so that loading code on the first does not count."""
-        return min(self.scan(data, **options)[0] for _ in range(3))
+        """Of two runs, so that loading code on the first does not count."""
+        return min(self.scan(data, **options)[0] for _ in range(2))
 
     def alone(self, folder, as_dask=False):
         """(seconds, peak gigabytes) in a new process."""
@@ -95,7 +95,8 @@ def workers(bench):
         table, seconds = bench.table(rows), {}
         for count in (1, 2):
             with cluster(count) as client:
-                seconds[count] = bench.best(table, client=client)
+                warm = bench.best(bench.table(MILLION), client=client)
+                seconds[count] = warm if rows == MILLION else bench.scan(table, client=client)[0]
         one, two = seconds.values()
         yield (
             f"2 workers against 1, {rows // MILLION} million ({two:.1f} s, {one:.1f} s)",

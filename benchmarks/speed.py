@@ -3,7 +3,7 @@
     python -m benchmarks.speed SCRATCH [--only PART ...] [--size 0.1] [--million TABLE ...] [--real FOLDER]
 
 A ratio is the peer's time over ours, so above 1 distnoise is faster. F1 is of the flags. A `--million` TABLE is
-a Parquet file with its true labels beside it as NAME.true.npy. `--real` adds a folder's tables to the shapes.
+a Parquet file with its true labels beside it as NAME.true.npy. `--real` names a folder of large real tables.
 """
 
 import argparse
@@ -22,8 +22,8 @@ import pyarrow.parquet as pq
 
 import distnoise
 from benchmarks import common, neighbour_speed, scale, shapes
-from distnoise.engine.threads import in_threads, usable_cores
 from distnoise.table.files import open_files
+from distnoise.threads import in_threads, usable_cores
 
 FILTERS = ("partitioning", "classification", "cost-guided")
 NEIGHBOUR_PEERS = {
@@ -109,18 +109,18 @@ class Speed:
         yield line("the same, first run after install", first, "cleanlab, forest", theirs, wrong)
 
     def shapes(self):
-        for shape in shapes.SHAPES:
+        for shape in self.options.shapes:
             frame, wrong = self.table(shape)
             ours = scanned(frame)
             for model in ("logistic", "lightgbm"):
                 yield line(f"committee, {shape}", ours, f"cleanlab, {model}", self.peer(shape, model), wrong)
+
+    def real(self):
         for path in sorted(self.options.real.glob("*.parquet")) if self.options.real else ():
             distinct = pd.read_parquet(path).drop_duplicates(ignore_index=True)
             frame, wrong = shapes.with_noise(distinct.drop(columns="label"), distinct["label"])
             ours = scanned(frame)
-            for model in ("logistic", "lightgbm"):
-                theirs = in_process_peer(frame, model)
-                yield line(f"committee, {path.stem}", ours, f"cleanlab, {model}", theirs, wrong)
+            yield line(f"committee, {path.stem}", ours, "cleanlab, logistic", in_process_peer(frame, "logistic"), wrong)
 
     def methods(self):
         for shape in ("small", "long"):
@@ -204,7 +204,7 @@ def in_process_peer(frame, model):
     )
 
 
-PARTS = ("million", "start", "shapes", "methods", "interfaces", "files")
+PARTS = ("million", "start", "shapes", "real", "methods", "interfaces", "files")
 
 
 def main():
@@ -213,6 +213,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--size", type=float, default=1.0, help="Multiplies the rows of the larger tables.")
     parser.add_argument("--million", nargs="*", type=Path, default=[])
+    parser.add_argument("--shapes", nargs="+", choices=shapes.SHAPES, default=list(shapes.SHAPES))
     parser.add_argument("--real", type=Path)
     speed, lines = Speed(options := parser.parse_args()), []
     warm = speed.table("small")[0].head(500)

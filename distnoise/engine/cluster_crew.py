@@ -15,9 +15,9 @@ from dask.utils import parse_timedelta
 
 from distnoise.engine.cluster_link import Call, Link, Unreachable
 from distnoise.engine.cluster_parcels import Cargo, Failure, Forgotten, Order, Parcel, Work, dumps
-from distnoise.engine.threads import in_threads
 from distnoise.errors import DistnoiseError
 from distnoise.table.formats.storage import without_credentials
+from distnoise.threads import in_threads
 
 ROLL_CALL_SECONDS = 0.2
 STRAGGLER_SECONDS = 3.0

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from distnoise.engine.threads import usable_cores
 from distnoise.errors import DistnoiseError, InputError
+from distnoise.threads import usable_cores
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from distnoise.engine.host import Host
 from distnoise.engine.messages import Fact
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
-from distnoise.engine.threads import in_threads, usable_cores
 from distnoise.errors import InputError
 from distnoise.table import frames
 from distnoise.table.dask_partitions import FramePiece, Glance, Recipe, common_schema, computed, glance
+from distnoise.threads import in_threads, usable_cores
 
 if TYPE_CHECKING:
     from distnoise.engine.cluster_crew import Crew

@@ -15,12 +15,12 @@ from distnoise.engine.partition import Partition
 from distnoise.engine.replies import add
 from distnoise.engine.settings import PROBABILITIES
 from distnoise.engine.shortlist import merge_shortlists, shortlist_batch
-from distnoise.engine.threads import in_threads
 from distnoise.engine.totals import Totals, totals_of
 from distnoise.engine.verdicts import verdict_columns
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
+from distnoise.threads import in_threads
 
 VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
 VERDICT_NAMES |= {"action", "reason", "sampled", "cells"}

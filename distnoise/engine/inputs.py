@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store, whole_store
-from distnoise.engine.threads import in_threads, usable_cores
 from distnoise.errors import InputError, nearest
 from distnoise.table import frames, values
 from distnoise.table.files import InputFile, open_files
@@ -22,6 +21,7 @@ from distnoise.table.matrices import LabelledMatrix, is_sparse
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import Piece, in_pieces
 from distnoise.table.probabilities import in_sorted_order, open_probabilities
+from distnoise.threads import in_threads, usable_cores
 
 if TYPE_CHECKING:
     from distnoise.engine.cluster_crew import Crew

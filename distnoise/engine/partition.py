@@ -12,10 +12,10 @@ from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow
 from distnoise.engine.rows import Rows, encode_rows
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Drawn, Store, draw_sample, row_ids
-from distnoise.engine.threads import Item, Result, in_threads
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table.encoding import Encoding
+from distnoise.threads import Item, Result, in_threads
 
 AnyFact = TypeVar("AnyFact", bound=Fact)
 

@@ -12,8 +12,8 @@ from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
 from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.engine.store import Store
-from distnoise.engine.threads import usable_cores
 from distnoise.engine.totals import Totals
+from distnoise.threads import usable_cores
 
 NO_SITE = ""
 

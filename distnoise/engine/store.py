@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
-from distnoise.engine.threads import in_threads
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.dask_partitions import FramePiece
 from distnoise.table.piece import Piece, cells_per_row
 from distnoise.table.probabilities import Probabilities
+from distnoise.threads import in_threads
 
 DEAL_ABOVE_ROWS = 100_000
 HANDS = 4

@@ -23,10 +23,10 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from distnoise.engine.delivery import Destination
-from distnoise.engine.threads import in_threads
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.report.summary import FORMAT_VERSION, Summary
 from distnoise.table.formats.storage import without_credentials
+from distnoise.threads import in_threads
 
 VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
 _ENTRIES = (VERDICTS, REPORT, SHEET, SUMMARY)

@@ -20,7 +20,6 @@ from distnoise.engine.replies import Counts
 from distnoise.engine.runner import NO_SITE, EmbeddedRunner
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
-from distnoise.engine.threads import usable_cores
 from distnoise.engine.totals import Totals
 from distnoise.errors import InputError
 from distnoise.methods import method_class
@@ -33,6 +32,7 @@ from distnoise.sites import catalogue, wire
 from distnoise.sites.admission import admit
 from distnoise.sites.policy import Policy
 from distnoise.sites.protocol import Call, Code, Finish, RefusedError, Terms, label_type
+from distnoise.threads import usable_cores
 
 
 @dataclass(frozen=True)

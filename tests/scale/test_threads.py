@@ -1,7 +1,7 @@
 import numpy  # noqa: F401 (loads BLAS)
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from distnoise.engine.threads import one_native_thread
+from distnoise.threads import one_native_thread
 
 
 def blas_threads():

@@ -27,17 +27,19 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
 
     # Where few features tell anything, as among words, a node must try many to find one.
     tries = int(np.clip(features, 4, max(32, 4 * np.sqrt(features))))
+    # A tree over very many features costs several times as much, and there ridge carries the vote.
+    thrift = 0.5 if features > 256 else 1
     forests = [
         ForestPlan(
             "rules",
-            max(by_rows(20, 4), min(partitions, 8)),
+            max(by_rows(20 * thrift, 4), min(partitions, 8)),
             by_rows(5, 2),
             tries,
             min_leaf=round(3 * min(copies, 10)),
         ),
         ForestPlan(
             SHORT_RULES,
-            repeats=int(np.clip(20_000 // classes, 4, by_rows(24, 12))),
+            repeats=int(np.clip(20_000 // classes, 4, by_rows(24 * thrift, 12))),
             folds=1,
             tries=min(3 * tries, 3 * features),
             min_leaf=max(5, min(rows // partitions, 30_000) // (100 * min(classes, 10))),
@@ -45,7 +47,7 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
         ),
     ]
     boosting = BoostingPlan(
-        folds=by_rows(5, 2),
+        folds=by_rows(5 if thrift == 1 else 3, 2),
         rounds=by_rows(25, 36),
         trees=3 if rows < 50_000 else 6,
         rate=0.25 if rows < 50_000 else 0.22,

@@ -7,11 +7,11 @@ from distnoise.engine.messages import Fact, Request
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Grams, Sums, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
-from distnoise.engine.threads import in_threads, usable_cores
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
 from distnoise.models.points import Space
 from distnoise.table.geometry import moments_of, space_of
+from distnoise.threads import in_threads, usable_cores
 
 BLOCK_ROWS = 1024
 MIN_BLOCK_ROWS = 256

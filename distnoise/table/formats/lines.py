@@ -13,6 +13,7 @@ from distnoise.table.formats.base import Edits, Hints, Index, Span
 from distnoise.table.formats.header import holds_totals, skipped_row_warning
 from distnoise.table.formats.records import Block, Syntax, TextFile
 from distnoise.table.formats.text import TableSurvey, TextReader
+from distnoise.threads import in_threads
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,9 @@ def index_lines(
     spans = [Span(body_start, body_start, 0)]
     warnings = []
     with text.lines_named():
-        for block, is_last in _filled(text.blocks(syntax, body_start), digest.update):
-            texts = syntax.texts(block, None)
+        blocks = _filled(text.blocks(syntax, body_start), digest.update)
+        # The next blocks are parsed while this one's types are surveyed.
+        for block, is_last, texts in in_threads(lambda own: (*own, syntax.texts(own[0], None)), blocks, 2):
             if is_last and separator and holds_totals(_last_row(texts), syntax.names, hints):
                 block, texts = block.only(slice(-1)), texts.slice(0, len(block) - 1)
                 warnings.append(skipped_row_warning(text.stored, "the row of totals at the end"))

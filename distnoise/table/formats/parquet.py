@@ -132,7 +132,16 @@ def _settings(parquet: pq.ParquetFile) -> dict[str, Any]:
     group = parquet.metadata.row_group(0) if parquet.num_row_groups else None
     chunks = [group.column(position) for position in range(group.num_columns)] if group else []
     codecs = {chunk.path_in_schema: _CODEC_NAMES.get(chunk.compression, chunk.compression) for chunk in chunks}
+    # Trying a dictionary on measurements, which no dictionary shrank before, is most of the cost of writing them.
+    widths = {"FLOAT": 4, "DOUBLE": 8}
+    repetitive = [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.physical_type not in widths
+        or chunk.total_uncompressed_size < chunk.num_values * widths[chunk.physical_type]
+    ]
     return {
+        "use_dictionary": repetitive,
         "compression": min(codecs.values()) if len(set(codecs.values())) == 1 else codecs or "SNAPPY",
         "use_deprecated_int96_timestamps": any(chunk.physical_type == "INT96" for chunk in chunks),
         "use_compliant_nested_type": not any(".list.item" in path for path in codecs),
