@@ -15,7 +15,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -132,19 +132,21 @@ def kills(bench, runs=20):
 
     table, chance, identical, struck = bench.table(200_000), random.Random(0), 0, 0
     expected = digest(bench.scan(table)[1])
-    with cluster(2) as client:
-        seconds = bench.best(table, client=client)
-        while struck < runs:
-            client.wait_for_workers(2)
-            victim = chance.choice(sorted(client.run(os.getpid).values()))
-            killer = threading.Timer(chance.uniform(0, seconds), os.kill, (victim, signal.SIGKILL))
-            killer.start()
-            _, result = bench.scan(table, client=client)
-            in_time = killer.finished.is_set()
-            killer.cancel()
-            struck += in_time
-            identical += in_time and digest(result) == expected
-            time.sleep(0.5)
+    while struck < runs:
+        # Dask's nanny does not always bring a killed worker back. The runs then go on with a new cluster.
+        with cluster(2) as client, suppress(TimeoutError):
+            seconds = bench.best(table, client=client)
+            while struck < runs:
+                client.wait_for_workers(2, timeout=8)
+                victim = chance.choice(sorted(client.run(os.getpid).values()))
+                killer = threading.Timer(chance.uniform(0, seconds), os.kill, (victim, signal.SIGKILL))
+                killer.start()
+                _, result = bench.scan(table, client=client)
+                in_time = killer.finished.is_set()
+                killer.cancel()
+                struck += in_time
+                identical += in_time and digest(result) == expected
+                time.sleep(0.5)
     yield f"identical results in {runs} runs with a worker killed", identical, f"== {runs}"
 
 

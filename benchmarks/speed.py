@@ -194,8 +194,8 @@ def scanned(data, **options):
         return verdicts["is_label_issue"].sort_index(level=-1)
 
     seconds, found = timed(flags)
-    # A short first run may have loaded code.
-    return min((seconds, found), timed(flags), key=lambda run: run[0]) if seconds < 3 else (seconds, found)
+    # A first run may have loaded or compiled code.
+    return min((seconds, found), timed(flags), key=lambda run: run[0]) if seconds < 10 else (seconds, found)
 
 
 def in_process_peer(frame, model):

@@ -166,12 +166,8 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
 
     def encode(self, table: pa.Table) -> Array:
         """(rows, features) bytes."""
-        by_feature = np.empty((len(self.features), table.num_rows), np.uint8)
-        start = 0
-        for column in self.columns:
-            by_feature[start : start + column.width] = column.encode(values.plain(table[column.name])).T
-            start += column.width
-        return np.ascontiguousarray(by_feature.T)
+        parts = [column.encode(values.plain(table[column.name])) for column in self.columns]
+        return parts[0] if len(parts) == 1 else np.hstack([np.empty((table.num_rows, 0), np.uint8), *parts])
 
 
 def _code_count(column: Column, position: int) -> int:
