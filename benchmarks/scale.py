@@ -112,6 +112,9 @@ def embeddings(bench):
     from benchmarks.common import cleanlab_verdicts
 
     matrix, labels, wrong = synthetic.in_memory(int(200_000 * bench.size), columns=384, classes=20, spread=0.2)
+    # Both sides load their code first.
+    distnoise.scan(matrix[:500], labels[:500], method=bench.method)
+    cleanlab_verdicts(matrix[:500], labels[:500], "logistic")
     start = time.perf_counter()
     ours = distnoise.scan(matrix, labels, method=bench.method).verdicts["is_label_issue"]
     middle = time.perf_counter()

@@ -20,6 +20,8 @@ MAX_CLASSES = 5_000
 LOOKED_AT_ROWS = 20_000
 LOOKED_AT_CELLS = 2_000_000
 OFFERED_LEVELS = 4096
+SKETCHED_BY_ALL = 128
+"""With more numbers a row, the first of a store's hands sketches them for all, as the hands are alike."""
 COMPARED_CELLS = 2_000_000
 
 
@@ -86,6 +88,8 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
 
         def profile(column: Column) -> Sketch | Levels:
             if isinstance(column, NumberColumn):
+                if numbers > SKETCHED_BY_ALL and partition.hand:
+                    return Sketch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
                 matrix = column.numbers(values.plain(looked_at[column.name]))
                 return _sketch(matrix, partition.settings.min_rows)
             # A value that occurs once predicts nothing, and may identify its row.
