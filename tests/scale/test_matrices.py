@@ -43,7 +43,7 @@ def test_a_numeric_matrix_is_not_copied():
 
 
 def test_a_wide_sparse_matrix_keeps_its_most_used_columns_and_loses_no_value():
-    matrix = sparse.random_array((600, 10**7), density=2e-6, random_state=0).tolil()
+    matrix = sparse.random_array((600, 10**7), density=2e-6, random_state=np.random.default_rng(0)).tolil()
     matrix[:, 17] = np.arange(1, 601)[:, None]
     table = as_read(*with_labels(matrix.tocsr(), Y)).drop_columns("label")
     assert table.num_columns == SPARSE_WIDTH
