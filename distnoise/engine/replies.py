@@ -16,6 +16,8 @@ from distnoise.models.kernel import Array
 from distnoise.models.trees import Tree
 
 FIXED_POINT = 2.0**20
+ROWS_A_GRAM_COLUMN = 3
+"""At a site. A Gram matrix that is about as wide as its rows are many gives them away."""
 Reply = TypeVar("Reply")
 
 

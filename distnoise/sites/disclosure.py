@@ -5,12 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from distnoise.engine.replies import Counts, Grams, Levels, RuleCounts, RuleLists, Sketch, Sums, Trees
+from distnoise.engine.replies import (
+    ROWS_A_GRAM_COLUMN,
+    Counts,
+    Grams,
+    Levels,
+    RuleCounts,
+    RuleLists,
+    Sketch,
+    Sums,
+    Trees,
+)
 from distnoise.engine.totals import BY_CLASS, Totals
 from distnoise.models.kernel import Array
 from distnoise.sites.protocol import Code, RefusedError
-
-ROWS_A_GRAM_COLUMN = 3
 
 
 def screen(reply: Any, min_rows: int) -> Any:

@@ -32,14 +32,6 @@ class Piece(ABC):
 
 
 @dataclass(frozen=True)
-class MemoryPiece(Piece):
-    table: pa.Table
-
-    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        return in_batches(self.table if columns is None else self.table.select(columns))
-
-
-@dataclass(frozen=True)
 class SlicePiece(Piece):
     """Some rows of a table in memory. Pieces share the whole, as a pickled slice would carry it all."""
 

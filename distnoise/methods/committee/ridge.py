@@ -5,7 +5,7 @@ import numpy as np
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.partition import Partition
-from distnoise.engine.replies import Grams, Sums, from_fixed, to_fixed
+from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Grams, Sums, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
@@ -15,8 +15,6 @@ from distnoise.threads import in_threads, usable_cores
 
 BLOCK_ROWS = 1024
 MIN_BLOCK_ROWS = 256
-ROWS_A_FEATURE = 3
-"""At a site. A Gram matrix that is about as wide as its rows are many gives them away."""
 
 
 class Basis(Fact, frozen=True):
@@ -58,7 +56,7 @@ class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
         def sum_fold(rows: Array) -> tuple[Array, Array, Array]:
             rows = rows[used[rows]]
             rows = rows[partition.shareable(labels[rows])]
-            if min_rows > 1 and len(rows) < ROWS_A_FEATURE * basis.width:
+            if min_rows > 1 and len(rows) < ROWS_A_GRAM_COLUMN * basis.width:
                 rows = rows[:0]
             rows = rows[np.argsort(labels[rows], kind="stable")]
             codes = sample.codes[rows]
@@ -108,7 +106,7 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
         sizes = np.sort([counts.sum() for counts in job.partitions.values()])
         typical = sizes[np.searchsorted(np.cumsum(sizes), 0.2 * rows)] * min(1, most_rows / rows)
         folds = 3
-        room = max(2, int(0.8 * typical / folds / ROWS_A_FEATURE) - 1)
+        room = max(2, int(0.8 * typical / folds / ROWS_A_GRAM_COLUMN) - 1)
         linear = linear if linear <= room else 0
         creases = min(creases, room - linear)
     by_axis = np.zeros(space.dimensions)
