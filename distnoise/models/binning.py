@@ -3,9 +3,11 @@
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
+from distnoise.models.lanes import as_bits, count_bits, load
 
 MAX_BINS = 255
 SKETCH_POINTS = 512
+RUN = 16
 
 
 def sketch(values: Array, min_rows: int) -> tuple[Array, Array]:
@@ -58,10 +60,11 @@ def shared_bins(points: Array, rows: Array) -> tuple[Array, Array, Array]:
 
 
 def edge_table(edges: list[Array]) -> Array:
-    """(features, 256) edges as `bin_values` searches them."""
-    table = np.full((len(edges), 256), np.inf, np.float32)
+    """(features, 17, 16) as `bin_values` searches them: the edges in runs of 16, and then each run's last."""
+    table = np.full((len(edges), 17, RUN), np.inf, np.float32)
     for row, own in zip(table, edges, strict=True):
-        row[: len(own)] = own
+        row.reshape(-1)[: len(own)] = own
+    table[:, -1] = table[:, :-1, -1]
     return table
 
 
@@ -71,27 +74,19 @@ def bin_values(values: Array, edges: Array) -> Array:
         singles = np.ascontiguousarray(values, np.float32).view()
     # Arrow's memory is read-only and NumPy's is not; one kind spares a second compilation.
     singles.flags.writeable = False
-    return _search(singles, edges)
+    codes = np.empty(singles.shape, np.uint8)
+    _search(singles, edges, codes)
+    return codes
 
 
 @kernel
-def _search(values: Array, edges: Array) -> Array:
-    rows, features = values.shape
-    codes = np.empty((rows, features), np.uint8)
-    column = np.empty(64, np.float32)
-    below = np.empty(64, np.uint32)
-    for start in range(0, rows, 64):
-        size = min(64, rows - start)
-        for feature in range(features):
-            own = edges[feature]
-            for i in range(size):
-                column[i] = values[start + i, feature]
-                below[i] = 0
-            # Halving for many rows in step keeps the loads independent and free of branches.
-            for level in range(8):
-                step = np.uint32(128 >> level)
-                for i in range(size):
-                    below[i] += step * np.uint32(own[np.uint32(below[i] + step - 1)] < column[i])
-            for i in range(size):
-                codes[start + i, feature] = below[i] + 1 if column[i] == column[i] else 0
-    return codes
+def _search(values: Array, edges: Array, codes: Array) -> None:
+    for start in range(0, len(values), 64):
+        for feature in range(values.shape[1]):
+            own = feature * 17 * RUN
+            lasts = load(edges, own + 16 * RUN, RUN)
+            for row in range(np.uint64(start), np.uint64(min(start + 64, len(values)))):
+                value = values[row, feature]
+                below = count_bits(as_bits(lasts < value)) * RUN
+                below += count_bits(as_bits(load(edges, own + below, RUN) < value))
+                codes[row, feature] = below + (value == value)

@@ -1,14 +1,19 @@
 """Boosting through a noise matrix: the likelihood is that of the given labels, so wrong ones stop pulling."""
 
+import math
+
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
-from distnoise.models.lanes import LANES, add_lanes, multiply_lanes, padded
-from distnoise.models.trees import Forest
+from distnoise.models.lanes import LANES, in_lanes, lane_sum, load, padded, repeated, store, where, widened
+from distnoise.models.trees import Forest, is_leaf, unpack
 
 PLAIN_CURVATURE = 0.1
 """The share of the noise-free curvature that is added. The true one vanishes too fast where the model is sure."""
 BLOCK = 512
+PAIR = 2 * LANES
+SWEPT = 128
+"""Rows that pass through a small tree together."""
 
 
 class Residuals:
@@ -16,33 +21,48 @@ class Residuals:
 
     def __init__(self, labels: Array, prior: Array, noise: Array) -> None:
         self._labels, self._n_classes = labels, len(prior)
-        self._noise = np.ascontiguousarray(noise.T, np.float32)
-        self._probabilities = np.tile(_in_lanes(prior[None]), (len(labels), 1))
-        self.derivatives = np.zeros((len(labels), padded(2 * len(prior))), np.float32)
+        # The curvature is the Fisher information under even noise of the same rate, which takes one pass over classes.
+        right = np.float32(np.trace(noise) / len(prior))
+        self._noise = in_lanes(noise.T), in_lanes(np.ones((1, len(prior)))), right, (1 - right) / (len(prior) - 1)
+        self._probabilities = np.tile(in_lanes(prior[None]), (len(labels), 1))
+        self.derivatives = np.empty((len(labels), 2, padded(len(prior))), np.float32)
         """For each row: the slopes of its log-likelihood by class, then their expected curvatures."""
-        self.likelihoods = np.empty(len(labels), np.float32)
+        self.likelihoods, self.worth = np.empty((2, len(labels)), np.float32)
+        """`worth` is how much a row can still teach."""
         self.advance(Forest([]), np.empty((0, len(labels)), np.uint8), np.zeros((0, len(prior))))
 
     def advance(self, forest: Forest, leaves: Array, steps: Array) -> None:
         """Add the (nodes, classes) `steps` of the (trees, rows) `leaves` to the rows' log-odds."""
-        factors = _in_lanes(np.exp(steps))
-        state = (self._probabilities, self._labels, self._noise, self.derivatives, self.likelihoods)
-        _advance(forest.starts, leaves, factors, *state)
+        state = (self._probabilities, self._labels, self.derivatives, self.likelihoods, self.worth)
+        _advance(forest.starts, leaves, in_lanes(np.exp(steps)), *self._noise, *state)
 
     def leaf_sums(self, forest: Forest, leaves: Array, rows: int) -> tuple[Array, Array]:
         """Over the first `rows` rows: each leaf's rows, and its (nodes, 2 * classes) summed derivatives."""
         counts = np.zeros(len(forest.nodes), np.int32)
-        sums = np.zeros((len(forest.nodes), self.derivatives.shape[1]), np.float32)
+        sums = np.zeros((len(forest.nodes), *self.derivatives.shape[1:]), np.float32)
         _sum_by_leaf(forest.starts, leaves, rows, self.derivatives, counts, sums)
-        return counts, sums[:, : 2 * self._n_classes]
+        return counts, sums[:, :, : self._n_classes].reshape(len(sums), 2 * self._n_classes)
+
+
+def as_columns(codes: Array) -> Array:
+    """(features, rows or a few more). An odd number of runs keeps the columns from sharing places in the cache."""
+    columns = np.zeros((codes.shape[1], padded(len(codes), SWEPT) | SWEPT), np.uint8)
+    columns[:, : len(codes)] = codes.T
+    return columns
 
 
 def small_tree_leaves(forest: Forest, columns: Array) -> Array:
-    """(trees, rows) bytes: the leaves, numbered within each tree, of rows given as (features, rows) codes.
+    """(trees, rows) bytes: the leaves, numbered within each tree, of rows given `as_columns`.
 
-    For trees of under 256 nodes. Testing every node on 32 rows at once beats following each row's own path.
+    For trees of under 256 nodes. Testing every node on many rows at once beats following each row's own path.
     """
-    return _sweep(forest.nodes, forest.starts, columns)
+    sizes = np.diff(forest.starts)
+    inner, first = np.flatnonzero(~is_leaf(forest.nodes)), np.repeat(forest.starts[:-1], sizes)
+    feature, low, high, child = unpack(forest.nodes[inner])
+    tests = np.column_stack([low, high - low, inner - first[inner], child - first[inner] + 1]).astype(np.uint8)
+    leaves = np.empty((len(sizes), columns.shape[1]), np.uint8)
+    _sweep(np.searchsorted(inner, forest.starts), feature * columns.shape[1], tests, columns, leaves)
+    return leaves
 
 
 def newton_steps(sums: Array, rate: float, shrinkage: float) -> Array:
@@ -54,13 +74,13 @@ def newton_steps(sums: Array, rate: float, shrinkage: float) -> Array:
 
 class BoostedModel:
     def __init__(self, prior: Array, forest: Forest, steps: Array) -> None:
-        self._start, self._forest, self._steps = np.log(prior), forest, _in_lanes(steps)
+        self._start, self._forest, self._steps = np.log(prior), forest, in_lanes(steps)
 
     def probabilities(self, codes: Array) -> Array:
-        odds = np.tile(_in_lanes(self._start[None]), (len(codes), 1))
+        odds = np.tile(in_lanes(self._start[None]), (len(codes), 1))
         for start in range(0, len(codes), 16 * BLOCK):
             block = slice(start, start + 16 * BLOCK)
-            leaves = small_tree_leaves(self._forest, np.ascontiguousarray(codes[block].T))
+            leaves = small_tree_leaves(self._forest, as_columns(codes[block]))
             _add_steps(self._forest.starts, leaves, self._steps, odds[block])
         by_class = np.ascontiguousarray(odds[:, : len(self._start)].T)
         weights = np.exp(by_class - by_class.max(axis=0))
@@ -68,112 +88,91 @@ class BoostedModel:
         return probabilities
 
 
-def _in_lanes(by_class: Array) -> Array:
-    wide = np.zeros((len(by_class), padded(by_class.shape[1])), np.float32)
-    wide[:, : by_class.shape[1]] = by_class
-    return wide
-
-
 @kernel
 def _advance(
     starts: Array,
     leaves: Array,
     factors: Array,
+    noise: Array,
+    is_class: Array,
+    right: float,
+    wrong: float,
     probabilities: Array,
     labels: Array,
-    noise: Array,
-    out: Array,
+    derivatives: Array,
     likelihoods: Array,
+    worth: Array,
 ) -> None:
-    n_classes, groups = len(noise), probabilities.shape[1] // LANES
-    one, tiny, plain = np.float32(1), np.float32(1e-9), np.float32(PLAIN_CURVATURE)
-    # The curvature is the Fisher information under even noise of the same rate, which takes one pass over classes.
-    right = np.float32(0)
-    for k in range(n_classes):
-        right += noise[k, k] / np.float32(n_classes)
-    wrong = (one - right) / np.float32(n_classes - 1)
-    p, inverse = np.empty((n_classes, 256), np.float32), np.empty((n_classes, 256), np.float32)
-    joint = np.empty((n_classes, 256), np.float32)
-    total, fit, inverses = np.empty(256, np.float32), np.empty(256, np.float32), np.empty(256, np.float32)
-    for start in range(0, len(labels), 256):
-        size = min(256, len(labels) - start)
-        for tree in range(leaves.shape[0]):
-            reached, first = leaves[tree, start : start + size], starts[tree]
-            for group in range(groups):
-                for i in range(size):
-                    at = (first + reached[i]) * groups + group
-                    multiply_lanes(probabilities, (start + i) * groups + group, factors, at)
-        for i in range(size):
-            total[i] = fit[i] = inverses[i] = 0
-        for k in range(n_classes):
-            for i in range(size):
-                p[k, i] = probabilities[np.uint64(start + i), k] + tiny
-                joint[k, i] = noise[np.uint32(labels[np.uint64(start + i)]), k]
-            for i in range(size):
-                total[i] += p[k, i]
-        for k in range(n_classes):
-            for i in range(size):
-                p[k, i] /= total[i]
-                joint[k, i] *= p[k, i]
-                fit[i] += joint[k, i]
-                inverse[k, i] = one / (wrong + (right - wrong) * p[k, i])
-                inverses[i] += inverse[k, i]
-        for k in range(n_classes):
-            for i in range(size):
-                information = wrong * wrong * inverses[i] + (right * right - wrong * wrong) * inverse[k, i] - one
-                inverse[k, i] = p[k, i] * (p[k, i] * max(information, tiny) + plain * (one - p[k, i]))
-                joint[k, i] = joint[k, i] / fit[i] - p[k, i]
-            for i in range(size):
-                row = np.uint64(start + i)
-                probabilities[row, k], out[row, k], out[row, n_classes + k] = (
-                    p[k, i],
-                    joint[k, i],
-                    inverse[k, i],
-                )
-        for i in range(size):
-            likelihoods[start + i] = fit[i]
+    """Three short loops, so that the processor overlaps rows. Between them, `worth` holds a sum over classes."""
+    width, nothing, one = probabilities.shape[1], repeated(np.float32(0), LANES), np.float32(1)
+    for start in range(0, len(labels), 64):
+        block = range(np.uint32(start), np.uint32(min(start + 64, len(labels))))
+        for row in block:
+            total = nothing
+            for k in range(0, width, LANES):
+                p = load(probabilities, row * width + k, LANES)
+                for tree in range(len(leaves)):
+                    p *= load(factors, (starts[tree] + leaves[tree, row]) * width + k, LANES)
+                p += load(is_class, k, LANES) * 1e-9
+                store(probabilities, row * width + k, p)
+                total += p
+            worth[row] = one / lane_sum(total)
+        for row in block:
+            fit = inverses = nothing
+            for k in range(0, width, LANES):
+                p = load(probabilities, row * width + k, LANES) * worth[row]
+                inverse = load(is_class, k, LANES) / (p * (right - wrong) + wrong)
+                store(probabilities, row * width + k, p)
+                store(derivatives, row * 2 * width + k, inverse)
+                fit += p * load(noise, labels[row] * width + k, LANES)
+                inverses += inverse
+            likelihoods[row], worth[row] = lane_sum(fit), lane_sum(inverses)
+        for row in block:
+            total, shared = nothing, wrong * wrong * worth[row] - one
+            for k in range(0, width, LANES):
+                p, at = load(probabilities, row * width + k, LANES), row * 2 * width + k
+                information = load(derivatives, at, LANES) * (right * right - wrong * wrong) + shared
+                curvature = p * (p * where(nothing < information, information, 0) - (p - 1) * PLAIN_CURVATURE)
+                slope = p * load(noise, labels[row] * width + k, LANES) / likelihoods[row] - p
+                store(derivatives, at, slope)
+                store(derivatives, at + width, curvature)
+                total += slope * slope + curvature * 0.1
+            worth[row] = math.sqrt(max(lane_sum(total), np.float32(1e-8)))
 
 
 @kernel
 def _sum_by_leaf(starts: Array, leaves: Array, rows: int, derivatives: Array, counts: Array, sums: Array) -> None:
-    groups = derivatives.shape[1] // LANES
-    for start in range(0, rows, BLOCK):
-        for tree in range(leaves.shape[0]):
-            reached, first = leaves[tree, start : min(start + BLOCK, rows)], starts[tree]
-            for i in range(len(reached)):
-                counts[np.uint64(first + reached[i])] += 1
-            for group in range(groups):
-                for i in range(len(reached)):
-                    add_lanes(sums, (first + reached[i]) * groups + group, derivatives, (start + i) * groups + group)
+    width = 2 * derivatives.shape[2]
+    for k in range(0, width, PAIR):
+        for row in range(rows):
+            added = load(derivatives, row * width + k, PAIR)
+            for tree in range(len(leaves)):
+                node = starts[tree] + leaves[tree, row]
+                counts[np.uint64(node)] += k == 0
+                store(sums, node * width + k, load(sums, node * width + k, PAIR) + added)
 
 
 @kernel
 def _add_steps(starts: Array, leaves: Array, steps: Array, odds: Array) -> None:
-    groups = odds.shape[1] // LANES
-    for start in range(0, len(odds), BLOCK):
-        for tree in range(leaves.shape[0]):
-            reached, first = leaves[tree, start : start + BLOCK], starts[tree]
-            for group in range(groups):
-                for i in range(len(reached)):
-                    add_lanes(odds, (start + i) * groups + group, steps, (first + reached[i]) * groups + group)
+    rows, width = odds.shape
+    for start in range(0, rows, BLOCK):
+        for tree in range(len(leaves)):
+            for k in range(0, width, LANES):
+                first = starts[tree] * width + k
+                for row in range(np.uint32(start), np.uint32(min(start + BLOCK, rows))):
+                    step = load(steps, first + leaves[tree, row] * width, LANES)
+                    store(odds, row * width + k, load(odds, row * width + k, LANES) + step)
 
 
 @kernel
-def _sweep(nodes: Array, starts: Array, columns: Array) -> Array:
-    leaves = np.zeros((len(starts) - 1, columns.shape[1]), np.uint8)
-    for start in range(0, columns.shape[1], 8 * BLOCK):
-        for tree in range(len(starts) - 1):
-            at = leaves[tree, start : start + 8 * BLOCK]
-            for node in range(starts[tree + 1] - starts[tree]):
-                word = np.int64(nodes[starts[tree] + node])
-                here, child = np.uint8(node), np.uint8((word >> 32) - starts[tree])
-                if child != here:
-                    low, span, column = (
-                        np.uint8(word),
-                        np.uint8(word >> 8),
-                        columns[word >> 16 & 0xFFFF, start:],
-                    )
-                    for i in range(len(at)):
-                        moved = np.uint8(child + np.uint8(np.uint8(column[i] - low) > span))
-                        at[i] = moved if at[i] == here else at[i]
-    return leaves
+def _sweep(first_tests: Array, offsets: Array, tests: Array, columns: Array, leaves: Array) -> None:
+    """A test is (low, span, node, second child)."""
+    rows = columns.shape[1]
+    for block in range(0, rows, 16 * SWEPT):
+        for tree in range(len(leaves)):
+            for start in range(block, min(block + 16 * SWEPT, rows), SWEPT):
+                at = repeated(np.uint8(0), SWEPT)
+                for test in range(np.uint64(first_tests[tree]), np.uint64(first_tests[tree + 1])):
+                    inside = load(columns, offsets[test] + start, SWEPT) - tests[test, 0] <= tests[test, 1]
+                    at = where(at == tests[test, 2], repeated(tests[test, 3], SWEPT) - widened(inside, np.uint8), at)
+                store(leaves, tree * rows + start, at)

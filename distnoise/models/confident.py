@@ -3,6 +3,7 @@
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
+from distnoise.models.lanes import LANES, load, padded, repeated, store, widened
 
 TOLERANCE = 1e-9
 """Shares move in steps and often equal a threshold, whatever the rounding."""
@@ -15,7 +16,10 @@ class Poll:
     def __init__(self, votes: Array) -> None:
         self.votes = votes
         self.voters = np.count_nonzero(votes != NO_CLASS, axis=1)
-        self._alike = _count_alike(votes)
+        wide = np.full((len(votes), padded(votes.shape[1])), NO_CLASS, np.int32)
+        wide[:, : votes.shape[1]], alike = votes, np.empty(wide.shape, np.uint8)
+        _count_alike(wide, alike)
+        self._alike = alike[:, : votes.shape[1]]
 
     def count(self, labels: Array) -> Array:
         counts: Array = np.count_nonzero((self.votes == labels[:, None]) & (self.votes != NO_CLASS), axis=1)
@@ -43,19 +47,15 @@ class Poll:
 
 
 @kernel
-def _count_alike(votes: Array) -> Array:
+def _count_alike(votes: Array, alike: Array) -> None:
     """For each vote, how many in its row are for the same class."""
-    alike = np.zeros(votes.shape, np.int32)
-    # The last place is NO_CLASS's.
-    tally = np.zeros((votes.max() if votes.size else 0) + 2, np.int32)
+    width = votes.shape[1]
     for row in range(len(votes)):
-        for vote in votes[row]:
-            tally[vote] += vote != NO_CLASS
-        for place, vote in enumerate(votes[row]):
-            alike[row, place] = tally[vote]
-        for vote in votes[row]:
-            tally[vote] = 0
-    return alike
+        for start in range(0, width, LANES):
+            some, count = load(votes, row * width + start, LANES), repeated(np.uint8(0), LANES)
+            for place in range(width):
+                count += widened((some == votes[row, place]) & (some != NO_CLASS), np.uint8)
+            store(alike, row * width + start, count)
 
 
 def calibrated_rates(labels: Array, confident: Array, weights: Array, classes: int) -> Array:

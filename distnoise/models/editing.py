@@ -2,63 +2,71 @@
 
 import numpy as np
 
-from distnoise.models.grid import grid_kernel
-from distnoise.models.kernel import Array
+from distnoise.models.kernel import Array, kernel, subroutine
+from distnoise.models.lanes import LANES, in_lanes, lane_sum, load, repeated, store
 from distnoise.models.neighbours import NOBODY, Neighbours
 
 
-@grid_kernel
 def centroid_neighbours(queries: Array, points: Array, candidates: Array, k: int) -> Array:
     """(queries, k): each next candidate brings the chosen ones' centroid nearest to the query."""
-    chosen = np.full((len(queries), k), NOBODY, np.int32)
-    gap, taken = np.empty(points.shape[1]), np.empty(candidates.shape[1], np.bool_)
-    for i in range(len(queries)):
-        gap[:], taken[:] = 0, False
-        for step in range(k):
-            for axis in range(len(gap)):
-                gap[axis] += queries[i, axis]
-            best, least = -1, np.inf
-            for place in range(candidates.shape[1] if step else 1):
-                row = candidates[i, place]
-                if row != NOBODY and not taken[place]:
-                    distance = 0.0
-                    for axis in range(len(gap)):
-                        distance += (gap[axis] - points[row, axis]) ** 2
-                    if distance < least:
-                        best, least = place, distance
-            if best >= 0:
-                chosen[i, step], taken[best] = candidates[i, best], True
-                for axis in range(len(gap)):
-                    gap[axis] -= points[chosen[i, step], axis]
+    chosen, queries = np.full((len(queries), k), NOBODY, np.int32), in_lanes(queries)
+    _choose_by_centroid(queries, in_lanes(points), candidates.copy(), np.empty_like(queries[:1]), chosen)
     return chosen
 
 
-@grid_kernel
 def relative_neighbours(queries: Array, points: Array, candidates: Array) -> Array:
     """`candidates`, nearest first, with NOBODY where a third point is nearer to both one and the query."""
-    linked = candidates.copy()
-    reach = np.empty(candidates.shape[1], np.float32)
+    linked, reach = candidates.copy(), np.empty(candidates.shape[1], np.float32)
+    _unlink(in_lanes(queries), in_lanes(points), candidates, reach, linked)
+    return linked
+
+
+@kernel
+def _choose_by_centroid(queries: Array, points: Array, candidates: Array, gap: Array, chosen: Array) -> None:
+    """`gap` is where the next point would have to lie for the centroid to be the query."""
+    width = points.shape[1]
+    for i in range(len(queries)):
+        for axis in range(0, width, LANES):
+            store(gap, axis, load(queries, i * width + axis, LANES))
+        for step in range(chosen.shape[1]):
+            best, least = -1, np.inf
+            for place in range(candidates.shape[1] if step else 1):
+                if candidates[i, place] != NOBODY:
+                    distance = _squared_distance(gap, np.int64(0), points, candidates[i, place])
+                    if distance < least:
+                        best, least = place, distance
+            if best >= 0:
+                row = chosen[i, step] = candidates[i, best]
+                candidates[i, best] = NOBODY
+                for axis in range(0, width, LANES):
+                    missed = load(queries, i * width + axis, LANES) - load(points, row * width + axis, LANES)
+                    store(gap, axis, load(gap, axis, LANES) + missed)
+
+
+@kernel
+def _unlink(queries: Array, points: Array, candidates: Array, reach: Array, linked: Array) -> None:
     for i in range(len(queries)):
         for place in range(candidates.shape[1]):
             row = candidates[i, place]
             if row == NOBODY:
                 break
-            reach[place] = _squared_distance(queries, i, points, row)
+            own = reach[place] = _squared_distance(queries, i, points, row)
             for nearer in range(place):
-                if reach[nearer] < reach[place] and (
-                    _squared_distance(points, candidates[i, nearer], points, row) < reach[place]
+                if (
+                    reach[nearer] < own
+                    and _squared_distance(points, np.int64(candidates[i, nearer]), points, row) < own
                 ):
                     linked[i, place] = NOBODY
                     break
-    return linked
 
 
-@grid_kernel
-def _squared_distance(these: Array, this: int, those: Array, that: int) -> np.float32:
-    total = np.float32(0)
-    for axis in range(these.shape[1]):
-        total += (these[this, axis] - those[that, axis]) ** 2
-    return total
+@subroutine
+def _squared_distance(these: Array, this: int, those: Array, that: int) -> float:
+    width, total = these.shape[1], repeated(np.float32(0), LANES)
+    for axis in range(0, width, LANES):
+        difference = load(these, this * width + axis, LANES) - load(those, that * width + axis, LANES)
+        total += difference * difference
+    return lane_sum(total)  # type: ignore[no-any-return]
 
 
 def standing(near: Neighbours, suspect: Array) -> tuple[Array, Array]:

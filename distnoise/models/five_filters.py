@@ -10,6 +10,7 @@ from distnoise.models.confident import NO_CLASS, Poll
 from distnoise.models.editing import centroid_neighbours, relative_neighbours
 from distnoise.models.grid import sum_by_group
 from distnoise.models.kernel import Array
+from distnoise.models.lanes import in_lanes
 from distnoise.models.neighbours import NOBODY, Neighbours
 from distnoise.models.pruned_tree import grow_pruned_tree
 from distnoise.models.trees import Forest
@@ -45,8 +46,7 @@ class _Trees:
         def grow(rows: Array) -> Any:
             # The rows are in random order, so the first are a fair sample.
             rows = rows[:TREE_ROWS]
-            columns = np.ascontiguousarray(cases.codes[rows].T)
-            return grow_pruned_tree(columns, cases.labels[rows], is_category, LEAF_ROWS)
+            return grow_pruned_tree(cases.codes.take(rows, axis=0), cases.labels[rows], is_category, LEAF_ROWS)
 
         grown = iter(run(grow, [rows for rows in subsets if len(rows)]))
         self._grown = [len(rows) > 0 for rows in subsets]
@@ -102,7 +102,7 @@ class FiveFilters:
     """Trained on `cases`, they judge those or any others alike. `turn` makes each round's folds its own."""
 
     def __init__(self, cases: Cases, is_category: Array, turn: int, run: Map) -> None:
-        self._cases, self._turn = cases, turn
+        self._cases, self._points, self._turn = cases, in_lanes(cases.points), turn
         self._folds = cases.parts(FOLDS, turn)
         others = [np.flatnonzero(self._folds != fold) for fold in range(FOLDS)]
         self._fold_trees = _Trees(cases, others, is_category, run)
@@ -120,7 +120,7 @@ class FiveFilters:
     def propose(self, asked: Cases, near: Neighbours) -> Array:
         """(rows, FILTERS). `near` are the asked rows' nearest few dozen among the trained ones."""
         points, known, labels = (
-            self._cases.points,
+            self._points,
             np.r_[self._cases.labels, NO_CLASS].astype(np.int32),
             asked.labels,
         )

@@ -4,144 +4,142 @@ from typing import Any
 
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
-from distnoise.models.trees import Tree, leaf, pack, split_rows
+from distnoise.models.kernel import Array, kernel, subroutine
+from distnoise.models.lanes import (
+    as_bits,
+    count_bits,
+    first_bit,
+    lane,
+    lane_max,
+    load,
+    repeated,
+    scaled,
+    where,
+    widened,
+)
+from distnoise.models.nodes import as_tree, divide, look_up, planted, workspace
+from distnoise.models.trees import Tree
 
 SCORED_ROWS = 384
 """A node's candidate cuts are compared on at most this many of its rows."""
+WINDOW = 32
+"""Cuts on this many neighbouring features are tried at once."""
+DRAWS = 2048
 
 
-def grow_tree(
-    codes: Array,
-    labels: Array,
-    rows: Array,
-    is_category: Array,
-    *,
-    tries: int,
-    min_leaf: int,
-    max_depth: int,
-    split_pure: bool,
-    random: np.random.Generator,
-) -> Tree:
-    """At each node take the best of `tries` random cuts, by Gini impurity.
+class Nursery:
+    """Rows laid out for growing trees: each followed by its first features again, so that any window is whole."""
 
-    With `split_pure` a node of one class is still cut, evenly, since other partitions may have other classes there.
-    """
-    shuffled = random.permutation(rows).astype(np.uint32)
-    state = random.integers(1, 2**63, size=1).astype(np.uint64)
-    return Tree(*_grow(codes, labels, shuffled, is_category, tries, min_leaf, max_depth, split_pure, state))
+    def __init__(self, codes: Array, labels: Array, is_category: Array) -> None:
+        again = np.arange(WINDOW) % len(is_category)
+        self._order = np.argsort(labels.astype(np.int16), kind="stable")
+        self._codes = np.empty((len(codes), len(is_category) + WINDOW), np.uint8)
+        self._codes[:, :-WINDOW], self._codes[:, -WINDOW:] = codes, codes[:, again]
+        self._labels, self._is_category = labels, np.r_[is_category, is_category[again]].astype(np.uint8)
 
+    def grow(
+        self, chosen: Array, *, tries: int, min_leaf: int, max_depth: int, split_pure: bool, random: np.random.Generator
+    ) -> Tree:
+        """On the rows where `chosen` holds. Each node takes the best of about `tries` random cuts, by Gini impurity.
 
-@kernel
-def _draw(state: Array, below: int) -> int:
-    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return np.int64((state[0] >> np.uint64(32)) * np.uint64(below) >> np.uint64(32))  # type: ignore[return-value]
+        With `split_pure` a node of one class is still cut, evenly, since other partitions may have other classes there.
+        """
+        own = self._order.compress(chosen.take(self._order))
+        (rows, keys), nodes = workspace(len(own)), planted(len(own), len(own) // min_leaf)
+        rows[0, : len(own)], draws = own, random.bit_generator.random_raw(DRAWS)
+        table = (self._codes, self._labels, self._is_category)
+        limits = (tries, min_leaf, max_depth, split_pure)
+        count = _grow(nodes, rows, rows[0], keys, *table, *limits, draws.view(np.uint8), int(draws[0] >> 1))
+        return as_tree(nodes[:count])
 
 
 @kernel
 def _grow(
+    nodes: Array,
+    lists: Array,
+    rows: Array,
+    keys: Array,
     codes: Array,
     labels: Array,
-    rows: Array,
     is_category: Array,
     tries: int,
     min_leaf: int,
     max_depth: int,
     split_pure: bool,
-    state: Array,
-) -> tuple[Array, Array]:
-    most = 2 * (len(rows) // min_leaf) + 1
-    nodes = np.empty(most, np.uint64)
-    first, size, depth = np.zeros(most, np.int32), np.zeros(most, np.int32), np.zeros(most, np.int32)
-    size[0] = len(rows)
-    scored = np.empty(SCORED_ROWS, np.uint32)
-    run_ends = np.empty(SCORED_ROWS + 1, np.int64)
-    run_of = np.full(labels.max() + 1, -1, np.int64)
-    node, count = 0, 1
-    while node < count:
-        nodes[node] = leaf(node)
-        own = rows[first[node] : first[node] + size[node]]
-        if len(own) >= 2 * min_leaf and depth[node] < max_depth:
-            runs = _sort_by_class(own, labels, scored, run_ends, run_of, state)
-            if runs > 1 or split_pure:
-                least = max(1, min_leaf * run_ends[runs - 1] // len(own))
-                feature, low, high = _best_cut(codes, scored, run_ends[:runs], is_category, tries, least, state)
-                inside = split_rows(own, codes, feature, low, high) if feature >= 0 else 0
-                if min(inside, len(own) - inside) >= min_leaf:
-                    nodes[node] = pack(feature, low, high, count)
-                    first[count], size[count] = first[node], inside
-                    first[count + 1], size[count + 1] = first[node] + inside, len(own) - inside
-                    depth[count] = depth[count + 1] = depth[node] + 1
+    draws: Array,
+    state: int,
+) -> int:
+    """`rows` are in the order of their classes, so that scoring a cut needs no table of classes."""
+    number, count = np.int64(0), np.int64(1)
+    while number < count:
+        node = nodes[number]
+        is_mixed = node.size > 1 and labels[rows[node.first]] != labels[rows[node.first + node.size - 1]]
+        if node.size >= 2 * min_leaf and node.depth < max_depth and (is_mixed or split_pure):
+            wanted, attempts = max((tries + 1) // 2, tries - WINDOW // 2) if is_mixed else 1, 3 + tries // 4
+            while wanted > 0 and attempts:
+                state = state * 6364136223846793005 + 1442695040888963407
+                wanted -= _try_cuts(node, rows, codes, labels, is_category, tries, min_leaf, draws, state)
+                attempts -= 1
+            if node.merit:
+                look_up(node, lists, codes, node.feature, keys)
+                if divide(node, nodes[count], nodes[count + 1], lists, keys) >= min_leaf:
+                    node.child = count
                     count += 2
-        node += 1
-    return nodes[:count].copy(), size[:count].copy()
+        number += 1
+    return count  # type: ignore[return-value]
 
 
-@kernel
-def _sort_by_class(rows: Array, labels: Array, scored: Array, run_ends: Array, run_of: Array, state: Array) -> int:
-    """Put a sample of `rows` into `scored`, class by class, so that scoring a cut needs no table of classes."""
-    count = min(len(rows), SCORED_ROWS)
-    if count < len(rows):
-        for i in range(count):
-            other = i + _draw(state, len(rows) - i)
-            rows[i], rows[other] = rows[other], rows[i]
-    runs = 0
-    for i in range(count):
-        label = labels[rows[i]]
-        if run_of[label] < 0:
-            run_of[label], run_ends[runs] = runs, 0
-            runs += 1
-        run_ends[run_of[label]] += 1
-    start = 0
-    for run in range(runs):
-        start, run_ends[run] = start + run_ends[run], start
-    for i in range(count):
-        run = run_of[labels[rows[i]]]
-        scored[run_ends[run]] = rows[i]
-        run_ends[run] += 1
-    for i in range(count):
-        run_of[labels[rows[i]]] = -1
-    return runs
+@subroutine
+def _try_cuts(
+    node: Any,
+    rows: Array,
+    codes: Array,
+    labels: Array,
+    is_category: Array,
+    tries: int,
+    min_leaf: int,
+    draws: Array,
+    state: int,
+) -> int:
+    """Cut each feature of a random window between two rows that differ in it. Return how many cuts were fit."""
+    width, size, count = len(is_category), node.size, min(node.size, SCORED_ROWS)
+    window, luck = (state >> 48 & 0xFFFF) * (width - WINDOW) >> 16, state >> 35 & 4 * DRAWS - 1
+    one = other = load(codes, rows[node.first + ((state >> 19 & 0xFFFF) * size >> 16)] * width + window, WINDOW)
+    # Steps of the golden ratio visit the classes in no order.
+    for turn in range(state >> 8, (state >> 8) + min(size + 2, 64)):
+        row = rows[np.uint64(node.first + ((turn * 40503 & 0xFFFF) * size >> 16))]
+        other = where(other == one, load(codes, row * width + window, WINDOW), other)
+    lower, draw = where(one < other, one, other), load(draws, luck, WINDOW)
+    named, level = load(is_category, window, WINDOW) != 0, where(draw < 128, one, other)
+    low, span = where(named, level, 0), where(named, draw & 0, lower + scaled(one + other - lower - lower, draw))
 
-
-@kernel
-def _best_cut(
-    codes: Array, scored: Array, run_ends: Array, is_category: Array, tries: int, least: int, state: Array
-) -> tuple[int, int, int]:
-    count = run_ends[-1]
-    best: tuple[Any, Any, Any] = (-1, 0, 0)
-    best_score, tried = -1.0, 0
-    for _ in range(8 * tries + 32):
-        feature = _draw(state, codes.shape[1])
-        one: Any = np.int64(codes[scored[_draw(state, count)], feature])
-        other, start = one, _draw(state, count)
-        for i in range(start, start + min(count, 64)):
-            other = np.int64(codes[scored[i - count if i >= count else i], feature])
-            if other != one:
+    inside = inside_squares = outside_squares = repeated(np.float32(0), WINDOW)
+    stride, left = (size << 16) // count, count
+    at = (node.first << 16) + ((state >> 12 & 0xFFFF) * stride >> 16)
+    while left:
+        hits, run, label = repeated(np.uint16(0), WINDOW), left, labels[rows[at >> 16]]
+        for _ in range(left):
+            row = rows[np.uint64(at >> 16)]
+            if labels[row] != label:
                 break
-        if other == one:
-            continue
-        low = high = one if _draw(state, 2) else other
-        if not is_category[feature]:
-            low, high = 0, min(one, other) + _draw(state, abs(one - other))
-        inside, inside_squares, outside_squares, start = 0, 0, 0, 0
-        for end in run_ends:
-            hits: Any = 0
-            for i in range(np.uint64(start), np.uint64(end)):
-                hits += np.uint8(codes[scored[i], np.uint64(feature)] - low) <= np.uint8(high - low)
-            inside += hits
-            inside_squares += hits * hits
-            outside_squares += (end - start - hits) ** 2
-            start = end
-        smaller = min(inside, count - inside)
-        if smaller >= least:
-            score = inside_squares / inside + outside_squares / (count - inside) + 1e-6 * smaller
-            if score > best_score:
-                best, best_score = (feature, low, high), score
-            tried += 1
-            if tried >= (tries if len(run_ends) > 1 else 2):
-                break
-    return best
+            hits += widened(load(codes, row * width + window, WINDOW) - low <= span, np.uint16)
+            at, left = at + stride, left - 1
+        within = widened(hits, np.float32)
+        without = within - (run - left)
+        inside += within
+        inside_squares += within * within
+        outside_squares += without * without
+    outside = repeated(np.float32(count), WINDOW) - inside
+    smaller = where(inside < outside, inside, outside)
+    drawn = load(draws, luck + WINDOW, WINDOW) <= min(255, tries * 256 // WINDOW)
+    fit = (repeated(np.float32(max(1, min_leaf * count // size)), WINDOW) <= smaller) & drawn
+    scores = where(fit, inside_squares / inside + outside_squares / outside + smaller * 1e-4, 0)
+    best = lane_max(scores)
+    if best > node.merit:
+        winner = first_bit(as_bits(scores == best))
+        node.merit, node.feature = best, (window + winner) % (width - WINDOW)
+        node.low, node.high = lane(low, winner), lane(low + span, winner)
+    return count_bits(as_bits(fit))  # type: ignore[no-any-return]
 
 
 class LeafShares:

@@ -4,18 +4,10 @@ Their dot products and sums are exact in floating point, in whatever order BLAS 
 and so ties between them, then do not depend on the batch, the threads or the processor.
 """
 
-from typing import cast
-
-import numba
 import numpy as np
 
-from distnoise.models.kernel import Array, Function, kernel
+from distnoise.models.kernel import Array, kernel
 from distnoise.models.points import Space
-
-
-def grid_kernel(function: Function) -> Function:
-    """A `kernel` that may reorder its sums to vectorise them, which on the grid cannot change a result."""
-    return cast(Function, numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})(function))
 
 
 def grid_radius(dtype: type[np.floating]) -> float:
@@ -37,15 +29,18 @@ def on_grid(space: Space) -> tuple[Space, float]:
     return Space(space.axes, np.rint(space.lengths * scale), space.dimensions), float(scale)
 
 
-@kernel
 def sum_by_group(points: Array, groups: Array, count: int) -> Array:
     """(count, dimensions) sums in double precision."""
-    sums = np.zeros((count, points.shape[1]))
-    for row in range(len(points)):
-        total, point = sums[groups[row]], points[row]
-        for axis in range(len(point)):
-            total[axis] += point[axis]
+    _add_by_group(points, groups.astype(np.int64, copy=False), sums := np.zeros((count, points.shape[1])))
     return sums
+
+
+@kernel
+def _add_by_group(points: Array, groups: Array, sums: Array) -> None:
+    for row in range(len(points)):
+        group = groups[row]
+        for axis in range(points.shape[1]):
+            sums[group, axis] += points[row, axis]
 
 
 def squared_norms(points: Array) -> Array:

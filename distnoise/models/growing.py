@@ -1,205 +1,220 @@
 """Growing one tree on a model's residuals, from histograms."""
 
+from typing import Any
+
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
-from distnoise.models.lanes import LANES, add_lanes, subtract_lanes
-from distnoise.models.trees import Tree, leaf, pack, split_rows
+from distnoise.models.kernel import Array, kernel, subroutine
+from distnoise.models.lanes import LANES, lane, lane_sum, load, padded, repeated, store, where, widened
+from distnoise.models.nodes import as_tree, divide, look_up, planted, workspace
+from distnoise.models.trees import Tree
 
 SIDES = LANES // 2
 """Classes are folded into this many groups, so that a row's slopes and curvatures fill one vector."""
-
-
 COARSE_SHIFT = 3
 """Cuts are compared on bins this many halvings coarser, and only the winner is placed exactly."""
+AT_ONCE = 6
+"""Features whose cells are found together."""
+FEATURE, NAMED, SHIFT, ROUNDING, BINS, START = range(6)
+"""What a tree knows of each feature that it may use. START is its first cell in a node's histogram."""
 
 
-def grow_on_residuals(
-    columns: Array,
-    count: int,
+class ResidualGrower:
+    """Grows trees best-first on these `rows` of `codes`."""
+
+    def __init__(self, codes: Array, rows: Array, code_counts: Array, is_category: Array) -> None:
+        shifts = np.where(is_category, 0, np.log2(code_counts / 32).clip(0, COARSE_SHIFT)).astype(int)
+        # Codes are rounded up, so that missing values keep a bin of their own.
+        rounding = (1 << shifts) - 1
+        bins = ((code_counts - 1 + rounding) >> shifts) + 1
+        self._features = np.array([np.arange(len(bins)), is_category, shifts, rounding, bins], np.uint16)
+        self._codes, self._rows = codes, rows
+
+    def grow(
+        self,
+        derivatives: Array,
+        worth: Array,
+        n_classes: int,
+        *,
+        features: int,
+        rows: int,
+        leaves: int,
+        max_depth: int,
+        min_leaf: int,
+        shrinkage: float,
+        random: np.random.Generator,
+    ) -> Tree:
+        """Using so many random `features`, and about so many `rows`, drawn by their `worth`. See `Residuals`."""
+        used = np.zeros((START + 1, padded(features, AT_ONCE)), np.uint16)
+        used[:START, :features] = self._features[:, random.permutation(self._features.shape[1])[:features]]
+        # Past the last feature, each lane gets a cell that nothing reads.
+        ends = np.maximum(used[BINS], 1).cumsum()
+        used[START, 1:] = ends[:-1]
+
+        each, most = np.arange(n_classes), min(len(self._rows), rows + 2)
+        worth = np.concatenate([worth[: len(self._rows)], np.zeros(LANES, np.float32)])
+        side, mixing = random.permutation(n_classes) % SIDES, np.zeros((2, n_classes, LANES), np.float32)
+        mixing[0, each, side], mixing[1, each, SIDES + side] = np.sign(random.random(n_classes) - 0.5), 1
+        (lists, keys), sides = workspace(most), _aligned(most)
+        codes, places = np.zeros((most, used.shape[1]), np.uint8), np.empty((most, used.shape[1]), np.uint16)
+        draw = (worth, np.float32(rows / worth.sum(dtype=np.float64)), int(random.random() * 2**16))
+        table = (self._codes, self._rows, used[FEATURE, :features])
+        taken = _draw_rows(*draw, derivatives, mixing, *table, lists, sides, codes)
+        _find_cells(codes[:taken], used, places)
+
+        nodes, cells = planted(taken, leaves - 1), int(ends[-1])
+        limits = (max_depth, min_leaf, np.float32(shrinkage))
+        count = _grow(nodes, lists, keys, _aligned(leaves * cells + 256), cells, codes, places, sides, used, *limits)
+        return as_tree(nodes[:count])
+
+
+def _aligned(vectors: int) -> Array:
+    """So that no vector lies across two cache lines."""
+    room = np.empty((vectors + 1) * LANES, np.float32)
+    start = -room.__array_interface__["data"][0] // 4 % LANES
+    return room[start : start + vectors * LANES]
+
+
+@kernel
+def _draw_rows(
+    worth: Array,
+    scale: float,
+    filled: int,
     derivatives: Array,
-    n_classes: int,
+    mixing: Array,
+    all_codes: Array,
+    positions: Array,
     features: Array,
-    code_counts: Array,
-    is_category: Array,
-    *,
-    rows: int,
-    leaves: int,
-    max_depth: int,
-    min_leaf: int,
-    shrinkage: float,
-    random: np.random.Generator,
-) -> Tree:
-    """Best-first, from the first `count` rows of (features, rows) codes, using only `features`.
-
-    About `rows` of them are drawn, by how much they can still teach.
-    """
-    side = random.permutation(n_classes) % SIDES
-    sign = random.choice(np.array([-1, 1], np.float32), n_classes)
-    chosen, sides = _draw_rows(derivatives, side, sign, random.random(count, np.float32), rows)
-    shifts = np.where(is_category[features], 0, np.log2(code_counts[features] / 32).clip(0, COARSE_SHIFT)).astype(int)
-    bins = ((code_counts[features] - 1 + (1 << shifts) - 1) >> shifts) + 1
-    exact, coarse = _gather(columns, chosen, features, shifts)
-    arguments = (
-        np.r_[0, np.cumsum(bins)],
-        is_category[features],
-        leaves,
-        max_depth,
-        min_leaf,
-        float(shrinkage),
-    )
-    return Tree(*_grow(exact, coarse, sides, features, shifts, *arguments))
-
-
-@kernel
-def _draw_rows(derivatives: Array, side: Array, sign: Array, draws: Array, wanted: int) -> tuple[Array, Array]:
-    n_classes, count = len(side), len(draws)
-    worth, total = np.empty(count, np.float32), 0.0
-    for row in range(count):
-        square = np.float32(1e-8)
+    rows: Array,
+    sides: Array,
+    codes: Array,
+) -> int:
+    """A row is taken whenever the chances so far, in 65,536ths, pass a whole number."""
+    for start in range(0, len(positions), LANES):
+        chances = load(worth, start, LANES) * scale
+        chances = where(chances < 1, chances, 1) * 2**16
+        for i in range(LANES):
+            rows[0, np.uint64(filled >> 16)] = start + i
+            filled += np.int32(lane(chances, i))  # type: ignore[assignment]
+    n_classes = mixing.shape[1]
+    for i in range(filled >> 16):
+        own, rows[0, i], mixed = rows[0, i], i, repeated(np.float32(0), LANES)
         for k in range(n_classes):
-            square += derivatives[row, k] ** 2 + np.float32(0.1) * derivatives[row, n_classes + k]
-        worth[row] = np.sqrt(square)
-        total += worth[row]
-    chosen, taken, scale = np.empty(count + 1, np.uint32), 0, np.float32(wanted / total)
-    for row in range(count):
-        worth[row] = min(np.float32(1), worth[row] * scale)
-        chosen[taken] = row
-        taken += draws[row] < worth[row]
-    sides = np.zeros((taken, LANES), np.float32)
-    for i in range(taken):
-        weight = np.float32(1) / worth[chosen[i]]
-        for k in range(n_classes):
-            sides[i, side[k]] += weight * sign[k] * derivatives[chosen[i], k]
-            sides[i, SIDES + side[k]] += weight * derivatives[chosen[i], n_classes + k]
-    return chosen[:taken], sides
-
-
-@kernel
-def _gather(columns: Array, rows: Array, features: Array, shifts: Array) -> tuple[Array, Array]:
-    """(rows, features) codes, exact and coarse. Coarse ones are rounded up, so that missing values keep theirs."""
-    exact, coarse = (
-        np.empty((len(rows), len(features)), np.uint8),
-        np.empty((len(rows), len(features)), np.uint8),
-    )
-    for start in range(0, len(rows), 512):
+            slope = load(mixing, k * LANES, LANES) * derivatives[own, 0, k]
+            mixed += slope + load(mixing, (n_classes + k) * LANES, LANES) * derivatives[own, 1, k]
+        store(sides, i * LANES, mixed / min(np.float32(1), worth[own] * scale))
+        position = np.uint64(positions[own])
         for j in range(len(features)):
-            column, shift = columns[features[j]], shifts[j]
-            for i in range(np.uint64(start), np.uint64(min(start + 512, len(rows)))):
-                code = column[rows[i]]
-                exact[i, j], coarse[i, j] = code, (code + (1 << shift) - 1) >> shift
-    return exact, coarse
+            codes[i, j] = all_codes[position, features[j]]
+    return filled >> 16
+
+
+@kernel
+def _find_cells(codes: Array, used: Array, places: Array) -> None:
+    rows, width = codes.shape
+    for j in range(0, width, AT_ONCE):
+        rounding, shifts = load(used, ROUNDING * width + j, AT_ONCE), load(used, SHIFT * width + j, AT_ONCE)
+        starts = load(used, START * width + j, AT_ONCE)
+        for at in range(j, rows * width, width):
+            store(places, at, (widened(load(codes, at, AT_ONCE), np.uint16) + rounding >> shifts) + starts)
 
 
 @kernel
 def _grow(
-    exact: Array,
+    nodes: Array,
+    rows: Array,
+    keys: Array,
+    histograms: Array,
+    cells: int,
     codes: Array,
+    places: Array,
     sides: Array,
-    features: Array,
-    shifts: Array,
-    bin_starts: Array,
-    is_category: Array,
-    leaves: int,
+    used: Array,
     max_depth: int,
     min_leaf: int,
     shrinkage: float,
-) -> tuple[Array, Array]:
-    most, width = 2 * leaves - 1, bin_starts[-1]
-    rows = np.arange(len(codes)).astype(np.uint32)
-    histograms = np.empty((leaves, width, LANES), np.float32)
-    nodes, gain, cut = np.empty(most, np.uint64), np.zeros(most), np.zeros((most, 3), np.int64)
-    first, size = np.zeros(most, np.int32), np.zeros(most, np.int32)
-    depth, slot = np.zeros(most, np.int32), np.zeros(most, np.int32)
-    scratch, fine = np.empty((LANES + 1, 256), np.float32), np.empty((256, LANES), np.float32)
-    all_codes, ordered = np.arange(2) * 256, np.zeros(1, np.bool_)
-    size[0], nodes[0], count = len(rows), leaf(0), 1
-    _fill(histograms[0], codes, sides, rows, bin_starts)
-    gain[0] = _best_cut(histograms[0], bin_starts, is_category, shrinkage, scratch, cut[0])
-    while count < most:
-        node = 0
-        for other in range(count):
-            node = other if gain[other] > gain[node] else node
-        if gain[node] <= 0:
+) -> int:
+    """A node's `own` is where its histogram starts. The last 256 cells are for one feature's exact codes."""
+    count, small, large, fine = np.int64(1), np.int64(0), np.int64(0), len(histograms) - 256 * LANES
+    while count < len(nodes):
+        if small >= 0:
+            # The larger child has its parent's histogram, from which the smaller's is taken.
+            own, parent = nodes[small].own, nodes[large].own
+            _fill(histograms, cells, nodes[small], rows, places, sides)
+            for at in range(0, cells * LANES if count > 1 else 0, LANES):
+                store(histograms, parent + at, load(histograms, parent + at, LANES) - load(histograms, own + at, LANES))
+            for number in range(count - 1 - (count > 1), count):
+                node = nodes[number]
+                for j in range(used.shape[1] if node.size >= 2 * min_leaf else 0):
+                    start = node.own + used[START, j] * LANES
+                    if _improve_cut(node, histograms, start, used[BINS, j], used[NAMED, j], shrinkage):
+                        node.feature = j
+        node, small = nodes[0], np.int64(-1)
+        for number in range(count):
+            node = nodes[number] if nodes[number].merit > node.merit else node
+        if not node.merit:
             break
-        gain[node] = 0
-        column, own = cut[node, 0], rows[first[node] : first[node] + size[node]]
-        if shifts[column]:
-            fine[:] = 0
-            for row in own:
-                add_lanes(fine, exact[row, column], sides, row)
-            _best_cut(fine, all_codes, ordered, shrinkage, scratch, cut[node])
-        low, high = cut[node, 1], cut[node, 2]
-        inside = split_rows(own, exact, column, low, high)
-        if min(inside, size[node] - inside) < min_leaf:
-            continue
-        nodes[node] = pack(features[column], low, high, count)
-        first[count], size[count] = first[node], inside
-        first[count + 1], size[count + 1] = first[node] + inside, size[node] - inside
-        small, large = (count, count + 1) if 2 * inside <= size[node] else (count + 1, count)
-        slot[small], slot[large] = count // 2 + 1, slot[node]
-        goes_on = depth[node] + 1 < max_depth and count + 2 < most
-        if goes_on:
-            _fill(
-                histograms[slot[small]],
-                codes,
-                sides,
-                rows[first[small] : first[small] + size[small]],
-                bin_starts,
-            )
-            for cell in range(width):
-                subtract_lanes(histograms, slot[large] * width + cell, histograms, slot[small] * width + cell)
-        for child in range(count, count + 2):
-            nodes[child], depth[child] = leaf(child), depth[node] + 1
-            if goes_on and size[child] >= 2 * min_leaf:
-                gain[child] = _best_cut(
-                    histograms[slot[child]], bin_starts, is_category, shrinkage, scratch, cut[child]
-                )
-        count += 2
-    return nodes[:count].copy(), size[:count].copy()
+        look_up(node, rows, codes, node.feature, keys)
+        if used[SHIFT, node.feature]:
+            _fill_exactly(histograms, fine, node, rows, keys, sides)
+            node.merit = 0
+            _improve_cut(node, histograms, fine, np.uint16(256), np.uint16(0), shrinkage)
+        node.merit, node.feature = 0, used[FEATURE, node.feature]
+        if divide(node, nodes[count], nodes[count + 1], rows, keys) >= min_leaf:
+            node.child = count
+            if node.depth + 1 < max_depth:
+                is_larger = nodes[count].size > nodes[count + 1].size
+                small, large = count + is_larger, count + 1 - is_larger
+                nodes[small].own, nodes[large].own = (count // 2 + 1) * cells * LANES, node.own
+            count += 2
+    return count  # type: ignore[return-value]
 
 
-@kernel
-def _fill(histogram: Array, codes: Array, sides: Array, rows: Array, bin_starts: Array) -> None:
-    flat = histogram.reshape(-1)
-    for i in range(len(flat)):
-        flat[i] = 0
-    for row in rows:
-        for column in range(codes.shape[1]):
-            add_lanes(histogram, bin_starts[column] + codes[row, column], sides, row)
+@subroutine
+def _fill(histograms: Array, cells: int, node: Any, rows: Array, places: Array, sides: Array) -> None:
+    own, width = node.own, places.shape[1]
+    for cell in range(cells):
+        store(histograms, own + cell * LANES, repeated(np.float32(0), LANES))
+    for i in range(np.uint64(node.first), np.uint64(node.first + node.size)):
+        row = rows[0, i]
+        added = load(sides, row * LANES, LANES)
+        for j in range(0, width, AT_ONCE):
+            some = load(places, row * width + j, AT_ONCE)
+            for k in range(AT_ONCE):
+                at = own + lane(some, k) * LANES
+                store(histograms, at, load(histograms, at, LANES) + added)
 
 
-@kernel
-def _best_cut(
-    histogram: Array, bin_starts: Array, is_category: Array, shrinkage: float, scratch: Array, cut: Array
-) -> float:
-    """Return the gain in log-likelihood, times two, and put (column, low, high) into `cut`."""
-    ridge, zero = np.float32(shrinkage), np.float32(0)
-    total = np.zeros(LANES, np.float32)
-    for cell in range(bin_starts[1]):
-        add_lanes(total, 0, histogram, cell)
-    unsplit = zero
-    for side in range(SIDES):
-        unsplit += total[side] ** 2 / (abs(total[SIDES + side]) + ridge)
-    best = unsplit + np.float32(1e-3)
-    gains, running = scratch[LANES], scratch[:LANES].reshape(-1)
-    for column in range(len(is_category)):
-        start, bins = np.uint64(bin_starts[column]), bin_starts[column + 1] - bin_starts[column]
-        own = histogram[start : start + np.uint64(bins)].reshape(-1)
-        for i in range(len(own)):
-            running[i] = own[i]
-        if not is_category[column]:
-            for cell in range(1, bins):
-                add_lanes(running, cell, running, cell - 1)
-        for cell in range(bins):
-            gain = zero
-            for side in range(SIDES):
-                slope, curvature = running[cell * LANES + side], running[cell * LANES + SIDES + side]
-                inside, outside = abs(curvature) + ridge, abs(total[SIDES + side] - curvature) + ridge
-                gain += (slope * slope * outside + (total[side] - slope) ** 2 * inside) / (inside * outside)
-            gains[cell] = gain
-        for cell in range(bins):
-            if gains[cell] > best:
-                best = gains[cell]
-                cut[0], cut[1], cut[2] = column, cell if is_category[column] else 0, cell
-    return best - unsplit - np.float32(2e-3)  # type: ignore[return-value]
+@subroutine
+def _fill_exactly(histograms: Array, own: int, node: Any, rows: Array, keys: Array, sides: Array) -> None:
+    first, size = node.first, node.size
+    for cell in range(256):
+        store(histograms, own + cell * LANES, repeated(np.float32(0), LANES))
+    for start in range(0, size, LANES):
+        some, places = load(rows, first + start, LANES), load(keys, start, LANES)
+        for k in range(LANES):
+            if start + k < size:
+                at = own + lane(places, k) * LANES
+                store(histograms, at, load(histograms, at, LANES) + load(sides, lane(some, k) * LANES, LANES))
+
+
+@subroutine
+def _improve_cut(node: Any, histograms: Array, start: int, bins: int, named: int, shrinkage: float) -> bool:
+    """Give the node this feature's best cut, if its gain in log-likelihood, times two, is the highest so far."""
+    slopes = curvatures = slope = curvature = repeated(np.float32(0), SIDES)
+    for at in range(start, start + bins * LANES, LANES):
+        slopes += load(histograms, at, SIDES)
+        curvatures += load(histograms, at + SIDES, SIDES)
+    unsplit = lane_sum(slopes * slopes / (curvatures + shrinkage)) + np.float32(2e-3)
+    best, winner, carried = unsplit + np.float32(node.merit), -1, np.float32(not named)
+    for cell in range(int(bins)):
+        at = start + cell * LANES
+        slope = slope * carried + load(histograms, at, SIDES)
+        curvature = curvature * carried + load(histograms, at + SIDES, SIDES)
+        inside, outside, rest = curvature + shrinkage, curvatures - curvature + shrinkage, slopes - slope
+        gain = lane_sum((slope * slope * outside + rest * rest * inside) / (inside * outside))
+        if gain > best:
+            best, winner = gain, cell
+    if winner >= 0:
+        node.merit, node.low, node.high = best - unsplit, winner if named else 0, winner
+    return winner >= 0

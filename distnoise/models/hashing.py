@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
+from distnoise.models.kernel import Array
 
 
 def salt(*parts: object) -> int:
@@ -36,15 +36,5 @@ def buckets(keys: Array, count: int, *parts: object) -> Array:
 def hash_rows(codes: Array, seed: int) -> Array:
     """One key per row of bytes; equal rows get equal keys."""
     factors = scramble(np.arange(codes.shape[1]), seed, "copies") | np.uint64(1)
-    return _weighted_sums(codes, factors)
-
-
-@kernel
-def _weighted_sums(codes: Array, factors: Array) -> Array:
-    keys = np.empty(codes.shape[0], np.uint64)
-    for row in range(codes.shape[0]):
-        key = np.uint64(0)
-        for feature in range(codes.shape[1]):
-            key += np.uint64(codes[row, feature]) * factors[feature]
-        keys[row] = key
+    keys: Array = np.einsum("ij,j->i", codes, factors)
     return keys

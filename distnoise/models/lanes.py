@@ -1,50 +1,206 @@
-"""Eight floats at a time, for kernels. numba vectorises long loops, but not short rows at scattered places."""
+"""Short vectors as values, for kernels. numba vectorises long loops, but not short rows at scattered places.
 
+A vector takes `+ - * / & >> < <= == !=`, lane by lane, with another of its type or with a number on its right.
+Whole numbers are unsigned and wrap around. Every result is the same on every processor.
+
+Where data decide the place of a store, kernels load eight places as one vector first. Many virtual machines make each
+load wait until the places of all earlier stores are known, which would otherwise halve their speed.
+"""
+
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from distnoise.models.kernel import Array
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+"""Of floats in a register."""
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index_type: Any, index: Any) -> Any:
-    view = context.make_array(array_type)(context, builder, array)
-    group = context.cast(builder, index, index_type, types.intp)
-    if context.enable_boundscheck:
-        from numba.core import cgutils
-
-        groups = builder.udiv(view.nitems, ir.Constant(view.nitems.type, LANES))
-        cgutils.do_boundscheck(context, builder, group, groups)
-    return builder.gep(builder.bitcast(view.data, _VECTOR.as_pointer()), [group])
+def padded(count: int, lanes: int = LANES) -> int:
+    return -(-count // lanes) * lanes
 
 
-def _in_place(operation: str) -> Callable[..., None]:
-    def typed(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            kinds = signature.args
-            changed = _pointer(context, builder, kinds[0], values[0], kinds[1], values[1])
-            operand = _pointer(context, builder, kinds[2], values[2], kinds[3], values[3])
-            result = getattr(builder, operation)(builder.load(changed, align=4), builder.load(operand, align=4))
-            builder.store(result, changed, align=4)
+def in_lanes(matrix: Array) -> Array:
+    """In single precision, with zeros to fill each row's last register."""
+    if matrix.shape[1] % LANES == 0:
+        return np.ascontiguousarray(matrix, np.float32)
+    wide = np.zeros((len(matrix), padded(matrix.shape[1])), np.float32)
+    wide[:, : matrix.shape[1]] = matrix
+    return wide
 
-        if all(array.dtype == types.float32 and array.layout == "C" for array in (target, source)):
-            return types.void(target, at, source, start), generate
-        return None
 
-    typed.__name__ = operation
-    built: Callable[..., None] = intrinsic(typed)
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"{lanes} x {dtype}")
+
+
+@register_model(_Vector)
+class _InRegisters(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
+
+
+def _instruction(typing: Callable[..., Any]) -> Callable[..., Any]:
+    """`typing` takes the arguments' types, and gives the signature with a function that builds the code."""
+    built: Callable[..., Any] = intrinsic(prefer_literal=True)(typing)
     return built
 
 
-add_lanes = _in_place("fadd")
-"""`add_lanes(target, i, source, j)` adds the j-th eight floats of `source` to the i-th eight of `target`."""
-subtract_lanes = _in_place("fsub")
-multiply_lanes = _in_place("fmul")
+def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
 
 
-def padded(count: int) -> int:
-    return -(-count // LANES) * LANES
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: _Vector) -> Any:
+    if given == kind:
+        return value
+    number = context.cast(builder, value, given, kind.dtype)
+    first = builder.insert_element(ir.Constant(context.get_value_type(kind), None), number, ir.IntType(32)(0))
+    return _shuffled(builder, first, [0] * kind.lanes)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, kind: _Vector) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    at = context.cast(builder, values[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for end in (at, builder.add(at, at.type(kind.lanes - 1))):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), context.get_value_type(kind).as_pointer())
+
+
+@_instruction
+def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """`array.ravel()[at : at + lanes]`."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, signature.return_type), align=1)
+
+    return (_Vector(array.dtype, lanes.literal_value)(array, at, lanes), build) if array.layout == "C" else None
+
+
+@_instruction
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
+
+    return (types.void(array, at, vector), build) if (array.layout, array.dtype) == ("C", vector.dtype) else None
+
+
+@_instruction
+def repeated(_: Any, number: Any, lanes: Any) -> Any:
+    kind = _Vector(number, lanes.literal_value)
+    return kind(number, lanes), lambda context, builder, _, values: _as_vector(
+        context, builder, values[0], number, kind
+    )
+
+
+@_instruction
+def widened(_: Any, vector: Any, number_type: Any) -> Any:
+    """Truth values or whole numbers as wider ones, or as floats."""
+    kind = _Vector(number_type.instance_type, vector.lanes)
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return (builder.uitofp if kind.dtype == types.float32 else builder.zext)(
+            values[0], context.get_value_type(kind)
+        )
+
+    return kind(vector, number_type), build
+
+
+@_instruction
+def scaled(_: Any, octets: Any, fractions: Any) -> Any:
+    """`octets * fractions // 256`, without wrapping around."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(16), octets.lanes)
+        products = builder.mul(*(builder.zext(value, wide) for value in values))
+        return builder.trunc(builder.lshr(products, wide([8] * octets.lanes)), values[0].type)
+
+    return octets(octets, octets), build
+
+
+@_instruction
+def where(_: Any, condition: Any, vector: Any, otherwise: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.select(values[0], values[1], _as_vector(context, builder, values[2], otherwise, vector))
+
+    return vector(condition, vector, otherwise), build
+
+
+@_instruction
+def lane(_: Any, vector: Any, at: Any) -> Any:
+    return vector.dtype(vector, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+@_instruction
+def as_bits(_: Any, truths: Any) -> Any:
+    """Lane 0 is the lowest bit."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(truths.lanes)), ir.IntType(64))
+
+    return types.int64(truths), build
+
+
+@_instruction
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(word), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@_instruction
+def first_bit(_: Any, word: Any) -> Any:
+    return types.int64(word), lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit)
+
+
+def _by_halves(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def typing(_: Any, floats: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            vector = values[0]
+            while half := vector.type.count // 2:
+                halves = (_shuffled(builder, vector, list(range(start, start + half))) for start in (0, half))
+                vector = combine(builder, *halves)
+            return builder.extract_element(vector, ir.IntType(32)(0))
+
+        return floats.dtype(floats), build
+
+    return _instruction(typing)
+
+
+lane_sum = _by_halves(lambda builder, one, two: builder.fadd(one, two))
+lane_max = _by_halves(lambda builder, one, two: builder.select(builder.fcmp_ordered(">", one, two), one, two))
+lane_min = _by_halves(lambda builder, one, two: builder.select(builder.fcmp_ordered("<", one, two), one, two))
+
+
+def _define(symbol: Any, on_floats: str, on_integers: str) -> None:
+    compares = not on_integers.isalpha() and on_integers != "and_"
+
+    def result(left: Any, right: Any) -> Any:
+        if isinstance(left, _Vector) and (right == left or isinstance(right, types.Number)):
+            return _Vector(types.boolean, left.lanes) if compares else left
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right = signature.args
+        operands = values[0], _as_vector(context, builder, values[1], right, left)
+        is_float = isinstance(left.dtype, types.Float)
+        if compares:
+            return (builder.fcmp_ordered if is_float else builder.icmp_unsigned)(on_integers, *operands)
+        return getattr(builder, on_floats if is_float else on_integers)(*operands)
+
+    type_callable(symbol)(lambda _: result)
+    lower_builtin(symbol, _Vector, types.Any)(build)
+
+
+for _name, _instructions in {
+    **{name: (f"f{name[-3:]}", name[-3:]) for name in ("add", "iadd", "sub", "isub", "mul", "imul")},
+    **{"truediv": ("fdiv", "udiv"), "and_": ("", "and_"), "rshift": ("", "lshr")},
+    **{name: (sign, sign) for name, sign in {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}.items()},
+}.items():
+    _define(getattr(operator, _name), *_instructions)

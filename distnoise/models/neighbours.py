@@ -5,23 +5,23 @@ the points of its PROBED_CELLS nearest cells, so its cost stays about the same. 
 of `grid.py`.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from distnoise.models.grid import squared_norms, sum_by_group
-from distnoise.models.kernel import Array, kernel
+from distnoise.models.kernel import Array, kernel, subroutine
+from distnoise.models.lanes import as_bits, count_bits, first_bit, lane_max, lane_min, load, padded, where
+from distnoise.threads import in_threads
 
 EXACT_ROWS = 10_000
 CELL_ROWS = 256
 PROBED_CELLS = 12
 BLOCK_ROWS = 1024
 NOBODY = -1
-_LANES = 32
+_LANES = 64
 _QUERIES_A_THREAD = 400
-_PAIRS_AT_ONCE = 96_000
+_PAIRS_AT_ONCE = 400_000
 
 
 class Neighbours(NamedTuple):
@@ -58,14 +58,14 @@ class NeighbourIndex:
         self._keys = np.zeros(len(points), np.uint64) if keys is None else keys
         self._centres: NeighbourIndex | None = None
         if exact or len(points) <= EXACT_ROWS:
-            cells = [np.arange(at, min(at + BLOCK_ROWS, len(points))) for at in range(0, len(points), BLOCK_ROWS)]
+            cells = [np.arange(at, min(at + EXACT_ROWS, len(points))) for at in range(0, len(points), EXACT_ROWS)]
         else:
             centres, cells = _cut_into_cells(points)
             self._centres = NeighbourIndex(centres, exact=True)
         self._blocks = [self._block(points, rows) for rows in cells]
 
     def _block(self, points: Array, rows: Array) -> _Block:
-        width = -(-len(rows) // _LANES) * _LANES
+        width = padded(len(rows), _LANES)
         columns, offsets = (
             np.zeros((points.shape[1], width), points.dtype),
             np.full(width, np.inf, points.dtype),
@@ -83,9 +83,9 @@ class NeighbourIndex:
         parts = min(threads, len(queries) // _QUERIES_A_THREAD)
         if parts > 1:
             their_keys = [None] * parts if keys is None else np.array_split(keys, parts)
-            with ThreadPoolExecutor(parts) as pool:
-                found = pool.map(self.search, np.array_split(queries, parts), [k] * parts, their_keys)
-                return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+            shares = zip(np.array_split(queries, parts), [k] * parts, their_keys, strict=True)
+            found = in_threads(lambda share: self.search(*share), shares, parts)
+            return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
         rows, scores = self._search(queries, k, keys)
         scores[rows == NOBODY] = -np.inf
         if self._power == 2:
@@ -148,43 +148,66 @@ def _keep_nearest(
     scores: Array,
 ) -> None:
     """Merge a block into each query's sorted list. The order in which blocks come makes no difference."""
-    last = rows.shape[1] - 1
+    k, width = rows.shape[1], len(offsets)
     for i in range(len(queries)):
         query = queries[i]
-        worst = scores[query, last]
-        for start in range(0, len(offsets), _LANES):
-            # One bit for each point that may enter the list; this loop becomes a few vector instructions.
-            near = np.uint32(0)
-            for lane in range(_LANES):
-                at = np.uint64(start + lane)
-                near |= np.uint32(terms[i, at] + offsets[at] <= worst) << np.uint32(lane)
-            while near:
-                at = np.uint64(start + np.int64(trailing_zeros(near)))
-                near &= near - np.uint32(1)
-                score = terms[i, at] + offsets[at]
-                if score > worst:
-                    continue
-                row = candidates[at]
-                if score == worst and row > rows[query, last]:
-                    continue
-                if len(query_keys) and keys[row] == query_keys[query]:
-                    continue
-                place = np.uint64(last)
-                while place:
-                    before = place - np.uint64(1)
-                    held = scores[query, before]
-                    if held < score or (held == score and rows[query, before] < row):
-                        break
-                    scores[query, place], rows[query, place] = held, rows[query, before]
-                    place = before
-                scores[query, place], rows[query, place] = score, row
-                worst = scores[query, last]
+        worst = scores[query, k - 1]
+        # An empty list would be filled many times over. So first come the points within a guess, then any others.
+        guess = (
+            _guess_reach(terms, i * width, offsets, k + (len(query_keys) > 0)) if rows[query, 0] == NOBODY else worst
+        )
+        done = -np.inf
+        while done < worst:
+            for start in range(0, width, _LANES):
+                some = load(terms, i * width + start, _LANES) + load(offsets, start, _LANES)
+                near = as_bits(some <= min(guess, worst))
+                while near:
+                    at, near = np.uint64(start + first_bit(near)), near & near - 1
+                    score = terms[i, at] + offsets[at]
+                    if not done < score <= worst:
+                        continue
+                    row = candidates[at]
+                    if score == worst and row > rows[query, k - 1]:
+                        continue
+                    if len(query_keys) and keys[row] == query_keys[query]:
+                        continue
+                    place = np.uint64(k - 1)
+                    while place:
+                        before = place - np.uint64(1)
+                        held = scores[query, before]
+                        if held < score or (held == score and rows[query, before] < row):
+                            break
+                        scores[query, place], rows[query, place] = held, rows[query, before]
+                        place = before
+                    scores[query, place], rows[query, place] = score, row
+                    worst = scores[query, k - 1]
+            done, guess = guess, worst
+
+
+@subroutine
+def _guess_reach(terms: Array, first: int, offsets: Array, wanted: int) -> Any:
+    """A score that `wanted` points reach, and few more: the least of so many lanes lie within it."""
+    least = load(terms, first, _LANES) + load(offsets, 0, _LANES)
+    for start in range(_LANES, len(offsets), _LANES):
+        some = load(terms, first + start, _LANES) + load(offsets, start, _LANES)
+        least = where(some < least, some, least)
+    low = lane_min(least)
+    high = lane_max(where(least < np.inf, least, low)) if wanted > 1 else low
+    for _ in range(6 if wanted > 1 else 0):
+        middle = (low + high) * np.float32(0.5)
+        is_enough = count_bits(as_bits(least <= middle)) >= wanted
+        low, high = low if is_enough else middle, middle if is_enough else high
+    return high
+
+
+def power_sums(points: Array, columns: Array, power: float) -> Array:
+    """Sums of `|difference| ** power`. Unlike SciPy's `cdist`, it spares the usual powers `pow`."""
+    _add_powers(points, columns, power, sums := np.zeros((len(points), columns.shape[1]), points.dtype))
+    return sums
 
 
 @kernel
-def power_sums(points: Array, columns: Array, power: float) -> Array:
-    """Sums of `|difference| ** power`. Unlike SciPy's `cdist`, it spares the usual powers `pow`."""
-    sums = np.zeros((len(points), columns.shape[1]), points.dtype)
+def _add_powers(points: Array, columns: Array, power: float, sums: Array) -> None:
     for i in range(len(points)):
         total = sums[i]
         for axis in range(len(columns)):
@@ -204,4 +227,3 @@ def power_sums(points: Array, columns: Array, power: float) -> Array:
             else:
                 for j in range(len(total)):
                     total[j] += abs(others[j] - own) ** power
-    return sums

@@ -17,15 +17,15 @@ class Space:
 
     def points(self, codes: Array) -> Array:
         """(rows, dimensions) float32 coordinates."""
-        return _place(codes, self.axes.astype(np.uint16), self.lengths.astype(np.float32), self.dimensions)
+        points = np.zeros((len(codes), self.dimensions), np.float32)
+        _place(codes, np.asarray(self.axes, np.uint16), np.asarray(self.lengths, np.float32), points)
+        return points
 
 
 @kernel
-def _place(codes: Array, axes: Array, lengths: Array, dimensions: int) -> Array:
-    points = np.zeros((codes.shape[0], dimensions), np.float32)
+def _place(codes: Array, axes: Array, lengths: Array, points: Array) -> None:
     for start in range(0, codes.shape[0], 64):
         for feature in range(codes.shape[1]):
-            for row in range(start, min(start + 64, codes.shape[0])):
+            for row in range(np.uint64(start), np.uint64(min(start + 64, len(codes)))):
                 code = codes[row, feature]
                 points[row, axes[feature, code]] += lengths[feature, code]
-    return points

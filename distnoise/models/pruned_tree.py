@@ -1,9 +1,14 @@
 """A tree in the manner of C4.5, with two-way cuts: gain ratio, then pessimistic pruning."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
-from distnoise.models.trees import Tree, leaf, pack
+from distnoise.models.kernel import Array, kernel, subroutine
+from distnoise.models.lanes import LANES, as_bits, first_bit, lane, load, padded
+from distnoise.models.nodes import as_tree, divide, look_up, planted, workspace
+from distnoise.models.trees import Tree
 
 MAX_DEPTH = 48
 CUT_WEIGHT = 0.5
@@ -23,160 +28,175 @@ def pessimistic_error(rows: int, errors: int) -> float:
     wrong = errors + 0.5
     if wrong >= rows:
         return (errors + 0.67 * (rows - errors)) / rows
-    spread = DEVIATE * float(np.sqrt(wrong * (1 - wrong / rows) + DEVIATE**2 / 4))
-    return (wrong + DEVIATE**2 / 2 + spread) / (rows + DEVIATE**2)
+    spread = DEVIATE * math.sqrt(wrong * (1 - wrong / rows) + DEVIATE * DEVIATE / 4)
+    return (wrong + DEVIATE * DEVIATE / 2 + spread) / (rows + DEVIATE * DEVIATE)
 
 
-def grow_pruned_tree(columns: Array, labels: Array, is_category: Array, min_leaf: int) -> tuple[Tree, Array]:
-    """From (features, rows) bytes: the tree, and the commonest label under each of its nodes."""
-    counts = np.arange(len(labels) + 1)
+GAIN, LOW, HIGH, INFORMATION = range(4)
+"""What is kept of each feature's best cut."""
+
+
+def grow_pruned_tree(codes: Array, labels: Array, is_category: Array, min_leaf: int) -> tuple[Tree, Array]:
+    """The tree, and the commonest label under each of its nodes."""
+    rows, features = codes.shape
+    counts, present = np.arange(rows + 1), np.bincount(labels) > 0
+    classes, compact = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[labels]
+    wide = np.zeros((rows, padded(features)), np.uint8)
+    nodes, (lists, keys) = planted(rows, rows // min_leaf), workspace(rows)
+    wide[:, :features], lists[0, :rows] = codes, counts[:-1]
+    tallies = (*np.zeros((3, len(classes)), np.uint32), np.zeros((LANES, 256 * len(classes)), np.uint32))
+    scratch = (np.zeros((LANES, 256), np.uint32), np.zeros(257, np.int64), np.zeros((features, 4)))
     n_log_n = counts * np.log2(np.maximum(counts, 1))
-    classes, compact = np.unique(labels, return_inverse=True)
-    nodes, rows, commonest = _grow(columns, compact.astype(np.uint32), len(classes), is_category, min_leaf, n_log_n)
-    return Tree(nodes, rows), classes[commonest]
+    count = _grow(nodes, lists, keys, wide, compact, is_category, min_leaf, n_log_n, *tallies, *scratch)
+    nodes = nodes[: _prune(nodes[:count], np.zeros(count, np.int64))]
+    return as_tree(nodes), classes[nodes["own"]]
 
 
 @kernel
 def _grow(
-    columns: Array, labels: Array, n_classes: int, is_category: Array, min_leaf: int, n_log_n: Array
-) -> tuple[Array, Array, Array]:
-    most = 2 * (len(labels) // min_leaf) + 1
-    first, size, depth = np.zeros(most, np.int64), np.zeros(most, np.int64), np.zeros(most, np.int64)
-    child, commonest, cuts = np.zeros(most, np.int64), np.zeros(most, np.int64), np.zeros((most, 3), np.int64)
-    expected_errors = np.zeros(most)
-    rows, spare = np.empty(len(labels), np.uint32), np.empty(len(labels), np.uint32)
-    for row in range(len(labels)):
-        rows[row] = row
-    totals, place = np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64)
-    histogram = np.zeros(256 * n_classes, np.int32)
-    size[0], node, count = len(labels), 0, 1
-    while node < count:
-        own = rows[first[node] : first[node] + size[node]]
-        for label in range(n_classes):
-            totals[label] = 0
-        for row in own:
-            totals[labels[row]] += 1
-        present, right = 0, 0
-        for label in range(n_classes):
-            if totals[label] > right:
-                commonest[node], right = label, totals[label]
-            if totals[label]:
-                place[label], totals[present] = present, totals[label]
-                present += 1
-        expected_errors[node] = len(own) * pessimistic_error(len(own), len(own) - right)
-        if present > 1 and len(own) >= 2 * min_leaf and depth[node] < MAX_DEPTH:
-            for i in range(len(own)):
-                spare[i] = place[labels[own[i]]]
-            cut = cuts[node]
-            if _best_cut(columns, own, spare, totals[:present], is_category, min_leaf, n_log_n, histogram, cut):
-                # Both sides keep their order, so that a node's rows are read from memory in one direction.
-                inside, outside = 0, 0
-                for row in own:
-                    meets = cut[1] <= columns[cut[0], row] <= cut[2]
-                    own[inside] = spare[outside] = row
-                    inside, outside = inside + meets, outside + 1 - meets
-                for i in range(outside):
-                    own[inside + i] = spare[i]
-                first[count], size[count] = first[node], inside
-                first[count + 1], size[count + 1] = first[node] + inside, outside
-                depth[count] = depth[count + 1] = depth[node] + 1
-                child[node] = count
-                count += 2
-        node += 1
-
-    for node in range(count - 1, -1, -1):
-        if child[node]:
-            below = expected_errors[child[node]] + expected_errors[child[node] + 1]
-            if expected_errors[node] <= below + PRUNING_MARGIN:
-                child[node] = 0
-            else:
-                expected_errors[node] = below
-    origin, nodes = np.zeros(count, np.int64), np.empty(count, np.uint64)
-    node, count = 0, 1
-    while node < count:
-        old = origin[node]
-        nodes[node], size[node], commonest[node] = leaf(node), size[old], commonest[old]
-        if child[old]:
-            nodes[node] = pack(cuts[old, 0], cuts[old, 1], cuts[old, 2], count)
-            origin[count], origin[count + 1] = child[old], child[old] + 1
-            count += 2
-        node += 1
-    return nodes[:count], size[:count], commonest[:count]
-
-
-@kernel
-def _best_cut(
-    columns: Array,
+    nodes: Array,
     rows: Array,
+    keys: Array,
+    codes: Array,
     labels: Array,
-    totals: Array,
     is_category: Array,
     min_leaf: int,
     n_log_n: Array,
-    histogram: Array,
-    cut: Array,
-) -> bool:
-    """Put (feature, low, high) into `cut`: the best gain ratio among the features of at least average gain.
+    totals: Array,
+    place: Array,
+    below: Array,
+    histograms: Array,
+    in_bins: Array,
+    filled: Array,
+    cuts: Array,
+) -> int:
+    """A node's `own` is its commonest label, and its `merit` the errors to expect of it as a leaf."""
+    number, count = np.int64(0), np.int64(1)
+    while number < count:
+        node, number = nodes[number], number + 1
+        own = range(np.uint64(node.first), np.uint64(node.first + node.size))
+        for label in range(len(totals)):
+            totals[label] = 0
+        for i in own:
+            totals[labels[rows[0, i]]] += 1
+        classes = right = np.int64(0)
+        for label in range(len(totals)):
+            if totals[label] > right:
+                node.own, right = label, np.int64(totals[label])
+            if totals[label]:
+                place[label], totals[classes] = classes, totals[label]
+                classes += 1
+        node.merit = node.size * pessimistic_error(node.size, node.size - right)
+        # A lone error cannot get a leaf to itself, so any cut around it would be pruned again.
+        if node.size - right < min(2, min_leaf) or node.size < 2 * min_leaf or node.depth >= MAX_DEPTH:
+            continue
+        for start in range(0, len(is_category), LANES):
+            for i in own:
+                some, own_class = load(codes, rows[0, i] * codes.shape[1] + start, LANES), place[labels[rows[0, i]]]
+                for j in range(LANES):
+                    histograms[j, np.uint64(lane(some, j) * classes + own_class)] += 1
+                    in_bins[j, lane(some, j)] += 1
+            for j in range(LANES):
+                bins = _list_filled(in_bins, j, filled)
+                if start + j < len(is_category):
+                    counted = (histograms[j], in_bins[j], filled, bins, totals, below, classes, node.size)
+                    _best_cut(*counted, is_category[start + j], min_leaf, n_log_n, cuts[start + j])
+                for at in range(bins):
+                    in_bins[j, filled[at]] = 0
+                    for cell in range(np.uint64(filled[at] * classes), np.uint64((filled[at] + 1) * classes)):
+                        histograms[j, cell] = 0
+        if _choose_feature(node, cuts):
+            look_up(node, rows, codes, node.feature, keys)
+            divide(node, nodes[count], nodes[count + 1], rows, keys)
+            node.child = count
+            count += 2
+    return count  # type: ignore[return-value]
 
-    The ratio is to the root of the split's information, as the plain one peels off wrong labels in pairs.
-    `labels` are those of `rows`, in their order. `histogram` is all zeros before and after.
-    """
-    count, classes = len(rows), len(totals)
-    unsplit = n_log_n[count]
+
+@subroutine
+def _list_filled(in_bins: Array, row: int, filled: Array) -> int:
+    count = 0
+    for start in range(0, 256, 64):
+        bits = as_bits(load(in_bins, row * 256 + start, 64) != 0)
+        while bits:
+            filled[np.uint64(count)] = start + first_bit(bits)
+            bits, count = bits & bits - 1, count + 1
+    return count
+
+
+@subroutine
+def _best_cut(
+    histogram: Array,
+    in_bin: Array,
+    filled: Array,
+    bins: int,
+    totals: Array,
+    below: Array,
+    classes: int,
+    count: int,
+    named: bool,
+    min_leaf: int,
+    n_log_n: Array,
+    cut: Array,
+) -> None:
+    """Of one feature. Missing numbers are tried on either side of the cut."""
+    unsplit, best, tried, used = n_log_n[count], 0.0, 0, 0
     for label in range(classes):
         unsplit -= n_log_n[totals[label]]
-    found = np.zeros((len(columns), 4))
-    in_bin, below = np.zeros(256, np.int32), np.zeros(classes, np.int64)
-    gain_sum, gaining = 0.0, 0
-    for feature in range(len(columns)):
-        column, highest = columns[feature], 0
-        for i in range(count):
-            code = column[rows[i]]
-            histogram[np.uint32(code * classes + labels[i])] += 1
-            in_bin[code] += 1
-            highest = max(highest, code)
-        named = is_category[feature]
-        least = min_leaf if named else max(min_leaf, min(25, count // (10 * classes)))
-        best, tried, used = 0.0, 0, 0
-        # Missing numbers are tried on either side of the cut.
-        for low in range(1 if named or in_bin[0] == 0 else 2):
-            inside, code = 0, low - 1
-            while code < highest:
-                code += 1
-                if in_bin[code] == 0:
-                    continue
-                used += 1
-                fresh = named or inside == 0
-                inside = in_bin[code] + (0 if fresh else inside)
-                left = n_log_n[inside] + n_log_n[count - inside]
-                for label in range(classes):
-                    below[label] = histogram[np.uint32(code * classes + label)] + (0 if fresh else below[label])
-                    left -= n_log_n[np.uint32(below[label])] + n_log_n[np.uint32(totals[label] - below[label])]
-                if min(inside, count - inside) >= least:
-                    tried += 1
-                    if unsplit - left > best + 1e-9:
-                        best, high = unsplit - left, code
-                        if not named:
-                            # Cutting halfway to the next value leaves room on both sides for unseen rows.
-                            following = code + 1
-                            while following < highest and in_bin[following] == 0:
-                                following += 1
-                            high = (code + following - 1) // 2
-                        found[feature, 1], found[feature, 2] = code if named else low, high
-                        found[feature, 3] = np.sqrt(n_log_n[count] - n_log_n[inside] - n_log_n[count - inside])
-        for code in range(highest + 1):
-            if in_bin[code]:
-                in_bin[code] = 0
-                for label in range(classes):
-                    histogram[np.uint32(code * classes + label)] = 0
-        gain = best - CUT_WEIGHT * np.log2(max(1, min(tried, used - 1)))
-        if gain > 1e-6:
-            found[feature, 0] = gain
-            gain_sum, gaining = gain_sum + gain, gaining + 1
-    best_ratio = 0.0
-    for feature in range(len(columns)):
-        gain = found[feature, 0]
-        if gain > 0 and gain * gaining >= gain_sum - 1e-6 and gain / found[feature, 3] > best_ratio + 1e-12:
-            best_ratio = gain / found[feature, 3]
-            cut[0], cut[1], cut[2] = feature, found[feature, 1], found[feature, 2]
-    return best_ratio > 0
+    least = min_leaf if named else max(min_leaf, min(25, count // (10 * classes)))
+    for low in range(1 if named or filled[0] else 2):
+        inside, used = 0, used + bins - low
+        for at in range(low, bins):
+            code, carried = filled[np.uint64(at)], np.uint32(at > low and not named)
+            inside = in_bin[np.uint64(code)] + inside * carried
+            sides = left = n_log_n[np.uint64(inside)] + n_log_n[np.uint64(count - inside)]
+            for label in range(classes):
+                own = below[label] = np.uint32(histogram[np.uint64(code * classes + label)] + below[label] * carried)
+                left -= n_log_n[own] + n_log_n[np.uint32(totals[label] - own)]
+            if min(inside, count - inside) >= least:
+                tried += 1
+                if unsplit - left > best + 1e-9:
+                    best, cut[INFORMATION] = unsplit - left, n_log_n[count] - sides
+                    # Cutting halfway to the next value leaves room on both sides for unseen rows.
+                    halfway = (code + filled[at + 1] - 1) // 2 if at + 1 < bins else code
+                    cut[LOW], cut[HIGH] = code if named else low, code if named else halfway
+    cut[GAIN] = best - CUT_WEIGHT * math.log2(max(1, min(tried, used - 1)))
+
+
+@subroutine
+def _choose_feature(node: Any, cuts: Array) -> bool:
+    """The best gain ratio among the features of at least average gain.
+
+    The ratio is to the root of the split's information, as the plain one peels off wrong labels in pairs.
+    """
+    total, gaining, best = 0.0, 0, 0.0
+    for feature in range(len(cuts)):
+        if cuts[feature, GAIN] > 1e-6:
+            total, gaining = total + cuts[feature, GAIN], gaining + 1
+    for feature in range(len(cuts)):
+        gain = cuts[feature, GAIN]
+        ratio = gain / math.sqrt(cuts[feature, INFORMATION])
+        if gain > 1e-6 and gain * gaining >= total - 1e-6 and ratio > best + 1e-12:
+            best, node.feature, node.low, node.high = ratio, feature, cuts[feature, LOW], cuts[feature, HIGH]
+    return best > 0
+
+
+@kernel
+def _prune(nodes: Array, origin: Array) -> int:
+    """Move the nodes that stay to the front, and return their number."""
+    for number in range(len(nodes) - 1, -1, -1):
+        node = nodes[number]
+        if node.child:
+            below = nodes[node.child].merit + nodes[node.child + 1].merit
+            if node.merit <= below + PRUNING_MARGIN:
+                node.child = 0
+            else:
+                node.merit = below
+    number, count = 0, 1
+    while number < count:
+        nodes[number] = nodes[origin[number]]
+        node, number = nodes[number], number + 1
+        if node.child:
+            origin[count], origin[count + 1], node.child = node.child, node.child + 1, count
+            count += 2
+    return count

@@ -36,10 +36,14 @@ def soft_relevance(
     return relevance, centres
 
 
-@kernel
 def weighted_sums(rows: Array, weights: Array, values: Array) -> Array:
     """For each query, the sum of its neighbours' rows of `values`."""
-    sums = np.zeros((len(rows), values.shape[1]))
+    _add_weighted(rows, weights, values, sums := np.zeros((len(rows), values.shape[1])))
+    return sums
+
+
+@kernel
+def _add_weighted(rows: Array, weights: Array, values: Array, sums: Array) -> None:
     for query in range(len(rows)):
         for place in range(rows.shape[1]):
             row = rows[query, place]
@@ -47,7 +51,6 @@ def weighted_sums(rows: Array, weights: Array, values: Array) -> Array:
                 weight = weights[query, place]
                 for label in range(values.shape[1]):
                     sums[query, label] += weight * values[row, label]
-    return sums
 
 
 def vote_scores(near: Neighbours, relevance: Array, counts: Sequence[int]) -> Iterator[Array]:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from distnoise.models.kernel import Array
+from distnoise.models.kernel import Array, kernel
 
 PENALTIES = 10.0 ** np.arange(-4, 2.1, 0.25)
 """Tried as multiples of the Gram matrix's mean eigenvalue."""
 
 
 def random_creases(spread: Array, importance: Array, count: int, random: np.random.Generator) -> Array:
-    """(dimensions + 1, count) planes through centred points; the last row is their offsets.
+    """(dimensions + 1, count) planes through centred points; the first row is their offsets.
 
     The distances to them span smooth functions and sharp bends alike. They lean on the important axes, and half of
     them use only a few axes, since a table's columns have meanings of their own.
@@ -21,17 +21,25 @@ def random_creases(spread: Array, importance: Array, count: int, random: np.rand
     used[random.choice(dimensions, count, p=weight / weight.sum()), np.arange(count)] = True
     normals = random.normal(size=(dimensions, count)) * weight[:, None] * used
     normals /= np.sqrt(np.maximum(spread**2 @ normals**2, 0.05 * weight.max() ** 2))
-    return np.vstack([normals, random.normal(size=count)]).astype(np.float32)
+    return np.vstack([random.normal(size=count), normals]).astype(np.float32)
 
 
 def expand(points: Array, creases: Array, linear: int) -> Array:
     """(rows, 1 + linear + creases): a constant, the first `linear` coordinates, and the distance to each crease."""
-    distances = points @ creases[:-1]
-    distances += creases[-1]
-    features = np.empty((len(points), 1 + linear + creases.shape[1]), np.float32)
-    features[:, 0], features[:, 1 : 1 + linear] = 1, points[:, :linear]
-    np.abs(distances, out=features[:, 1 + linear :])
-    return features
+    plain = 1 + points.shape[1]
+    features = np.empty((len(points), plain + creases.shape[1]), np.float32)
+    features[:, 0], features[:, 1:plain] = 1, points
+    np.matmul(features[:, :plain], creases, out=features[:, plain:])
+    _fold(features, plain)
+    return features if linear == points.shape[1] else np.delete(features, slice(1 + linear, plain), axis=1)
+
+
+@kernel
+def _fold(features: Array, first: int) -> None:
+    """`np.abs` in place, which is slow on a part of each row."""
+    for row in range(len(features)):
+        for column in range(np.uint64(first), np.uint64(features.shape[1])):
+            features[row, column] = abs(features[row, column])
 
 
 def _centred(gram: Array, class_sums: Array) -> tuple[Array, Array, Array, Array]:

@@ -17,7 +17,7 @@ def no_rules() -> RuleList:
     return np.empty((0, 3), np.int64), np.empty((0, 5), np.int64)
 
 
-class RuleBook:
+class JoinedLists:
     """Several lists laid end to end. Rule `i` of list `k` is number `starts[k] + i`."""
 
     def __init__(self, lists: Sequence[RuleList]) -> None:
@@ -38,17 +38,24 @@ class RuleBook:
         if not ((self._features >= 0) & (self._features < codes.shape[1])).all():
             raise ValueError("A rule names a feature that the rows do not have.")
         matches = np.full((len(self.starts) - 1, len(rows)), NO_RULE, np.int32)
-        _match(codes, rows, self._features, self._tests, self._first_condition, self.starts, matches)
+        scratch = np.empty((len(self._features), BLOCK_ROWS + 64), np.uint8), np.empty(BLOCK_ROWS, np.uint8)
+        _match(codes, rows, self._features, self._tests, self._first_condition, self.starts, matches, *scratch)
         return matches
 
 
 @kernel
 def _match(
-    codes: Array, rows: Array, features: Array, tests: Array, first_test: Array, starts: Array, matches: Array
+    codes: Array,
+    rows: Array,
+    features: Array,
+    tests: Array,
+    first_test: Array,
+    starts: Array,
+    matches: Array,
+    columns: Array,
+    meets: Array,
 ) -> None:
     """A block of rows is turned into columns, so that each condition is tested on many rows at once."""
-    columns = np.empty((len(features), BLOCK_ROWS + 64), np.uint8)
-    meets = np.empty(BLOCK_ROWS, np.uint8)
     for start in range(0, len(rows), BLOCK_ROWS):
         size = min(BLOCK_ROWS, len(rows) - start)
         for i in range(size):

@@ -6,7 +6,6 @@ rows can be routed in step without a test for leaves.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,25 +21,7 @@ class Tree(msgspec.Struct, frozen=True):
 
     @property
     def is_leaf(self) -> Array:
-        leaf: Array = unpack(self.nodes)[3] == np.arange(len(self.nodes))
-        return leaf
-
-    def parents(self) -> Array:
-        """Each node's parent; -1 for the root."""
-        inner = np.flatnonzero(~self.is_leaf)
-        first = unpack(self.nodes[inner])[3]
-        parents = np.full(len(self.nodes), -1)
-        parents[first] = parents[first + 1] = inner
-        return parents
-
-    def conditions(self, node: int) -> list["Condition"]:
-        """What a row must meet to reach `node`, from the root down."""
-        parents, path = self.parents(), []
-        while (parent := int(parents[node])) >= 0:
-            feature, low, high, first = map(int, unpack(self.nodes[parent]))
-            path.append(Condition(feature, low, high, inside=node == first))
-            node = parent
-        return path[::-1]
+        return is_leaf(self.nodes)
 
 
 class Condition(msgspec.Struct, frozen=True):
@@ -52,14 +33,10 @@ class Condition(msgspec.Struct, frozen=True):
     inside: bool = True
 
 
-@kernel
-def pack(feature: int, low: int, high: int, first_child: int) -> np.uint64:
-    return np.uint64(first_child << 32 | feature << 16 | (high - low) << 8 | low)
-
-
-@kernel
-def leaf(node: int) -> np.uint64:
-    return pack(0, 0, 255, node)
+def pack(feature: Array, low: Array, high: Array, first_child: Array) -> Array:
+    """Nodes as words. A first child of 0 marks a leaf."""
+    inner = first_child << 32 | feature << 16 | (high - low) << 8 | low
+    return np.where(first_child > 0, inner, np.arange(len(inner)) << 32 | 0xFF00).astype(np.uint64)
 
 
 def stump() -> Tree:
@@ -73,11 +50,24 @@ def unpack(nodes: Array) -> tuple[Array, Array, Array, Array]:
     return words >> 16 & 0xFFFF, words & 0xFF, (words & 0xFF) + (words >> 8 & 0xFF), words >> 32
 
 
+def is_leaf(nodes: Array) -> Array:
+    leaf: Array = unpack(nodes)[3] == np.arange(len(nodes))
+    return leaf
+
+
+def branches(nodes: Array) -> tuple[Array, Array]:
+    """Each node's parent, -1 for a root, and the (nodes, 4) fields of the `Condition` that leads to it from there."""
+    inner, parents = np.flatnonzero(~is_leaf(nodes)), np.full(len(nodes), -1)
+    first = unpack(nodes[inner])[3]
+    parents[first] = parents[first + 1] = inner
+    feature, low, high, first = unpack(nodes[parents])
+    return parents, np.column_stack([feature, low, high, first == np.arange(len(nodes))])
+
+
 class Forest:
     """Trees laid end to end. Node `i` of tree `t` is number `starts[t] + i`."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
-        self.trees = list(trees)
         sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
         self.starts = np.r_[0, np.cumsum(sizes)]
         nodes = np.concatenate([np.empty(0, np.uint64), *(tree.nodes for tree in trees)])
@@ -89,7 +79,7 @@ class Forest:
 
     def descend(self, at: Array, codes: Array) -> Array:
         """Move (any, rows) uint32 node numbers down to their leaves, in place."""
-        _descend(self.nodes, at, codes)
+        _descend(self.nodes, at.reshape(-1), len(at), codes.reshape(-1), *codes.shape)
         return at
 
     def with_inner_nodes(self, by_leaf: Array) -> Array:
@@ -103,42 +93,28 @@ ROUTE_ROWS = 128
 
 
 @kernel
-def _descend(nodes: Array, at: Array, codes: Array) -> None:
-    flat, (rows, width) = codes.reshape(-1), codes.shape
+def _descend(nodes: Array, at: Array, trees: int, codes: Array, rows: int, width: int) -> None:
     for start in range(0, rows, 16 * ROUTE_ROWS):
-        for tree in range(at.shape[0]):
+        for tree in range(trees):
             for first in range(start, min(start + 16 * ROUTE_ROWS, rows), ROUTE_ROWS):
                 # Rows move in step, so that no load waits for another. The bound guards against a malformed tree.
-                own = at[tree, first : first + ROUTE_ROWS]
+                begin, end = np.uint64(tree * rows + first), np.uint64(tree * rows + min(first + ROUTE_ROWS, rows))
                 for _ in range(256):
-                    moving, offset = np.uint64(0), np.uint64(first * width)
-                    for i in range(len(own)):
-                        word = nodes[own[i]]
-                        code = flat[offset + (word >> np.uint64(16) & np.uint64(0xFFFF))]
-                        outside = np.uint8(code - np.uint8(word)) > np.uint8(word >> np.uint64(8))
-                        own[i] = (word >> np.uint64(32)) + np.uint64(outside)
-                        moving |= ~word
-                        offset += np.uint64(width)
-                    if not moving & np.uint64(0xFF00):
+                    moving, offset = 0, first * width
+                    for i in range(begin, end):
+                        word = np.int64(nodes[at[i]])
+                        code = codes[np.uint64(offset + (word >> 16 & 0xFFFF))]
+                        at[i] = (word >> 32) + (np.uint8(code - word) > np.uint8(word >> 8))
+                        moving |= ~word  # type: ignore[assignment]
+                        offset += width
+                    if not moving & 0xFF00:
                         break
-
-
-@kernel
-def split_rows(rows: Array, codes: Array, feature: int, low: int, high: int) -> int:
-    """Reorder `rows` so that those inside the range come first, and return how many they are."""
-    inside: Any = 0
-    for i in range(len(rows)):
-        row = rows[i]
-        rows[i] = rows[inside]
-        rows[inside] = row
-        inside += np.uint8(codes[row, feature] - low) <= high - low
-    return int(inside)
 
 
 @kernel
 def _sum_upward(nodes: Array, totals: Array) -> None:
     for node in range(len(nodes) - 1, -1, -1):
-        first = np.int64(nodes[node] >> np.uint64(32))
+        first = np.int64(nodes[node]) >> 32
         if first != node:
             for column in range(totals.shape[1]):
                 totals[node, column] = totals[first, column] + totals[first + 1, column]

@@ -39,7 +39,7 @@ def space_of(encoding: Encoding, *, tame_tails: bool = False) -> Space:
         else:
             lengths[feature, WORD_PRESENT] = 1
             used += 1
-    return Space(axes % MAX_DIMENSIONS, lengths, min(used, MAX_DIMENSIONS))
+    return Space((axes % MAX_DIMENSIONS).astype(np.uint16), lengths, min(used, MAX_DIMENSIONS))
 
 
 def moments_of(encoding: Encoding, space: Space) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import pytest
 import distnoise
 from distnoise.methods.partitioning.subsets import MOST_SEATED, deal_seats
 from distnoise.methods.partitioning.voting import best_rules, rules_above, set_aside_quotas, vote
-from distnoise.models.rule_lists import RuleBook
+from distnoise.models.rule_lists import JoinedLists
 from tests.tables import f1, noisy_table
 
 SITES = {
@@ -28,7 +28,7 @@ def worked_example(theta):
         rules = [(label, rows.sum(), np.sum(labels[rows] == label)) for label, rows in enumerate(covers)]
         lists.append((np.array(rules), np.array([(0, 0, 0, below, 1), (1, 0, above, 255, 1)])))
     good = best_rules([rules for rules, _ in lists], theta, "precision")
-    ballot = vote(RuleBook(lists), good, x.astype(np.uint8)[:, None], np.arange(len(x)), labels, homes)
+    ballot = vote(JoinedLists(lists), good, x.astype(np.uint8)[:, None], np.arange(len(x)), labels, homes)
     counts = zip(ballot.local_errors, ballot.global_errors, ballot.agreeing, strict=True)
     disputed = {name: own for name, own in zip(names, counts, strict=True) if own[0] or own[1]}
     return names, labels, good, ballot, disputed
@@ -60,7 +60,7 @@ def test_worked_example_with_one_good_rule_each():
 
 def test_a_rule_that_is_not_good_masks_later_ones():
     rules = np.array([(0, 10, 5), (1, 20, 20)])
-    book = RuleBook([(rules, np.array([(0, 0, 0, 3, 1), (1, 0, 0, 9, 1)]))])
+    book = JoinedLists([(rules, np.array([(0, 0, 0, 3, 1), (1, 0, 0, 9, 1)]))])
     zeros = np.zeros(3, int)
     codes = np.array([[2], [5], [12]], np.uint8)
     ballot = vote(book, rules_above([rules], 0.6, 5), codes, np.arange(3), zeros, zeros)

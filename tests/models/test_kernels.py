@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from distnoise.models import hashing
 from distnoise.models.binning import bin_values, edge_table, shared_bins, sketch
-from distnoise.models.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, small_tree_leaves
+from distnoise.models.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, as_columns, small_tree_leaves
 from distnoise.models.explaining import COST_OF_A_CONDITION, RuleBook
-from distnoise.models.forest import LeafShares, grow_tree
-from distnoise.models.growing import grow_on_residuals
+from distnoise.models.forest import LeafShares, Nursery
+from distnoise.models.growing import ResidualGrower
 from distnoise.models.points import Space
-from distnoise.models.trees import Forest, unpack
+from distnoise.models.trees import Forest, branches, unpack
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
 IS_CATEGORY = np.array([False, False, True, False])
@@ -25,16 +25,25 @@ def encoded(seed, classes=3, rows=700):
     return random, codes, labels.astype(np.int32)
 
 
-def forest_on(random, codes, labels, **changes):
+def trees_on(random, codes, labels, **changes):
     options = {"tries": 3, "min_leaf": 5, "max_depth": 6, "split_pure": False} | changes
-    rows = np.arange(len(codes))
-    return Forest([grow_tree(codes, labels, rows, IS_CATEGORY, random=random, **options) for _ in range(3)])
+    nursery = Nursery(codes, labels, IS_CATEGORY)
+    return [nursery.grow(np.ones(len(codes), bool), random=random, **options) for _ in range(3)]
+
+
+def forest_on(*arguments, **changes):
+    return Forest(trees_on(*arguments, **changes))
+
+
+def conditions(tree, node):
+    parents, leading = branches(tree.nodes)
+    return [] if node == 0 else [*conditions(tree, parents[node]), leading[node]]
 
 
 def covered(tree, node, codes):
     meets = np.ones(len(codes), bool)
-    for one in tree.conditions(node):
-        meets &= ((one.low <= codes[:, one.feature]) & (codes[:, one.feature] <= one.high)) == one.inside
+    for feature, low, high, inside in conditions(tree, node):
+        meets &= ((low <= codes[:, feature]) & (codes[:, feature] <= high)) == inside
     return meets
 
 
@@ -76,8 +85,8 @@ def test_equal_rows_and_only_they_hash_alike(seed):
 
 def test_rows_reach_the_leaf_whose_conditions_they_meet(seed):
     random, codes, labels = encoded(seed)
-    forest = forest_on(random, codes, labels)
-    for tree, start, leaves in zip(forest.trees, forest.starts, forest.leaves(codes), strict=False):
+    forest = Forest(trees := trees_on(random, codes, labels))
+    for tree, start, leaves in zip(trees, forest.starts, forest.leaves(codes), strict=False):
         assert tree.is_leaf.sum() > 5
         for node in range(len(tree.nodes)):
             assert covered(tree, node, codes).sum() == tree.rows[node] >= 5
@@ -101,13 +110,13 @@ def test_votes_are_mean_leaf_shares(seed):
 
 def test_the_strongest_rule_is_the_best_of_all_that_a_row_meets(seed):
     random, codes, labels = encoded(seed)
-    forest = forest_on(random, codes, labels, max_depth=3)
+    forest = Forest(trees := trees_on(random, codes, labels, max_depth=3))
     book = RuleBook(forest, *np.unique(forest.leaves(codes).astype(int) * 3 + labels, return_counts=True), 3)
-    rules = [(tree, node) for tree in forest.trees for node in range(len(tree.nodes))]
+    rules = [(tree, node) for tree in trees for node in range(len(tree.nodes))]
     meets = np.array([covered(*rule, codes) for rule in rules])
     counts, lengths = (
         meets @ np.eye(3)[labels],
-        np.array([len(tree.conditions(node)) for tree, node in rules]),
+        np.array([len(conditions(tree, node)) for tree, node in rules]),
     )
     assert_array_equal(book.counts, counts)
     other = ((labels + 1) % 3).astype(np.int32)
@@ -126,8 +135,8 @@ def test_boosting_follows_the_likelihood_of_the_given_labels(seed, classes):
     )
     steps, leaves = random.normal(size=(len(forest.nodes), classes)).astype(np.float32), forest.leaves(codes)
     residuals = Residuals(labels, prior, noise)
-    swept = small_tree_leaves(forest, np.ascontiguousarray(codes.T))
-    assert_array_equal(swept + forest.starts[:-1, None], leaves)
+    swept = small_tree_leaves(forest, as_columns(codes))
+    assert_array_equal(swept[:, : len(codes)] + forest.starts[:-1, None], leaves)
     residuals.advance(forest, swept, steps)
 
     p = prior * np.exp(steps[leaves].sum(axis=0))
@@ -136,7 +145,7 @@ def test_boosting_follows_the_likelihood_of_the_given_labels(seed, classes):
     slopes = p[:, :, None] * noise / given[:, None] - p[:, :, None]
     information = np.einsum("ny,nky->nk", given, slopes**2) + PLAIN_CURVATURE * p * (1 - p)
     expected = np.hstack([slopes[np.arange(len(p)), :, labels], information])
-    assert_allclose(residuals.derivatives[:, : 2 * classes], expected, atol=1e-5)
+    assert_allclose(residuals.derivatives[:, :, :classes].reshape(expected.shape), expected, atol=1e-5)
     assert_allclose(BoostedModel(prior, forest, steps).probabilities(codes), p, atol=1e-5)
     rows, sums = residuals.leaf_sums(forest, swept, 500)
     membership = (leaves[:, :500, None] == np.arange(len(forest.nodes))).sum(axis=0).T
@@ -146,19 +155,11 @@ def test_boosting_follows_the_likelihood_of_the_given_labels(seed, classes):
 
 def test_each_cut_of_a_boosted_tree_is_the_best_by_brute_force(seed):
     random, codes, labels = encoded(seed, rows=9000)
-    derivatives = Residuals(labels, np.full(3, 1 / 3), even_noise(3, 0.1)).derivatives
-    limits = {"rows": 10**6, "leaves": 4, "max_depth": 3, "min_leaf": 1, "shrinkage": 1.0}
-    tree = grow_on_residuals(
-        codes.T.copy(),
-        len(codes),
-        derivatives,
-        3,
-        np.arange(4),
-        CODE_COUNTS,
-        IS_CATEGORY,
-        random=random,
-        **limits,
-    )
+    residuals = Residuals(labels, np.full(3, 1 / 3), even_noise(3, 0.1))
+    derivatives = residuals.derivatives[:, :, :3].reshape(-1, 6)
+    limits = {"features": 4, "rows": 10**6, "leaves": 4, "max_depth": 3, "min_leaf": 1, "shrinkage": 1.0}
+    grower = ResidualGrower(codes, np.arange(len(codes)), CODE_COUNTS, IS_CATEGORY)
+    tree = grower.grow(residuals.derivatives, residuals.worth, 3, random=random, **limits)
 
     def gain(rows, inside):
         sums = [derivatives[rows & side].sum(axis=0, dtype=float) for side in (inside, ~inside)]

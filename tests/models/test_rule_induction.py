@@ -3,7 +3,7 @@ import pytest
 
 from distnoise.models.pruned_tree import grow_pruned_tree, pessimistic_error
 from distnoise.models.rule_induction import induce_rules
-from distnoise.models.rule_lists import NO_RULE, RuleBook, no_rules
+from distnoise.models.rule_lists import NO_RULE, JoinedLists, no_rules
 from distnoise.models.trees import Condition, Forest
 
 IS_CATEGORY = np.array([False, True, False, True])
@@ -41,7 +41,7 @@ def test_pessimistic_error_rises_with_errors_and_nears_the_rate():
 @pytest.mark.parametrize("seed", range(4))
 def test_matching_agrees_with_a_loop(seed):
     lists = [induce_rules(*random_rows(400, seed + k, noise=0.4), IS_CATEGORY) for k in (10, 20)]
-    book = RuleBook([lists[0], no_rules(), lists[1]])
+    book = JoinedLists([lists[0], no_rules(), lists[1]])
     codes, _ = random_rows(5000, seed)
     rows = np.flatnonzero(np.arange(5000) % 7)
     np.testing.assert_array_equal(book.first_matches(codes, rows), first_matches_by_loop(book, codes[rows]))
@@ -50,7 +50,7 @@ def test_matching_agrees_with_a_loop(seed):
 @pytest.mark.parametrize(("rows", "min_rows"), [(63, 1), (64, 5), (700, 1), (700, 5), (3001, 20)])
 def test_counts_are_true_and_no_rule_is_too_small(rows, min_rows):
     codes, labels = random_rows(rows, rows)
-    book = RuleBook([induce_rules(codes, labels, IS_CATEGORY, min_rows)])
+    book = JoinedLists([induce_rules(codes, labels, IS_CATEGORY, min_rows)])
     matched = first_matches_by_loop(book, codes)[0]
     assert book.covered.min() >= min_rows
     for rule, label in enumerate(book.classes):
@@ -59,7 +59,7 @@ def test_counts_are_true_and_no_rule_is_too_small(rows, min_rows):
 
 
 def test_rules_see_through_noise():
-    book = RuleBook([induce_rules(*random_rows(3000, 0), IS_CATEGORY)])
+    book = JoinedLists([induce_rules(*random_rows(3000, 0), IS_CATEGORY)])
     codes, labels = random_rows(3000, 1, noise=0)
     assert np.mean(book.classes[book.first_matches(codes, np.arange(3000))[0]] == labels) > 0.97
 
@@ -67,7 +67,7 @@ def test_rules_see_through_noise():
 def test_a_condition_that_the_tree_needed_is_dropped_from_the_rule():
     codes, _ = random_rows(2000, 0)
     labels = ((codes[:, 1] == 2) | (codes[:, 3] == 1)).astype(np.int32)
-    book = RuleBook([induce_rules(codes, labels, IS_CATEGORY)])
+    book = JoinedLists([induce_rules(codes, labels, IS_CATEGORY)])
     rules = {tuple(book.conditions(rule)) for rule in np.flatnonzero(book.classes == 1)}
     assert rules == {(Condition(1, 2, 2),), (Condition(3, 1, 1),)}
 
@@ -77,7 +77,7 @@ def test_missing_numbers_go_with_either_side(like):
     codes, _ = random_rows(1000, 0)
     codes[::5, 0] = 0
     labels = like(codes[:, 0]).astype(np.int32)
-    tree, commonest = grow_pruned_tree(np.ascontiguousarray(codes.T), labels, IS_CATEGORY, 2)
+    tree, commonest = grow_pruned_tree(codes, labels, IS_CATEGORY, 2)
     assert len(tree.nodes) == 3
     np.testing.assert_array_equal(commonest[Forest([tree]).leaves(codes)[0]], labels)
 

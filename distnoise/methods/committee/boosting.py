@@ -15,8 +15,8 @@ from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
 from distnoise.methods.committee.forest import take_turns
-from distnoise.models.boosting import BoostedModel, Residuals, newton_steps, small_tree_leaves
-from distnoise.models.growing import grow_on_residuals
+from distnoise.models.boosting import BoostedModel, Residuals, as_columns, newton_steps, small_tree_leaves
+from distnoise.models.growing import ResidualGrower
 from distnoise.models.kernel import Array
 from distnoise.models.trees import Forest, Tree, stump
 
@@ -67,6 +67,7 @@ class _Fold:
     """(features, rows) codes."""
     training: int
     residuals: Residuals
+    grower: ResidualGrower
     rounds: int = 0
     routed: dict[int, tuple[Forest, Array]] = field(default_factory=dict)
     """By round: the proposed trees and the rows' leaves, until their steps are taken."""
@@ -78,13 +79,15 @@ class _Fold:
 
 def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
     def begin() -> list[_Fold]:
-        sample, states = partition.sample, []
+        sample, encoding, states = partition.sample, partition.encoding, []
         folds = sample.folds(start.plan.folds, "boosting")
         for fold in range(start.plan.folds):
             training, held_out = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             rows = np.r_[training, held_out[:: max(1, len(held_out) // start.plan.watched_rows)]]
             residuals = Residuals(sample.labels[rows], start.prior, start.noise)
-            states.append(_Fold(np.ascontiguousarray(sample.codes[rows].T), len(training), residuals))
+            columns = as_columns(sample.codes.take(rows, axis=0))
+            grower = ResidualGrower(sample.codes, training, encoding.code_counts, encoding.is_category)
+            states.append(_Fold(columns, len(training), residuals, grower))
         return states
 
     return partition.memo("boosting", begin)
@@ -116,7 +119,8 @@ class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
             rows, sums = state.residuals.leaf_sums(*routed, state.training)
             numbers = range(fold * plan.trees, min((fold + 1) * plan.trees, len(self.proposers)))
             mine = [number for number in numbers if self.proposers[number] == partition.name]
-            trees = {number: _propose(partition, plan, state, len(proposed), number) for number in mine}
+            random = partition.random("boosting", len(proposed), fold)
+            trees = {number: _propose(partition, plan, state, len(start.prior), random) for number in mine}
             watched = state.residuals.likelihoods[state.training :]
             enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= partition.settings.min_rows}
             return np.log(watched), rows, sums, enough
@@ -131,18 +135,14 @@ class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
         )
 
 
-def _propose(partition: Partition, plan: BoostingPlan, state: _Fold, turn: int, number: int) -> Tree:
-    encoding, random = partition.encoding, partition.random("boosting", turn, number)
+def _propose(partition: Partition, plan: BoostingPlan, state: _Fold, classes: int, random: np.random.Generator) -> Tree:
     if not state.training:
         return stump()
-    return grow_on_residuals(
-        state.columns,
-        state.training,
+    return state.grower.grow(
         state.residuals.derivatives,
-        partition.n_classes,
-        np.sort(random.choice(len(encoding.features), plan.features, replace=False)),
-        encoding.code_counts,
-        encoding.is_category,
+        state.residuals.worth,
+        classes,
+        features=plan.features,
         rows=plan.grow_rows,
         leaves=plan.leaves,
         max_depth=plan.max_depth,

@@ -10,7 +10,7 @@ from distnoise.engine.messages import Fact, Request
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import RuleCounts, Trees
 from distnoise.engine.rows import Rows
-from distnoise.models.forest import LeafShares, grow_tree
+from distnoise.models.forest import LeafShares, Nursery
 from distnoise.models.kernel import Array
 from distnoise.models.trees import Forest, Tree, stump
 
@@ -33,10 +33,6 @@ class ForestPlan(msgspec.Struct, frozen=True):
         """For each row, which of the repeat's trees did not see it."""
         return rows.folds(self.folds, self.name, repeat)
 
-    def training_rows(self, rows: Rows, repeat: int) -> list[Array]:
-        folds = self.held_out(rows, repeat)
-        return [np.flatnonzero((folds != fold) | (self.folds == 1)) for fold in range(self.folds)]
-
 
 class GrowRules(Request[dict[str, Trees]], frozen=True):
     stage = "grow rules"
@@ -47,25 +43,26 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
 
     def answer(self, partition: Partition) -> dict[str, Trees]:
         sample, min_rows = partition.sample, partition.settings.min_rows
-        labels = sample.labels
+        if not any(partition.name in own for own in self.growers):
+            return {plan.name: Trees({}) for plan in self.plans}
+        nursery = Nursery(sample.codes, sample.labels, partition.encoding.is_category)
 
         def grow(plan: ForestPlan, repeat: int) -> dict[int, Tree]:
-            random = partition.random(plan.name, repeat)
-            return {
-                repeat * plan.folds + fold: grow_tree(
-                    sample.codes,
-                    labels,
-                    rows if len(rows) <= plan.grow_rows else random.choice(rows, plan.grow_rows, replace=False),
-                    partition.encoding.is_category,
-                    tries=plan.tries,
-                    min_leaf=max(plan.min_leaf, min_rows),
-                    max_depth=plan.max_depth,
-                    split_pure=self.split_pure,
-                    random=random,
-                )
-                for fold, rows in enumerate(plan.training_rows(sample, repeat))
-                if len(rows) >= min_rows
-            }
+            random, folds, trees = partition.random(plan.name, repeat), plan.held_out(sample, repeat), {}
+            for fold in range(plan.folds):
+                chosen = (folds != fold) | (plan.folds == 1)
+                if (rows := np.count_nonzero(chosen)) > plan.grow_rows:
+                    chosen &= random.random(len(chosen), np.float32) < plan.grow_rows / rows
+                if rows >= min_rows:
+                    trees[repeat * plan.folds + fold] = nursery.grow(
+                        chosen,
+                        tries=plan.tries,
+                        min_leaf=max(plan.min_leaf, min_rows),
+                        max_depth=plan.max_depth,
+                        split_pure=self.split_pure,
+                        random=random,
+                    )
+            return trees
 
         def grow_all(plan: ForestPlan, growers: list[str]) -> Trees:
             repeats = [repeat for repeat, name in enumerate(growers) if name == partition.name]

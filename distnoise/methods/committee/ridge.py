@@ -9,11 +9,12 @@ from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Grams, Sums, from_fixed
 from distnoise.engine.rows import Rows
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
+from distnoise.models.lanes import padded
 from distnoise.models.points import Space
 from distnoise.table.geometry import moments_of, space_of
 from distnoise.threads import in_threads, usable_cores
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 512
 MIN_BLOCK_ROWS = 256
 
 
@@ -63,8 +64,8 @@ class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
             if min_rows > 1:
                 _blend_in_rare_codes(codes, partition.encoding.is_category, min_rows)
             gram, sums = np.zeros((basis.width, basis.width)), np.zeros((n_classes, basis.width))
-            for start in range(0, len(rows), 2 * BLOCK_ROWS):
-                block = slice(start, start + 2 * BLOCK_ROWS)
+            for start in range(0, len(rows), 4 * BLOCK_ROWS):
+                block = slice(start, start + 4 * BLOCK_ROWS)
                 features = basis.features(space, codes[block])
                 gram += features.T @ features
                 present, firsts = np.unique(labels[rows[block]], return_index=True)
@@ -139,9 +140,11 @@ def ridge_votes(partition: Partition, rows: Rows) -> Array:
     basis, space, by_fold = partition.fact(Basis), _space(partition), partition.fact(RidgeWeights).by_fold
     votes = np.empty((len(rows), by_fold.shape[2]), np.float32)
     for weights, chosen in zip(by_fold, rows.by_fold(basis.folds, "ridge"), strict=True):
-        for start in range(0, len(chosen), BLOCK_ROWS):
-            block = chosen[start : start + BLOCK_ROWS]
-            # BLAS rounds small and ragged blocks differently, and a row's vote must not depend on its batch.
-            whole = np.resize(block, max(MIN_BLOCK_ROWS, -(-len(block) // 64) * 64))
-            votes[block] = (basis.features(space, rows.codes[whole]) @ weights)[: len(block)]
+        # BLAS rounds small and ragged blocks differently, and a row's vote must not depend on its batch.
+        codes = rows.codes.take(np.resize(chosen, padded(len(chosen), MIN_BLOCK_ROWS)), axis=0)
+        own = np.empty((len(codes), votes.shape[1]), np.float32)
+        for start in range(0, len(codes), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            np.matmul(basis.features(space, codes[block]), weights, out=own[block])
+        votes[chosen] = own[: len(chosen)]
     return votes.clip(0, 1.5).reshape(len(rows), -1, partition.n_classes).transpose(1, 0, 2)

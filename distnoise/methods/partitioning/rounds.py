@@ -13,7 +13,7 @@ from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, Scheme, backe
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.models.rule_induction import induce_rules
-from distnoise.models.rule_lists import RuleBook, RuleList
+from distnoise.models.rule_lists import JoinedLists, RuleList
 
 SUBSET_ROWS = 25_000
 """A larger subset induces its rules from this many of its rows."""
@@ -26,8 +26,8 @@ class RoundRules(Fact, frozen=True):
     good: Array
     scheme: Scheme
 
-    def book(self, partition: Partition) -> RuleBook:
-        return partition.model(("rule book", self.number), lambda: RuleBook(self.lists))
+    def book(self, partition: Partition) -> JoinedLists:
+        return partition.model(("rule book", self.number), lambda: JoinedLists(self.lists))
 
     def ballot(self, partition: Partition, rows: Rows, active: Array) -> Ballot:
         homes = partition.fact(Seats).homes(partition, rows.ids[active], self.number)

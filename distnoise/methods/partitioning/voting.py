@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from distnoise.models.kernel import Array
-from distnoise.models.rule_lists import RuleBook
+from distnoise.models.rule_lists import JoinedLists
 
 Scheme = Literal["majority", "peer-majority", "non-objection", "consensus"]
 Ranking = Literal["confidence", "precision"]
@@ -73,7 +73,7 @@ class Ballot:
         return good
 
 
-def vote(book: RuleBook, good: Array, codes: Array, rows: Array, labels: Array, homes: Array) -> Ballot:
+def vote(book: JoinedLists, good: Array, codes: Array, rows: Array, labels: Array, homes: Array) -> Ballot:
     """Vote on these `rows` of `codes`. `labels` and `homes`, their own subsets, are of those rows alone."""
     rules = book.first_matches(codes, rows)
     votes = np.r_[np.where(good, book.classes, ABSTAIN), ABSTAIN].astype(np.int16)[rules]
