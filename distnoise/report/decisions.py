@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any
 
-import fsspec
-
 from distnoise.errors import InputError, nearest
 from distnoise.report.changelog import confirmed_in_output
 from distnoise.report.choices import KEEP, Classes, folded
+from distnoise.report.locations import locate
 from distnoise.report.stamp import SHEET_FORMAT, Files, Stamp, data_version, label_digest
 from distnoise.report.workbook import Grid, read_grids
+from distnoise.table.formats.storage import without_credentials
 
 CONFIRMED_SHEET = "Confirmed earlier"
 Place = tuple[str, str, int]
@@ -58,8 +58,8 @@ def holds_decisions(file: IO[bytes]) -> bool:
 
 
 def read_sheet(sheet: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> list[Line]:
-    name = os.fspath(sheet)
-    files, path = fsspec.url_to_fs(name, **storage_options or {})
+    name = without_credentials(os.fspath(sheet))
+    files, path = locate(os.fspath(sheet), storage_options)
     if not files.isfile(path):
         raise InputError(f"{name}: there is no such review sheet.")
     with files.open(path) as file:
@@ -138,8 +138,9 @@ def confirmed_rows(
         if (carried := confirmed_in_output(files, versions, storage_options)) is not None:
             return {place: rows for place, rows in carried.items() if place[1] in labels}
         raise InputError(
-            f"{sheet} belongs to another version of the data, so its row numbers may mean other rows. Scan "
-            "without --decisions, or scan the unchanged output of `distnoise apply` with its log beside it."
+            f"{without_credentials(os.fspath(sheet))} belongs to another version of the data, so its row numbers may "
+            "mean other rows. Scan without --decisions, or scan the unchanged output of `distnoise apply` with its "
+            "log beside it."
         )
     confirms: dict[Place, bool] = {}
     # A decision on this sheet overrides one that it only carries.

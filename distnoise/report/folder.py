@@ -20,10 +20,10 @@ from typing import Any
 
 import fsspec
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
 
 from distnoise.engine.delivery import Destination
 from distnoise.errors import DistnoiseError, InputError
+from distnoise.report.locations import is_local, lies_under_file, locate, missing_folders
 from distnoise.report.summary import FORMAT_VERSION, Summary
 from distnoise.table.formats.storage import without_credentials
 from distnoise.threads import in_threads
@@ -93,11 +93,10 @@ def scan_folder(
     out: str | os.PathLike[str], inputs: Sequence[str], storage_options: dict[str, Any] | None = None
 ) -> Iterator[ScanFolder]:
     """`inputs` are the URLs or paths of the files being scanned."""
-    files, path = _locate(os.fspath(out), storage_options)
+    files, path = locate(os.fspath(out), storage_options)
     _require_apart(files, path, inputs)
     _require_replaceable(files, path)
-    local = Path(path)
-    missing = [own for own in (local, *local.parents) if not own.exists()] if _is_local(files) else []
+    missing = missing_folders(files, Path(path))
     staging = f"{path}/.distnoise-{secrets.token_hex(4)}"
     try:
         # Object stores have no folders, and asking for one can create a misspelt bucket.
@@ -118,18 +117,6 @@ def scan_folder(
                 folder.rmdir()
 
 
-def _locate(out: str, storage_options: dict[str, Any] | None) -> tuple[Any, str]:
-    try:
-        files, path = fsspec.url_to_fs(out, **storage_options or {})
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot write to this --out: {without_credentials(str(error))}") from None
-    return files, os.path.realpath(path) if _is_local(files) else path.rstrip("/")
-
-
-def _is_local(files: Any) -> bool:
-    return isinstance(files, LocalFileSystem)
-
-
 def _names_in(files: Any, path: str) -> set[str]:
     files.invalidate_cache()
     try:
@@ -143,14 +130,14 @@ def _require_apart(files: Any, path: str, inputs: Sequence[str]) -> None:
     protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
     for url in (url for url in inputs if fsspec.utils.get_protocol(url) in protocols):
         given = files._strip_protocol(url)
-        real = os.path.realpath(given) if _is_local(files) else given
+        real = os.path.realpath(given) if is_local(files) else given
         if real == path or any(f"{real}/".startswith(f"{path}/{name}/") for name in _ENTRIES):
             raise InputError(f"Writing to {path} would replace the input {given}. Choose another --out.")
 
 
 def _require_replaceable(files: Any, path: str) -> None:
     files.invalidate_cache()
-    if files.isfile(path) or (_is_local(files) and any(parent.is_file() for parent in Path(path).parents)):
+    if files.isfile(path) or lies_under_file(files, path):
         raise InputError(f"{path} is a file or lies under one, and --out names a folder. Choose another.")
     names = _names_in(files, path)
     leftovers = set(filter(_STAGING.fullmatch, names))
@@ -189,7 +176,7 @@ def _each_file(files: Any, path: str, action: Callable[[str], object]) -> None:
 
 def _move(files: Any, source: str, target: str) -> None:
     """Does nothing if there is no `source`, and can undo a move that broke off."""
-    if _is_local(files):
+    if is_local(files):
         if os.path.lexists(source):
             os.rename(source, target)
     elif files.async_impl:
@@ -201,7 +188,7 @@ def _move(files: Any, source: str, target: str) -> None:
 
 def _remove(files: Any, path: str) -> None:
     files.invalidate_cache()
-    if _is_local(files):
+    if is_local(files):
         shutil.rmtree(path, ignore_errors=True)
     elif files.async_impl and glob.has_magic(path):
         _each_file(files, path, files.rm_file)

@@ -10,12 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
-
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.report.changelog import LOG_SUFFIX, read_heading, sha256_of
 from distnoise.report.folder import REPORT, SHEET, SUMMARY, VERDICTS
+from distnoise.report.locations import is_local, lies_under_file, missing_folders
+from distnoise.report.locations import locate as locate
 from distnoise.table.files import InputFile
 from distnoise.table.formats.listing import FORMAT_OF_SUFFIX, suffix_of
 from distnoise.table.formats.storage import COMPRESSED_SUFFIX, without_credentials
@@ -28,19 +27,6 @@ class Output:
     filesystem: Any
     path: str
     is_folder: bool
-
-    @property
-    def is_local(self) -> bool:
-        return isinstance(self.filesystem, LocalFileSystem)
-
-
-def locate(url: str, storage_options: dict[str, Any] | None) -> tuple[Any, str]:
-    try:
-        files, path = fsspec.url_to_fs(url, **storage_options or {})
-    except (ImportError, ValueError) as error:
-        raise InputError(without_credentials(f"{url} cannot be opened: {error}")) from None
-    files.invalidate_cache()
-    return files, os.path.realpath(path) if isinstance(files, LocalFileSystem) else path.rstrip("/")
 
 
 def choose_output(
@@ -88,9 +74,9 @@ def _require_replaceable(output: Output) -> None:
     """Only what an earlier `apply` wrote, and nobody has edited since, can be made again."""
     files, path = output.filesystem, output.path
     files.invalidate_cache()
-    if output.is_local and any(parent.is_file() for parent in Path(path).parents):
+    if lies_under_file(files, path):
         raise InputError(f"{output.name} lies under a file. Choose another --out.")
-    if output.is_local and os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+    if is_local(files) and os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(f"{output.name} is a device or a pipe. Name a file with --out.")
     heading = read_heading(files, path)
     if heading is None and files.exists(path + LOG_SUFFIX):
@@ -113,16 +99,16 @@ def relative_name(source: str) -> str:
 @contextmanager
 def staged(output: Output) -> Iterator[tuple[Path, Path]]:
     """Local paths for the output and its log. They take their places once both are complete."""
-    parent = Path(output.path).parent
-    missing = [folder for folder in (parent, *parent.parents) if output.is_local and not folder.exists()]
+    parent, local = Path(output.path).parent, is_local(output.filesystem)
+    missing = missing_folders(output.filesystem, parent)
     try:
         if missing:
             parent.mkdir(parents=True)
-        with TemporaryDirectory(prefix=".distnoise-", dir=parent if output.is_local else None) as scratch:
+        with TemporaryDirectory(prefix=".distnoise-", dir=parent if local else None) as scratch:
             new, log = Path(scratch, "new"), Path(scratch, "log")
             yield new, log
             _require_replaceable(output)
-            (_rename if output.is_local else _upload)(new, log, output)
+            (_rename if local else _upload)(new, log, output)
     except OSError as error:
         raise DistnoiseError(f"{output.name} could not be written: {error.strerror or error}") from error
     finally:

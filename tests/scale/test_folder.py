@@ -210,3 +210,18 @@ def test_ctrl_c_leaves_the_earlier_scan_and_no_process(folder, out, tmp_path):
         with suppress(psutil.NoSuchProcess):
             assert child.status() == psutil.STATUS_ZOMBIE
     assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("option", "protocol", "message"),
+    [
+        ("out", "nowhere", "cannot be opened"),
+        ("decisions", "nowhere", "cannot be opened"),
+        ("decisions", "memory", "no such review sheet"),
+    ],
+)
+def test_a_bad_url_is_named_without_its_password(folder, option, protocol, message):
+    with pytest.raises(InputError, match=message) as refused:
+        distnoise.scan(folder, "label", **{option: f"{protocol}://ann:hunter2@shelf/review.xlsx"})
+    assert str(refused.value).startswith(f"{protocol}://shelf/review.xlsx")
+    assert "hunter2" not in str(refused.value)
