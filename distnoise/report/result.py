@@ -7,19 +7,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from distnoise.errors import DistnoiseError
 from distnoise.report.shown import suspects
 from distnoise.report.summary import Summary
 
-SHOWN_VERDICTS = (
-    "row",
-    "source",
-    "label",
-    "given_label",
-    "predicted_label",
-    "noise_score",
-    "action",
-    "reason",
-)
+SHOWN_VERDICTS = ("row", "source", "label", "given_label", "predicted_label", "noise_score", "action", "reason")
 RANKED_ROWS = 2_000_000
 """Showing a result loads the verdicts of no more rows than this."""
 
@@ -63,14 +55,15 @@ class ScanResult:
     def _most_suspect(self, count: int) -> pa.Table | None:
         if self.shortlist is not None:
             return suspects(self.shortlist).slice(0, count)
-        at_remote_sites = self.summary["sites"] and self.data is None
-        if at_remote_sites or self.summary["rows"] > RANKED_ROWS or not isinstance(self.verdicts, pd.DataFrame):
+        try:
+            if self.summary["rows"] > RANKED_ROWS or not isinstance(self.verdicts, pd.DataFrame):
+                return None
+        except DistnoiseError:
+            # The verdicts stayed at remote sites, and the totals are all there is to show.
             return None
         top = self.verdicts[self.verdicts["action"] != "keep"].nlargest(count, "noise_score")
-        table = pa.Table.from_pandas(
-            top.astype({"given_label": str, "predicted_label": str}).filter(SHOWN_VERDICTS),
-            preserve_index=False,
-        )
+        shown = top.astype({"given_label": str, "predicted_label": str}).filter(SHOWN_VERDICTS)
+        table = pa.Table.from_pandas(shown, preserve_index=False)
         if self.summary["sites"]:
             table = table.append_column("site", pa.array(top.index.get_level_values(0).astype(str)))
         return table

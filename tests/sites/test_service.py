@@ -119,6 +119,15 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
     assert "'loam'" in shown
 
 
+def test_a_notebook_shows_the_totals_and_the_verdicts_stay_at_the_sites(service):
+    result = distnoise.scan("trees", "label", kit=service.analyst, method="partitioning")
+    shown = result._repr_html_()
+    assert f"{result.summary['flagged']} flagged in 930 rows" in shown
+    assert (shown.count("<li>Site "), "<table" in shown) == (3, False)
+    with pytest.raises(distnoise.DistnoiseError, match="stay at the sites"):
+        len(result.verdicts)
+
+
 def test_rate_takes_a_kit_too(service):
     printed = run("rate", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--json")
     assert json.loads(printed.stdout)["rate"] == pytest.approx(planted_sites()[1].mean(), abs=0.05)
