@@ -7,6 +7,7 @@ import typer
 
 from distnoise.cli import options as o
 from distnoise.cli.app import app
+from distnoise.cli.text import say, warn
 
 
 @app.command()
@@ -38,13 +39,9 @@ def apply(
 
 
 def _show(done: dict[str, Any]) -> None:
-    from distnoise.cli.display import say
     from distnoise.report.shown import counted
 
-    say(
-        f"{counted(done['rows'], 'row')}: {done['relabelled']:,} relabelled, {done['removed']:,} removed",
-        bold=True,
-    )
+    say(f"{counted(done['rows'], 'row')}: {done['relabelled']:,} relabelled, {done['removed']:,} removed", bold=True)
     if done["left_for_review"]:
         say(f"{done['left_for_review']:,} marked for review and not decided; left unchanged")
     if done["decisions"]:
@@ -53,8 +50,7 @@ def _show(done: dict[str, Any]) -> None:
         say()
         for line in _measurements(done["measured"]):
             say(line)
-    for warning in done["warnings"]:
-        say(f"Warning: {warning}", fg="yellow")
+    warn(done["warnings"])
     say()
     say(f"Output  {done['out']}")
     say(f"Log     {done['log']}")

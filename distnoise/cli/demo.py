@@ -1,18 +1,15 @@
 """`distnoise demo`."""
 
-from typing import Annotated
-
 import typer
 
+from distnoise.cli import options as o
 from distnoise.cli.app import app
 
 SPOILED = 25
 
 
 @app.command()
-def demo(
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where the results go.")] = "distnoise-out",
-) -> None:
+def demo(out: o.Out = "distnoise-out") -> None:
     """Spoil a few labels of a real table, scan it, and count how many the scan finds."""
     import numpy as np
     from sklearn.datasets import load_breast_cancer

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-import typer
 
-from distnoise.cli.text import printable
+from distnoise.cli.text import printable, say, warn
 from distnoise.engine.job import Progress, no_progress
 from distnoise.report.choices import as_texts
 from distnoise.report.result import ScanResult
@@ -86,13 +85,6 @@ def progress_bar() -> Iterator[Progress]:
         bar.vanish()
 
 
-def say(text: str = "", **style: Any) -> None:
-    """Print one line, in which nothing takes effect but `style`."""
-    # A console that is not UTF-8 should not lose a finished job's result over one letter.
-    encoding = sys.stdout.encoding or "utf-8"
-    typer.secho(printable(text).encode(encoding, "backslashreplace").decode(encoding), **style)
-
-
 def show_result(result: ScanResult) -> None:
     summary = result.summary
     rate = f"estimated noise rate {percent(summary['estimated_noise_rate'])}"
@@ -105,16 +97,21 @@ def show_result(result: ScanResult) -> None:
     _show_rates("site", summary["sites"])
     if by_label := summary.get("by_label"):
         _show_rates("label", {name: by_label[name] for name in noisiest_labels(summary, SHOWN_ENTRIES)})
-    if summary["ignored_columns"] or summary["warnings"]:
-        say()
-    for name, reason in list(summary["ignored_columns"].items())[:SHOWN_ENTRIES]:
-        say(f"Set aside {name!r}: {reason}")
-    if (unlisted := len(summary["ignored_columns"]) - SHOWN_ENTRIES) > 0:
-        say(f"Set aside {counted(unlisted, 'more column')}; see the report.")
-    for warning in summary["warnings"]:
-        say(f"Warning: {warning}", fg="yellow")
+    show_notes(summary, SHOWN_ENTRIES, "see the report")
     if result.out is not None:
         _show_next_steps(result.out.rstrip("/"), has_rows=result.shortlist is not None)
+
+
+def show_notes(summary: Summary, most: int, for_the_rest: str) -> None:
+    """The warnings, and up to `most` of the columns that were set aside."""
+    ignored = summary["ignored_columns"]
+    if ignored or summary["warnings"]:
+        say()
+    for name, reason in list(ignored.items())[:most]:
+        say(f"Set aside {name!r}: {reason}")
+    if len(ignored) > most:
+        say(f"Set aside {counted(len(ignored) - most, 'more column')}; {for_the_rest}.")
+    warn(summary["warnings"])
 
 
 def _show_suspects(summary: Summary, rows: pa.Table) -> None:

@@ -13,6 +13,7 @@ def _text(name: str, metavar: str, about: str) -> Any:
 
 Data = Annotated[list[str] | None, typer.Argument(metavar="DATA...", help="Files, folders, globs or fsspec URLs.")]
 Labels = Annotated[list[str] | None, _text("--label", "COL", "The label column. Repeat it for multi-label data.")]
+Out = Annotated[str, _text("--out", "DIR", "Where the results go.")]
 IdColumn = Annotated[str | None, _text("--id", "COL", "A column to copy into the verdicts; never a feature.")]
 Ignore = Annotated[list[str] | None, _text("--ignore", "COL", "A column to leave out. Repeats.")]
 Group = Annotated[str | None, _text("--group", "COL", "Rows with one value here never vouch for each other.")]

@@ -7,6 +7,7 @@ import typer
 
 from distnoise.cli import options as o
 from distnoise.cli.app import app
+from distnoise.cli.text import say
 
 SHOWN_ENTRIES = 30
 
@@ -56,7 +57,7 @@ def rate(
 
 
 def _show(summary: dict[str, Any]) -> None:
-    from distnoise.cli.display import say
+    from distnoise.cli.display import show_notes
     from distnoise.report.shown import counted, percent, shortened
 
     def shown(rate: float | None) -> str:
@@ -78,10 +79,4 @@ def _show(summary: dict[str, Any]) -> None:
                 say(f"{shown(entries[name]['rate']):>10}  {shortened(str(name), 60)}")
             if len(entries) > SHOWN_ENTRIES:
                 say(f"and {len(entries) - SHOWN_ENTRIES:,} more; --json lists all.")
-    notes = [f"Set aside {name!r}: {reason}" for name, reason in summary["ignored_columns"].items()]
-    if notes or summary["warnings"]:
-        say()
-    for note in notes[:SHOWN_ENTRIES]:
-        say(note)
-    for warning in summary["warnings"]:
-        say(f"Warning: {warning}", fg="yellow")
+    show_notes(summary, SHOWN_ENTRIES, "--json lists all")

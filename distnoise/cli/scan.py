@@ -16,7 +16,7 @@ TOO_NOISY = 3
 def scan(
     data: o.Data = None,
     label: o.Labels = None,
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where the results go.")] = "distnoise-out",
+    out: o.Out = "distnoise-out",
     method: Annotated[str, typer.Option(metavar="NAME", help=", ".join(METHODS) + ".")] = "committee",
     id_column: o.IdColumn = None,
     ignore: o.Ignore = None,

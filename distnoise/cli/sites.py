@@ -7,17 +7,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from distnoise.cli import options as o
 from distnoise.cli.app import app
-from distnoise.cli.text import printable
+from distnoise.cli.text import say
 from distnoise.errors import InputError, nearest
-
-if TYPE_CHECKING:
-    from distnoise.sites.audit import AuditLog
 
 OwnKit = Annotated[Path, typer.Option("--kit", metavar="DIR", help="Your kit, from `distnoise kits`.")]
 
@@ -42,11 +39,11 @@ def kits(
 
     done = update_kits(folder, coordinator, sites or [], analysts or [], revoke or [])
     for name, what in done.items():
-        typer.echo(printable(f"{what:8}{folder / name}"))
+        say(f"{what:8}{folder / name}")
     if COORDINATOR in done:
-        typer.echo(printable(f"Hand each party its own folder, privately. Keep {folder / AUTHORITY} to yourself."))
+        say(f"Hand each party its own folder, privately. Keep {folder / AUTHORITY} to yourself.")
     elif set(done.values()) - {"kept"}:
-        typer.echo(printable(f"If the coordinator runs from a copy, give it {folder / COORDINATOR / MEMBERS}."))
+        say(f"If the coordinator runs from a copy, give it {folder / COORDINATOR / MEMBERS}.")
 
 
 @app.command()
@@ -98,7 +95,7 @@ def site(
     for entry in data:
         for name, path in o.pairs([entry], "--data").items():
             paths.setdefault(name, []).append(path)
-    service.check_array_bounds()
+    service.enable_bounds_checks()
 
     from distnoise.engine.inputs import Reading
     from distnoise.engine.settings import Settings
@@ -109,7 +106,7 @@ def site(
     options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format)
     reading = Reading(options, o.storage(storage_options))
     with _service():
-        service.run_site(own, {name: Offer(own, settings, reading) for name, own in paths.items()}, rules, out)
+        service.run_site(own, {name: Offer(files, settings, reading) for name, files in paths.items()}, rules, out)
 
 
 @contextmanager
@@ -142,9 +139,9 @@ def status(kit: OwnKit, as_json: o.Json = False) -> None:
         by_name = {name: {"online": online} for name, online in sites.items()}
         typer.echo(json.dumps({"coordinator": own.coordinator, "sites": by_name}))
         return
-    typer.echo(printable(f"{sum(sites.values())} of {len(sites)} sites are online at {own.coordinator}"))
+    say(f"{sum(sites.values())} of {len(sites)} sites are online at {own.coordinator}")
     for name, online in sites.items():
-        typer.echo(printable(f"  {name:{max(map(len, sites))}}  {'online' if online else 'offline'}"))
+        say(f"  {name:{max(map(len, sites))}}  {'online' if online else 'offline'}")
 
 
 @app.command()
@@ -154,35 +151,20 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print every number and name, as one object.")] = False,
 ) -> None:
     """Show a site's owner what was asked and what left."""
-    from distnoise.sites import audit as stored
-    from distnoise.sites.audit_view import exchanges, in_full
+    from distnoise.sites.audit import AuditLog
+    from distnoise.sites.audit_view import job_lines, jobs_in_full
 
-    log = stored.AuditLog(folder)
+    log = AuditLog(folder)
     if not log.folder.is_dir():
         raise InputError(f"{folder} has no audit log. Name the folder that `distnoise site` has as --out.")
     if job is not None and job not in log.jobs():
         raise InputError(f"{folder} has no job {job!r}. {nearest(job, log.jobs())}")
     jobs = log.jobs() if job is None else [job]
     if as_json:
-        full = {name: list(map(in_full, exchanges(log, name)[0])) for name in jobs}
-        typer.echo(json.dumps({"format_version": stored.FORMAT_VERSION, "jobs": full}, default=repr))
+        typer.echo(json.dumps(jobs_in_full(log, jobs), default=repr))
         return
     for name in jobs:
-        for line in _job_lines(log, name, in_detail=job is not None):
-            typer.echo(printable(line))
+        for line in job_lines(log, name, in_detail=job is not None):
+            say(line)
     if job is None:
-        typer.echo("Name a job to see what left during it." if jobs else "No request has come yet.")
-
-
-def _job_lines(log: "AuditLog", job: str, in_detail: bool) -> Iterator[str]:
-    from distnoise.sites.audit_view import exchanges, in_words
-
-    found, damaged = exchanges(log, job)
-    asked = {f"{own.call.terms.method} on {own.call.terms.dataset!r}" for own in found if own.call}
-    analysts = {f"for {own.analyst}" for own in found if own.analyst}
-    sizes = f"{len(found):,} requests, {sum(own.sent_bytes for own in found):,} bytes left"
-    yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(damaged)
-    for number, own in enumerate(found if in_detail else [], 1):
-        yield ""
-        yield f"{number}. {own.time:%Y-%m-%d %H:%M:%S} UTC  {own.request}: {own.sent_bytes:,} bytes left"
-        yield from (f"   {line}" for line in in_words(own))
+        say("Name a job to see what left during it." if jobs else "No request has come yet.")

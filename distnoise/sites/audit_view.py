@@ -13,7 +13,7 @@ from distnoise.errors import listing
 from distnoise.models.trees import Tree, unpack
 from distnoise.report.shown import counted
 from distnoise.sites import wire
-from distnoise.sites.audit import AuditLog, Received, Sent
+from distnoise.sites.audit import FORMAT_VERSION, AuditLog, Received, Sent
 from distnoise.sites.protocol import Answer, Ask, Call, Refusal
 
 SHOWN_NUMBERS = 12
@@ -59,6 +59,24 @@ def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
             found[-1].sent_bytes = len(entry.message)
         damaged += entry is None
     return found, damaged
+
+
+def job_lines(log: AuditLog, job: str, in_detail: bool) -> Iterator[str]:
+    """One line about the job, and `in_detail` each reply in words."""
+    found, damaged = exchanges(log, job)
+    asked = {f"{own.call.terms.method} on {own.call.terms.dataset!r}" for own in found if own.call}
+    analysts = {f"for {own.analyst}" for own in found if own.analyst}
+    sizes = f"{len(found):,} requests, {sum(own.sent_bytes for own in found):,} bytes left"
+    yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(damaged)
+    for number, own in enumerate(found if in_detail else [], 1):
+        yield ""
+        yield f"{number}. {own.time:%Y-%m-%d %H:%M:%S} UTC  {own.request}: {own.sent_bytes:,} bytes left"
+        yield from (f"   {line}" for line in in_words(own))
+
+
+def jobs_in_full(log: AuditLog, jobs: list[str]) -> dict[str, Any]:
+    by_job = {job: list(map(in_full, exchanges(log, job)[0])) for job in jobs}
+    return {"format_version": FORMAT_VERSION, "jobs": by_job}
 
 
 def parts_of(reply: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Part | list[str]]]:

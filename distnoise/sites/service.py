@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from distnoise.sites.site_job import Offer
 
 
-def check_array_bounds() -> None:
+def enable_bounds_checks() -> None:
     """Facts from outside index into arrays. Kernels check that only if told so before numba is imported."""
     if "numba" in sys.modules:
         raise DistnoiseError("A site needs a process of its own: start it with `distnoise site`.")

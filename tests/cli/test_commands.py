@@ -8,7 +8,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+import distnoise
+from distnoise.cli import app
 from tests.tables import f1, noisy_table
 
 
@@ -73,6 +76,21 @@ def test_the_demo_finds_most_of_what_it_spoils(tmp_path):
     found, spoiled = re.search(r"found (\d+) of the (\d+)", done.stdout).groups()
     assert int(found) >= 0.7 * int(spoiled)
     assert (tmp_path / "distnoise-out" / "report.html").exists()
+
+
+def test_rate_counts_the_set_aside_columns_that_it_does_not_list(tmp_path):
+    noisy_table(200)[0].assign(**{f"same{n}": 1 for n in range(32)}).to_csv(tmp_path / "trees.csv", index=False)
+    shown = CliRunner().invoke(app, ["rate", str(tmp_path / "trees.csv"), "--label", "label"]).stdout
+    assert "Set aside 2 more columns; --json lists all." in shown
+
+
+def test_the_audit_log_can_be_read_on_a_console_that_lacks_some_of_its_letters(tmp_path):
+    sites = {"a": noisy_table(200)[0].replace("loam", "ил")}
+    job = distnoise.scan(sites, "label", method="partitioning", out=tmp_path).summary["job"]
+    command = ["audit", str(tmp_path / "a"), job]
+    shown = CliRunner(charset="cp1252").invoke(app, command)
+    assert (shown.exit_code, r"'\u0438\u043b'" in shown.stdout) == (0, True)
+    assert list(json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)["jobs"]) == [job]
 
 
 def test_help_loads_no_heavy_library(tmp_path):

@@ -127,7 +127,7 @@ def test_an_untested_version_of_distributed_is_refused(monkeypatch):
 GUARDS = """
 import pickle
 from distnoise.sites import service
-service.check_array_bounds()
+service.enable_bounds_checks()
 import numpy as np
 from distnoise.models.trees import Forest, Tree, pack
 from distnoise.sites.worker import refuse_pickles
