@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.engine.inputs import resolve_columns
+from distnoise.engine.settings import Settings
 from distnoise.engine.verdicts import typed_classes
 from distnoise.errors import InputError
 from distnoise.report.changes import changes_in, frame_verdicts, relabelled, removed_rows
@@ -42,7 +44,12 @@ def cleaned_frame(
 ) -> pd.DataFrame:
     """A copy, on the frame's own index and in its own types."""
     names = [str(name) for name in frame.columns]
-    if sum(map(len, batches)) != len(frame) * len(labels) or not set(labels) <= set(names):
+    try:
+        # A site may spell its label columns otherwise than the job does.
+        columns = resolve_columns(names, Settings(labels=list(labels))).labels
+    except InputError:
+        raise InputError(CHANGED) from None
+    if sum(map(len, batches)) != len(frame) * len(labels):
         raise InputError(CHANGED)
     cleaned = frame.copy()
     if not batches:
@@ -50,14 +57,14 @@ def cleaned_frame(
     verdicts = pa.concat_tables(batches)
     first = verdicts["row"][0].as_py()
     changes, _ = changes_in(verdicts, decisions)
-    for number, label in enumerate(labels):
-        cells = frame.iloc[:, names.index(label)]
+    for number, column in enumerate(map(names.index, columns)):
+        cells = frame.iloc[:, column]
         spelt = values.plain(pa.chunked_array(frames.label_column(cells)))
         if not values.texts(spelt).equals(values.texts(values.plain(verdicts["given_label"])[number :: len(labels)])):
             raise InputError(CHANGED)
-        rows, new = relabelled(changes, label)
+        rows, new = relabelled(changes, verdicts["label"][number].as_py())
         if len(rows):
-            cleaned.isetitem(names.index(label), _with_labels(cells, spelt, rows - first, new))
+            cleaned.isetitem(column, _with_labels(cells, spelt, rows - first, new))
     kept = np.ones(len(frame), bool)
     kept[removed_rows(changes) - first] = False
     return cleaned[kept]

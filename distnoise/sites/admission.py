@@ -58,7 +58,7 @@ def _check_names(value: msgspec.Struct, settings: Settings, columns: Collection[
     if isinstance(value, Target):
         _offered(value.column in settings.labels, f"the label {value.column!r}")
     if isinstance(value, Encoding):
-        _offered([target.column for target in value.targets] == settings.labels, "that list of labels")
+        _offered(sorted(target.column for target in value.targets) == sorted(settings.labels), "that list of labels")
 
 
 def _check_sizes(value: msgspec.Struct) -> None:

@@ -17,6 +17,7 @@ from distnoise.engine.settings import Settings
 from distnoise.engine.totals import Totals
 from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.base import Method
+from distnoise.methods.columns.requests import Survey
 from distnoise.methods.run import Outcome, Plan, run_job
 from distnoise.report.summary import Summary, new_job_name, summarise
 from distnoise.sites import wire
@@ -36,6 +37,7 @@ from distnoise.sites.protocol import (
     Refusal,
     Terms,
 )
+from distnoise.sites.spelling import in_jobs_spelling
 from distnoise.version import __version__
 
 _SEE_LOG = "Its owner will find the cause in the site's log."
@@ -85,6 +87,8 @@ class SitesRunner(Runner):
         self._facts: list[Sealed] = []
         self._all_rows = 0
         self._asked: list[str] = []
+        self._labels: list[str] = []
+        """As the first site with rows spells and orders them."""
         self.warnings: list[str] = []
 
     def greet(self) -> pa.Schema:
@@ -95,8 +99,10 @@ class SitesRunner(Runner):
                 counts, labels, ignored = greeting
                 unknown -= set(compress(self._terms.ignore, ignored.values))
                 rows, min_rows = map(int, counts.values)
-                for label, kind in labels.items() if rows else ():
-                    types[label].add(LABEL_TYPES[int(kind.values)])
+                if rows:
+                    self._labels = self._labels or list(labels.keys())
+                    for label, kind in in_jobs_spelling(labels, self._labels).items():
+                        types[label].add(LABEL_TYPES[int(kind.values)])
             except UNLIKE_REPLIES as error:
                 raise _garbled(site) from error
             self._seat(site, rows, min_rows)
@@ -122,7 +128,11 @@ class SitesRunner(Runner):
             self.warnings.append(f"Site {site!r} has no rows.")
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
-        return self._round(self._asked, Ask(seal(request)), facts)
+        replies = self._round(self._asked, Ask(seal(request)), facts)
+        if isinstance(request, Survey):
+            for survey in replies.values():
+                survey["labels"] = in_jobs_spelling(survey["labels"], self._labels)
+        return replies
 
     def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
         replies = self._round(self._asked, Ask(seal(request)), facts, pool=True)
@@ -136,7 +146,7 @@ class SitesRunner(Runner):
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
         totals = self._round(self._sites, Deliver(), facts)
         on_rows(self._all_rows)
-        return totals
+        return {site: in_jobs_spelling(own, self._labels) for site, own in totals.items()}
 
     def finish(self, outcome: Outcome, summary: Summary) -> None:
         finish = Finish(

@@ -1,6 +1,5 @@
 """One job at one site: its rows, the facts it was sent, and the verdicts that stay."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -32,6 +31,7 @@ from distnoise.sites import catalogue, wire
 from distnoise.sites.admission import admit
 from distnoise.sites.policy import Policy
 from distnoise.sites.protocol import Call, Code, Finish, RefusedError, Terms, label_type
+from distnoise.sites.spelling import in_sites_spelling, meant_by
 from distnoise.threads import usable_cores
 
 
@@ -48,14 +48,6 @@ class Offer:
         return open_input(self.data, self.settings, self.reading)
 
 
-def _meant_by(name: str, columns: Sequence[str]) -> list[str]:
-    """The column that a name stands for, or none."""
-    try:
-        return resolve_columns(columns, Settings(labels=[name])).labels
-    except InputError:
-        return []
-
-
 def _offered(opened: Input, policy: Policy) -> list[str]:
     """The owner's features and labels."""
     own, allowed = opened.settings, opened.schema.names if policy.columns is None else policy.columns
@@ -69,7 +61,7 @@ def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Sett
         labels = resolve_columns(own.labels, Settings(labels=terms.labels)).labels or sorted(own.labels)
     except InputError as error:
         raise RefusedError(Code.NO_LABEL, str(error)) from None
-    unwanted = [column for name in terms.ignore for column in _meant_by(name, offered)]
+    unwanted = [meant_by(name, offered) for name in terms.ignore]
     used = {*labels, own.group} | (set(offered) - {*own.labels, *unwanted})
     return msgspec.structs.replace(
         own,
@@ -113,6 +105,9 @@ class SiteJob:
 
     def _admitted(self, sealed: catalogue.Sealed, base: type[catalogue.Message]) -> catalogue.Message:
         message = catalogue.read(sealed, base)
+        if isinstance(message, Agreed):
+            encoding = in_sites_spelling(message.encoding, self._host.settings.labels)
+            message = msgspec.structs.replace(message, encoding=encoding)
         admit(message, self._host.settings, set(self.input.schema.names))
         return message
 
@@ -125,7 +120,7 @@ class SiteJob:
         settings, schema = self._host.settings, self.input.schema
         types = {label: Counts(np.array(label_type(schema.field(label).type))) for label in settings.labels}
         offered = _offered(self.input, policy)
-        ignored = np.array([len(_meant_by(name, offered)) for name in self.terms.ignore], int)
+        ignored = np.array([meant_by(name, offered) is not None for name in self.terms.ignore], int)
         return Counts(np.array([self.rows, settings.min_rows])), types, Counts(ignored)
 
     def answer(self, sealed: catalogue.Sealed) -> Any:
@@ -151,32 +146,21 @@ class SiteJob:
         encoding = [fact for fact in self._host.facts if isinstance(fact, Agreed)][-1].encoding
         channel = Channel(EmbeddedRunner(self._stores, settings, Destination()), settings.seed)
         own_rows = {NO_SITE: np.array([self.rows])}
-        jobs = [
-            Job(
-                channel.runner,
-                settings.seed,
-                target=target,
-                encoding=encoding,
-                partitions=own_rows,
-                rows=self.rows,
-                sampled=False,
-            )
-            for target in range(len(encoding.targets))
-        ]
+        job = Job(channel.runner, settings.seed, encoding=encoding, partitions=own_rows, rows=self.rows, sampled=False)
+        jobs = [replace(job, target=target) for target in range(len(encoding.targets))]
         findings = list(map(Findings, finish.judged, finish.scores_are_probabilities))
         method = wire.decode(finish.parameters, method_class(self.terms.method))
         outcome = Outcome(method, channel, jobs, findings, finish.ignored, {NO_SITE: totals})
-        return (
-            summarise(outcome, self.name, self.input.schema)
-            | describe_input(self.input.files, settings, self._offer.reading)
-            | {"data_version": data_version(self.input.files, self._offer.data)}
-            | {
-                "site": settings.site,
-                "dataset": self.terms.dataset,
-                "warnings": [*self.input.warnings, *finish.warnings],
-            }
-            | {"learnt_from_rows": finish.learnt_from_rows, "rounds": finish.rounds}
-        )
+        return {
+            **summarise(outcome, self.name, self.input.schema),
+            **describe_input(self.input.files, settings, self._offer.reading),
+            "data_version": data_version(self.input.files, self._offer.data),
+            "site": settings.site,
+            "dataset": self.terms.dataset,
+            "warnings": [*self.input.warnings, *finish.warnings],
+            "learnt_from_rows": finish.learnt_from_rows,
+            "rounds": finish.rounds,
+        }
 
     def verdicts(self) -> pa.Table:
         return pa.concat_tables(table for _, table in sorted(self._delivery.tables.items()))

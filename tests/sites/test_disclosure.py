@@ -17,6 +17,7 @@ from distnoise.sites.policy import Policy
 from distnoise.sites.protocol import Ask, Call, Deliver, RefusedError
 from distnoise.sites.site import Site
 from distnoise.sites.site_job import Offer
+from distnoise.sites.spelling import in_jobs_spelling
 from tests.sites.planted import EVERY_METHOD, LABELS, LONE_ROWS, body_of, job_for, planted_sites
 from tests.tables import noisy_table
 
@@ -184,3 +185,29 @@ def test_names_may_differ_from_headers_in_case_but_a_misspelt_one_is_refused():
     pd.testing.assert_frame_equal(one.verdicts, other.verdicts)
     with pytest.raises(distnoise.InputError, match="No site offers the ignored column 'shad'"):
         distnoise.scan(sites, "label", ignore="shad")
+
+
+@pytest.mark.parametrize("labels", [["tall"], ["tall", "wide"]])
+def test_sites_may_each_spell_the_label_columns_in_their_own_way(labels, tmp_path):
+    frame, wrong = noisy_table(400)
+    frame = frame.drop(columns="label").assign(tall=(frame["height"] > 20) ^ wrong, wide=frame["girth"] > 90)
+    spelt = {name: {"tall": "tall ", "wide": " Wide"}[name] for name in labels}
+    alike = {"a": frame[:200], "b": frame[200:]}
+    unlike = alike | {"b": alike["b"].rename(columns=spelt)}
+    expected = distnoise.scan(alike, labels, method="partitioning")
+    result = distnoise.scan(unlike, labels, method="partitioning", out=tmp_path)
+
+    assert result.summary | {"job": ""} == expected.summary | {"job": ""}
+    pd.testing.assert_frame_equal(
+        result.verdicts.replace({"label": {"tall ": "tall", " Wide": "wide"}}), expected.verdicts
+    )
+    cleaned = distnoise.apply(expected)["b"].rename(columns=spelt)
+    assert len(cleaned) < 200
+    pd.testing.assert_frame_equal(distnoise.apply(result)["b"], cleaned)
+    pd.testing.assert_frame_equal(distnoise.apply(tmp_path / "b" / result.summary["job"], data=unlike["b"]), cleaned)
+
+
+def test_labels_are_matched_whatever_order_a_site_gives_them_and_others_are_not():
+    assert list(in_jobs_spelling({"Wide": 1, "tall": 2}, ["tall", "wide"]).items()) == [("tall", 2), ("wide", 1)]
+    for labels in (["kind"], ["tall", "Tall"], ["tall", "wide"]):
+        assert in_jobs_spelling({"TALL": 1}, labels) == {"TALL": 1}
