@@ -19,7 +19,6 @@ from distnoise.sites.kit import Party
 
 TESTED_VERSIONS = ("2026.11.0",)
 """Of `distributed`. A release may unpickle in a new place, so add one only once tests/sites passes on it."""
-_CHUNK_BYTES = 1 << 18
 
 log = logging.getLogger("distnoise.sites")
 
@@ -41,8 +40,8 @@ class PlainComm(TLS):
     async def read(self, deserializers: object = None) -> Any:
         try:
             length = framing.length_of(await self._take(framing.LENGTH.size), self.most_bytes)
-            message, following = framing.unframe(await self._take(length))
-            await self._take(framing.length_of(framing.LENGTH.pack(following), self.most_bytes))
+            message, following = framing.unframe(await self._take(length), self.most_bytes)
+            await self._take(following)
         except (OSError, framing.FrameError) as error:
             self.abort()
             if isinstance(error, framing.FrameError):
@@ -61,7 +60,7 @@ class PlainComm(TLS):
         while count:
             if self.stream is None:
                 raise CommClosedError
-            chunks.append(await self.stream.read_bytes(min(count, _CHUNK_BYTES), partial=True))
+            chunks.append(await self.stream.read_bytes(min(count, framing.CHUNK_BYTES), partial=True))
             count -= len(chunks[-1])
             self.heard_at = time.monotonic()
         return b"".join(chunks)
@@ -116,17 +115,9 @@ def registration(address: str) -> dict[str, Any]:
         "memory": 0,
         "spilled_bytes": {"memory": 0, "disk": 0},
     }
-    return (
-        {"address": address, "status": "running", "nthreads": 1, "metrics": metrics}
-        | {
-            "server_id": secrets.token_hex(8),
-            "stimulus_id": "connect",
-            "local_directory": "",
-            "now": 0,
-            "memory_limit": 0,
-        }
-        | {"services": {}, "versions": {}, "extra": {}, "nanny": None}
-    )
+    unsaid = {"local_directory": "", "now": 0, "memory_limit": 0, "services": {}, "versions": {}, "extra": {}}
+    own = {"address": address, "server_id": secrets.token_hex(8), "stimulus_id": "connect", "nanny": None}
+    return own | {"status": "running", "nthreads": 1, "metrics": metrics} | unsaid
 
 
 def finished(key: str, run_id: int) -> dict[str, Any]:

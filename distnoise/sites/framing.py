@@ -9,6 +9,7 @@ from distnoise.sites.policy import MAX_MESSAGE_MEGABYTES
 
 MAX_BYTES = (MAX_MESSAGE_MEGABYTES + 1) << 20
 MAX_FRAMES = 10_000
+CHUNK_BYTES = 1 << 18
 LENGTH = struct.Struct("Q")
 HANDSHAKE = {"compression": None, "python": (3, 11, 0), "pickle-protocol": 4}
 """What Dask expects each end to say first. No pickle is ever read."""
@@ -38,14 +39,14 @@ def length_of(prefix: bytes, most_bytes: int) -> int:
     return length
 
 
-def unframe(block: bytes | bytearray) -> tuple[Any, int]:
+def unframe(block: bytes | bytearray, most_bytes: int = MAX_BYTES) -> tuple[Any, int]:
     """The message in the first frame, and how many bytes of other frames still follow the block."""
     try:
         (count,) = LENGTH.unpack_from(block)
         lengths = struct.unpack_from(f"{min(count, MAX_FRAMES)}Q", block, LENGTH.size)
         start = LENGTH.size * (1 + count)
         following = start + sum(lengths) - len(block)
-        if count > MAX_FRAMES or not 0 <= following <= MAX_BYTES:
+        if count > MAX_FRAMES or not 0 <= following <= most_bytes:
             raise ValueError("the frames do not add up")
         return msgspec.msgpack.decode(memoryview(block)[start : start + lengths[0]]), following
     except (struct.error, msgspec.MsgspecError, ValueError, TypeError, IndexError, RecursionError) as error:

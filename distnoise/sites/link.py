@@ -66,8 +66,8 @@ class Link:
             self._socket.settimeout(_QUIET_SECONDS)
         unsent = memoryview(framing.frame(message))
         # In pieces, since the time limit of `sendall` is for the whole.
-        for start in range(0, len(unsent), 1 << 18):
-            self._socket.sendall(unsent[start : start + (1 << 18)])
+        for start in range(0, len(unsent), framing.CHUNK_BYTES):
+            self._socket.sendall(unsent[start : start + framing.CHUNK_BYTES])
         while (answer := receive(self._socket)) == framing.STILL_WAITING:
             pass
         return dict(answer)
@@ -88,7 +88,7 @@ def receive(connection: socket.socket) -> Any:
 def _take(connection: socket.socket, count: int) -> bytearray:
     taken = bytearray()
     while len(taken) < count:
-        if not (chunk := connection.recv(min(count - len(taken), 1 << 18))):
+        if not (chunk := connection.recv(min(count - len(taken), framing.CHUNK_BYTES))):
             raise ConnectionError("the connection was closed")
         taken += chunk
     return taken

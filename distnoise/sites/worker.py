@@ -60,15 +60,8 @@ class LockedWorker(Worker):
 
     async def work(self, comm: Comm) -> None:
         """Register, and serve until the connection ends."""
-        await comm.write(
-            {
-                "op": "register-worker",
-                "reply": False,
-                "name": self.name,
-                "resources": self.state.total_resources,
-            }
-            | comms.registration(_NOWHERE)
-        )
+        own = {"op": "register-worker", "reply": False, "name": self.name, "resources": self.state.total_resources}
+        await comm.write(own | comms.registration(_NOWHERE))
         answer = await asyncio.wait_for(comm.read(), framing.SILENT_SECONDS)
         if answer["status"] != "OK":
             raise PermissionError(answer.get("exception_text") or answer.get("message"))
