@@ -107,9 +107,9 @@ def _with_groups(data: Any, groups: Any) -> tuple[Any, str]:
         data = pd.DataFrame.sparse.from_spmatrix(data).add_prefix("x")
     elif not isinstance(data, pd.DataFrame):
         data = pd.DataFrame(data).add_prefix("x").infer_objects()
-    grouped, (name,) = with_labels(
-        data, groups if isinstance(groups, pd.Series) else pd.Series(groups, name="group").to_numpy()
-    )
+    column = groups if isinstance(groups, pd.Series) else pd.Series(groups, data.index)
+    # Without a name it would be called `label`, and push the labels to another name in the summary and warnings.
+    grouped, (name,) = with_labels(data, column.rename("groups") if column.name is None else column)
     return grouped, name
 
 

@@ -109,6 +109,7 @@ def test_rows_of_one_group_do_not_vouch_for_each_other(as_x):
     assert f1(alone.verdicts_["is_label_issue"], wrong[groups]) < 0.3
     assert f1(grouped.verdicts_["is_label_issue"], wrong[groups]) > 0.6
     assert grouped.n_features_in_ == 3
+    assert (grouped.summary_["labels"], grouped.summary_["group_column"]) == (["label"], "groups")
 
 
 def test_the_committee_takes_probabilities():
