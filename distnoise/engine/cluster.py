@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from distnoise.engine.cluster_crew import Crew, Unit
-from distnoise.engine.cluster_parcels import Parcel
+from distnoise.engine.cluster_parcels import Parcel, Units
 from distnoise.engine.delivery import Delivery, Destination, part_name
 from distnoise.engine.host import Host, Seat, hands_of, pieces_of
 from distnoise.engine.messages import Fact, Request
@@ -25,7 +25,6 @@ from distnoise.errors import DistnoiseError
 ROWS_A_TASK = 500_000
 """For each thread. It bounds what a lost worker costs, and how long Ctrl-C waits."""
 SHORTLISTS_A_TASK = 64
-Units = list[tuple[list[Any], int]]
 
 
 class ClusterRunner(OwnDataRunner):
@@ -44,18 +43,18 @@ class ClusterRunner(OwnDataRunner):
         self._parcels = {
             store.number: parcels_of(store) if parcels_of else [Parcel(store, True, store.hands)] for store in stores
         }
-        self._hands = [Unit(self._parcels[store.number], hand) for store, hand in hands_of(stores)]
-        self._places = {unit: place for place, unit in enumerate(self._hands)}
+        hands = hands_of(stores)
+        self._hands = [Unit(self._parcels[store.number], hand) for store, hand in hands]
+        self._places = {(store.number, hand): place for place, (store, hand) in enumerate(hands)}
 
-    def _with(self, facts: Sequence[Fact]) -> list[Parcel]:
+    def _shared_with(self, facts: Sequence[Fact]) -> list[Parcel]:
         self._shared += map(Parcel, facts[len(self._shared) - 1 :])
         return self._shared
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
-        places = {(unit.parcels[0].value.number, unit.number): place for unit, place in self._places.items()}
         sums: dict[int, Reply] = {}
-        work = partial(_answer, request, places)
-        with closing(self._crew.run(request.stage, work, self._with(facts), self._hands)) as results:
+        work = partial(_answer, request, self._places)
+        with closing(self._crew.run(request.stage, work, self._shared_with(facts), self._hands)) as results:
             for _, own in results:
                 sums |= own
         return {NO_SITE: reduce(add, (sums[place] for place in sorted(sums)))}
@@ -66,7 +65,7 @@ class ClusterRunner(OwnDataRunner):
         units = [Unit(self._parcels[store.number], piece, store.pieces[piece].rows) for store, piece in seats]
         delivery, shortlists = Delivery(), []
         work = partial(_deliver, destination)
-        with closing(self._crew.run("judge", work, self._with(facts), units, ROWS_A_TASK)) as results:
+        with closing(self._crew.run("judge", work, self._shared_with(facts), units, ROWS_A_TASK)) as results:
             for batch, (own, shortlist) in results:
                 delivery = delivery.plus(own)
                 shortlists += [shortlist] if shortlist else []

@@ -14,7 +14,7 @@ import dask
 from dask.utils import parse_timedelta
 
 from distnoise.engine.cluster_link import Call, Link, Unreachable
-from distnoise.engine.cluster_parcels import Cargo, Failure, Forgotten, Order, Parcel, Work, dumps
+from distnoise.engine.cluster_parcels import Cargo, Failure, Forgotten, Order, Parcel, Units, Work, dumps
 from distnoise.errors import DistnoiseError
 from distnoise.table.formats.storage import without_credentials
 from distnoise.threads import in_threads
@@ -304,6 +304,6 @@ def _taken(batch: list[Unit], waiting: dict[Unit, None]) -> list[Unit]:
     return batch
 
 
-def _call_each(threads: int, shared: list[Any], units: list[tuple[list[Any], int]]) -> dict[int, Any]:
+def _call_each(threads: int, shared: list[Any], units: Units) -> dict[int, Any]:
     results = in_threads(lambda unit: shared[0](*unit[0]), units, min(threads, len(units)))
     return dict(zip((number for _, number in units), results, strict=True))

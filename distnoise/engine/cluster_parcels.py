@@ -21,8 +21,10 @@ import pyarrow as pa
 from distnoise.engine.cluster_memory import reuse_memory_while_alive
 from distnoise.errors import DistnoiseError
 
-Work = Callable[[int, list[Any], list[tuple[list[Any], int]]], Any]
-"""Runs on a worker, with its number of threads, the shared values, and each unit's values and number."""
+Units = list[tuple[list[Any], int]]
+"""On a worker: the values of each unit's parcels, and its number."""
+Work = Callable[[int, list[Any], Units], Any]
+"""Runs on a worker, with its number of threads, the shared values, and the units."""
 
 _SAMPLE_ROWS_IN_META = 2
 _names = itertools.count()

@@ -188,9 +188,8 @@ def choose_learners(glances: Sequence[Glance]) -> set[int]:
             return chosen
     for label, held in sorted(holders.items()):
         for _, number in sorted(held)[:ADDED_FOR_A_CLASS]:
-            if number not in chosen and covered[label] < (
-                ROWS_TO_COVER_A_CLASS if len(chosen) < 2 * LEARNING_PARTITIONS else 1
-            ):
+            enough = ROWS_TO_COVER_A_CLASS if len(chosen) < 2 * LEARNING_PARTITIONS else 1
+            if number not in chosen and covered[label] < enough:
                 chosen.add(number)
                 covered.update(glances[number].labels)
     return chosen

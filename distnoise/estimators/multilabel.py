@@ -12,7 +12,6 @@ from sklearn.utils import check_scalar
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from distnoise.engine.host import one_native_thread
 from distnoise.errors import InputError
 from distnoise.models.grid import grid_radius, squared_norms
 from distnoise.models.kernel import Array
@@ -26,7 +25,7 @@ from distnoise.models.relevance import (
     soft_relevance,
     vote_scores,
 )
-from distnoise.threads import usable_cores
+from distnoise.threads import one_native_thread, usable_cores
 
 HEADROOM = 4
 """New rows may lie this many times as far out as the training rows before their distances are rounded."""

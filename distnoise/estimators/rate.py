@@ -12,16 +12,7 @@ from distnoise.report.summary import Summary
 from distnoise.table.options import ReadOptions
 
 FOR_VERDICTS_ONLY = {"method", "out", "decisions", "pred_probs", "parameters"}
-KEPT_FROM_SUMMARY = (
-    "format_version",
-    "version",
-    "job",
-    "parameters",
-    "seed",
-    "labels",
-    "rows",
-    "learnt_from_rows",
-)
+KEPT_FROM_SUMMARY = ("format_version", "version", "job", "parameters", "seed", "labels", "rows", "learnt_from_rows")
 
 
 @dataclass(frozen=True)

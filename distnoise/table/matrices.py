@@ -128,8 +128,7 @@ class SparsePiece(Piece):
 
 def _sparse_pieces(given: Any, labels: pa.Table) -> tuple[list[Piece], pa.Schema]:
     matrix, names = _narrowed(given)
-    for position, name in enumerate(names):
-        names[position] = _unused(name, labels.column_names)
+    names = [_unused(name, labels.column_names) for name in names]
     schema = pa.schema([*(pa.field(name, pa.float32()) for name in names), *labels.schema])
     runs = runs_of(labels.num_rows, len(names))
     return [SparsePiece("", start, rows, matrix, names, labels) for start, rows in runs], schema
