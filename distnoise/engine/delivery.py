@@ -65,7 +65,9 @@ def deliver_piece(
     partition: Partition, piece: int, destination: Destination, on_rows: Callable[[int], None] | None
 ) -> Delivery:
     def judge(batch: tuple[pa.Table, Array]) -> tuple[pa.Table, Delivery]:
-        return _judge_batch(replace(partition, threads=1), piece, *batch, destination.shortlist)
+        # Batches run side by side, so each gets the cores in proportion to its rows.
+        threads = max(1, round(partition.threads * len(batch[1]) / partition.store.pieces[piece].rows))
+        return _judge_batch(replace(partition, threads=threads), piece, *batch, destination.shortlist)
 
     kept: list[pa.Table] = []
 

@@ -11,8 +11,7 @@ from distnoise.engine.partition import Cache, Partition
 from distnoise.engine.replies import Reply, add
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
-from distnoise.threads import in_threads
-from distnoise.threads import one_native_thread as one_native_thread
+from distnoise.threads import in_threads, one_native_thread
 
 Seat = tuple[Store, int]
 """A store, and the number of one of its hands or pieces."""

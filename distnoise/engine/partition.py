@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,6 +18,10 @@ from distnoise.table.encoding import Encoding
 from distnoise.threads import Item, Result, in_threads
 
 AnyFact = TypeVar("AnyFact", bound=Fact)
+
+
+def store_of(partition_name: str) -> str:
+    return partition_name.rpartition(".")[0]
 
 
 class Cache:
@@ -39,6 +43,7 @@ class Cache:
     def drop(self, unwanted: Callable[[Any], bool]) -> None:
         for key in [key for key in list(self._values) if unwanted(key)]:
             self._values.pop(key, None)
+            self._locks.pop(key, None)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,9 @@ class Partition:
     target: int = EVERY_TARGET
     threads: int = 1
     host_threads: int = 1
+    narrowed: Rows | None = None
+    """Some of the sample's rows, which stand in for all of them."""
+    _by_kind: dict[type, list[Any]] = field(default_factory=dict, init=False)
 
     @property
     def name(self) -> str:
@@ -60,8 +68,10 @@ class Partition:
         return f"{self.settings.site}/{self.store.number:06d}.{self.hand}"
 
     def facts(self, kind: type[AnyFact]) -> list[AnyFact]:
-        targets = (self.target, EVERY_TARGET)
-        return [fact for fact in self.published if fact.target in targets and isinstance(fact, kind)]
+        if kind not in self._by_kind:
+            own = (fact for fact in self.published if fact.target in (self.target, EVERY_TARGET))
+            self._by_kind[kind] = [fact for fact in own if kind in type(fact).__mro__]
+        return self._by_kind[kind]
 
     def fact(self, kind: type[AnyFact]) -> AnyFact:
         """The latest of its kind."""
@@ -71,6 +81,10 @@ class Partition:
         """Keep something derived from this partition's rows. `key` must tell apart all that it depends on."""
         target = EVERY_TARGET if all_targets else self.target
         return self.cache.get(self._key(target, key), compute)
+
+    def store_memo(self, key: Hashable, compute: Callable[[], Result], *, all_targets: bool = False) -> Result:
+        """Like `memo`, once for all the hands of the store."""
+        return replace(self, hand=0).memo(key, compute, all_targets=all_targets)
 
     def _key(self, target: int, key: Hashable) -> Hashable:
         return self.name, target, len(self.facts(Agreed)), key
@@ -95,8 +109,12 @@ class Partition:
         return self.fact(Agreed).encoding
 
     @property
+    def classes(self) -> list[str]:
+        return self.encoding.targets[self.target].classes
+
+    @property
     def n_classes(self) -> int:
-        return len(self.encoding.targets[self.target].classes)
+        return len(self.classes)
 
     @property
     def drawn(self) -> Drawn:
@@ -109,6 +127,8 @@ class Partition:
     @property
     def sample(self) -> Rows:
         """The labelled rows to learn from: all of them in a small table, a seeded share in a large one."""
+        if self.narrowed is not None:
+            return self.narrowed
         by_row = bool(self.facts(FoldByRow))
 
         def labelled() -> Rows:

@@ -82,8 +82,23 @@ class Grams(Part, frozen=True):
     width: int
     triangles: Array
 
+    @classmethod
+    def of(cls, rows: Array, matrices: Array) -> Self:
+        width = matrices.shape[1]
+        return cls(rows, width, np.array([to_fixed(own[_upper(width)]) for own in matrices]))
+
+    def matrices(self) -> Array:
+        matrices, upper = np.empty((len(self.rows), self.width, self.width)), _upper(self.width)
+        for matrix, triangle in zip(matrices, from_fixed(self.triangles), strict=True):
+            matrix[upper] = matrix.T[upper] = triangle
+        return matrices
+
     def plus(self, other: Self) -> Self:
         return type(self)(self.rows + other.rows, self.width, self.triangles + other.triangles)
+
+
+def _upper(width: int) -> Array:
+    return ~np.tri(width, k=-1, dtype=bool)
 
 
 class Levels(Part, frozen=True):

@@ -52,7 +52,7 @@ def reasons_for(causes: Array, wanted: Array, describe: Callable[[int], str]) ->
     """Word each distinct cause among the `wanted` rows once."""
     reasons = np.full(len(causes), "", object)
     distinct, position = np.unique(causes[wanted], return_inverse=True)
-    reasons[wanted] = np.array([describe(int(cause)) for cause in distinct], object)[position]
+    reasons[wanted] = np.array(list(map(describe, distinct.tolist())), object)[position]
     return reasons
 
 

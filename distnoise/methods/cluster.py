@@ -1,6 +1,5 @@
 """Label correction by K-means and nearest neighbours, within the budget that the noise rate sets."""
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -120,7 +119,7 @@ class CorrectByConfidence(Judge, frozen=True):
         decided = 2 * backing > clusterings
         flagged = suspect & ~(decided & (winners == labels))
         predicted = np.where(decided, winners, np.where(flagged | (labels < 0), poll.winners(), labels)).clip(0)
-        classes = partition.encoding.targets[partition.target].classes
+        classes = partition.classes
 
         def describe(own: int, voters: int, label: int, backing: int) -> str:
             vote = f"{backing} of {clusterings} clusterings put it among rows of {classes[label]}"
@@ -139,7 +138,7 @@ class CorrectByConfidence(Judge, frozen=True):
         def build() -> Mates:
             return Mates(partition, self.trusted, _bins(_own_confidences(partition, self.k)) >= self.cut)
 
-        return replace(partition, hand=0).memo("trusted mates", build)
+        return partition.store_memo("trusted mates", build)
 
 
 class CorrectByWeights(Judge, frozen=True):
@@ -154,7 +153,7 @@ class CorrectByWeights(Judge, frozen=True):
             own, top = weights[np.arange(len(some)), labels[some].clip(0)], weights.max(axis=1)
             heaviest[some], positive[some] = weights.argmax(axis=1), top > np.maximum(own, 0)
             scores[some] = 1 - own.clip(0) / np.maximum(weights.clip(0).sum(axis=1), 1e-9)
-        classes = partition.encoding.targets[partition.target].classes
+        classes = partition.classes
         reasons = word_rows(positive, lambda label: f"{classes[label]} weighs most in its clusters", heaviest)
         predicted = np.where(positive | (labels < 0), heaviest, labels)
         return Verdicts(predicted, scores, positive, np.where(positive, RELABEL, KEEP), reasons)

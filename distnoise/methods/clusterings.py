@@ -1,6 +1,5 @@
 """Several K-means clusterings of all partitions at once, and the labels in each row's clusters."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -92,7 +91,7 @@ def clusters_of(partition: Partition, points: Array) -> Array:
 
 def own_clusters(partition: Partition) -> Array:
     points = neighbourhood(partition).points
-    return replace(partition, hand=0).memo("clusters", lambda: clusters_of(partition, points))
+    return partition.store_memo("clusters", lambda: clusters_of(partition, points))
 
 
 def count_labels(partition: Partition, counted: Array | slice) -> RuleCounts:
@@ -152,4 +151,4 @@ def _seats(keys: Array, clusters: Array) -> Array:
 
 
 def all_mates(partition: Partition) -> Mates:
-    return replace(partition, hand=0).memo("mates", lambda: Mates(partition, partition.fact(ClusterLabels).counts))
+    return partition.store_memo("mates", lambda: Mates(partition, partition.fact(ClusterLabels).counts))

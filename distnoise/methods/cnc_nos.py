@@ -149,7 +149,7 @@ class Cleaned(Judge, frozen=True):
                 array[some] = found
         flagged, removed = (record.labels != labels) & (labels >= 0), record.labels == REMOVED
         predicted = np.where(removed | (labels < 0), record.favourite, record.labels).clip(0)
-        classes, k = partition.encoding.targets[partition.target].classes, local.affordable(self.k)
+        classes, k = partition.classes, local.affordable(self.k)
 
         def describe(disputes: int, turn: int, differing: int, removed: int, label: int) -> str:
             when = f" in round {turn}" if turn > 1 else ""

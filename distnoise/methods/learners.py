@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from distnoise.engine.host import one_native_thread
 from distnoise.engine.job import Job
 from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
@@ -16,6 +15,7 @@ from distnoise.methods.class_mix import require_fair_mix
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table.geometry import space_of
+from distnoise.threads import one_native_thread
 
 LEARNER_ROWS = 50_000
 LEARNER_CELLS = 20_000_000
@@ -149,7 +149,7 @@ class CrossValidation:
         return points
 
     def _models(self) -> FoldModels:
-        return replace(self.partition, hand=0).memo(("learner", self.folds, self.draw), self._fit)
+        return self.partition.store_memo(("learner", self.folds, self.draw), self._fit)
 
     def _fit(self) -> FoldModels:
         partition, parts = self.partition, []
@@ -162,7 +162,7 @@ class CrossValidation:
         codes, labels, folds = map(np.concatenate, zip(*parts, strict=True))
         enough = partition.store.mixed or len(labels) >= FEWEST_ROWS
         training = [np.flatnonzero((folds != fold) & enough) for fold in range(self.folds)]
-        names = _as_given(partition.encoding.targets[partition.target].classes)
+        names = _as_given(partition.classes)
         seed = hashing.salt(partition.settings.seed, "learner", self.draw) % 2**31
         return FoldModels.fit(self.learner, self._points(codes), labels, training, names, seed)
 

@@ -14,7 +14,7 @@ import numpy as np
 from distnoise.engine.job import Job
 from distnoise.engine.messages import EVERY_TARGET, Fact, Judge
 from distnoise.engine.partition import Partition
-from distnoise.engine.replies import Counts, Grams, Sums, from_fixed, to_fixed
+from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Counts, Grams, Sums, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.errors import InputError, listing
@@ -44,7 +44,8 @@ OWN_TERMS = 3
 CLEARLY_MORE = 0.04
 FITTED_ROWS = 30_000
 MOST_STEPS = 25
-SETTLED_GAIN = 0.05
+SETTLED_GAIN, SETTLED_GAIN_A_CELL = 0.05, 1e-4
+"""Nats for each label, and for each cell."""
 FLAG_ABOVE = 1 / 3
 RELABEL_ABOVE = 2 / 3
 
@@ -118,7 +119,7 @@ class _Voters:
 
 
 def _voters(partition: Partition) -> _Voters:
-    return replace(partition, hand=0).memo("voters", lambda: _Voters(partition), all_targets=True)
+    return partition.store_memo("voters", lambda: _Voters(partition), all_targets=True)
 
 
 class TryNeighbourCounts(StoreRequest, frozen=True):
@@ -155,7 +156,7 @@ class FitFlips(StoreRequest, frozen=True):
             return voters.votes(voters.local.rows.take(fitted), near.first(voters.local.affordable(model.k)))
 
         votes = partition.memo(("votes", model.k, model.among), own_votes)
-        counted, width = (votes.labels >= 0) & (votes.voters > 0), model.weights.shape[1] + 3
+        counted = (votes.labels >= 0) & (votes.voters > 0)
 
         def sums(label: int) -> tuple[Array, float]:
             evidence, given = votes.evidence(label, model), votes.labels[label]
@@ -164,9 +165,8 @@ class FitFlips(StoreRequest, frozen=True):
             return flips.scoring_sums(evidence, given, model.weights[label], model.rates)
 
         grams, gains = zip(*partition.map(sums, range(len(counted))), strict=True)
-        down, across = np.triu_indices(width)
         return {
-            "sums": Grams(counted.sum(axis=1), width, to_fixed(np.array(grams)[:, down, across])),
+            "sums": Grams.of(counted.sum(axis=1), np.array(grams)),
             "gain": Sums(np.array([counted.any(axis=0).sum()]), to_fixed(np.array([sum(gains)]))),
         }
 
@@ -236,8 +236,7 @@ class MrKnnScan(Method, frozen=True):
         reply = job.ask(TryNeighbourCounts(counts))
         by_label = np.stack([own.values for _, own in sorted(reply["stores"].items())], axis=1)
         require_mixed_classes(job, self.name, list(by_label))
-        # A site releases a Gram matrix only where it has three rows for each column.
-        affordable = (by_label.sum(axis=2).max() // 3 - OWN_TERMS - 5) // 2
+        affordable = (by_label.sum(axis=2).max() // ROWS_A_GRAM_COLUMN - OWN_TERMS - 5) // 2
         partners = _partners(reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable))
         k = counts[int(np.argmax(reply["ratios"].values[0]))]
 
@@ -262,17 +261,16 @@ def _partners(together: Array, rows: int, most: int) -> Array:
 
 
 def _fit(job: Job, model: FlipModel) -> FittedFlips:
+    reach, last_gain = 1.0, np.inf
     for step in range(MOST_STEPS):
         reply = job.ask(FitFlips(model))
         grams = reply["sums"]
-        sums, (down, across) = (
-            np.empty((len(grams.rows), grams.width, grams.width)),
-            np.triu_indices(grams.width),
-        )
-        sums[:, down, across] = sums[:, across, down] = from_fixed(grams.triangles)
-        weights, rates, gain = flips.improve(sums, model.weights, model.rates, hold_rates=step < 2)
+        weights, rates, gain = flips.improve(grams.matrices(), model.weights, model.rates, hold_rates=step < 2)
+        # Where a few cells decide a weight, whole steps swing back and forth.
+        reach, last_gain = reach / 2 if step > 5 and gain > last_gain else reach, gain
+        weights, rates = model.weights + reach * (weights - model.weights), model.rates + reach * (rates - model.rates)
         model = msgspec.structs.replace(model, weights=weights, rates=rates)
-        if step >= 2 and gain < SETTLED_GAIN * len(weights):
+        if step >= 2 and reach * gain < max(SETTLED_GAIN * len(weights), SETTLED_GAIN_A_CELL * grams.rows.sum()):
             break
     # Each idle weight gains a half on average.
     return FittedFlips(model, grams.rows, bool(from_fixed(reply["gain"].values[0]) > weights.size))

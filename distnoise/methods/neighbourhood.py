@@ -1,5 +1,6 @@
 """What the neighbour methods share: a store's rows as points, and the checks that they can be trusted."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Request
-from distnoise.engine.partition import Cache, Partition
+from distnoise.engine.partition import Cache, Partition, store_of
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import reasons_for
 from distnoise.errors import InputError
@@ -108,7 +109,7 @@ def neighbourhood(partition: Partition, *, all_targets: bool = False) -> Neighbo
         parts = [_union(replace(partition, hand=hand, target=t).sample for t in targets) for hand in hands]
         return Neighbourhood(partition, _joined(parts))
 
-    return replace(partition, hand=0).memo("neighbourhood", gather, all_targets=all_targets)
+    return partition.store_memo("neighbourhood", gather, all_targets=all_targets)
 
 
 def _union(samples: Iterable[Rows]) -> Rows:
@@ -142,7 +143,7 @@ def counts_by_store(job: Job) -> Array:
     """(stores, classes) rows to learn from."""
     stores = defaultdict(list)
     for name, counts in job.partitions.items():
-        stores[name.rpartition(".")[0]].append(counts)
+        stores[store_of(name)].append(counts)
     return np.array([np.sum(hands, axis=0) for hands in stores.values()])
 
 
@@ -185,4 +186,5 @@ def word_rows(wanted: Array, describe: Callable[..., str], *columns: Array) -> A
     """Reasons for the `wanted` rows, from their entries in `columns` of counts or class numbers."""
     causes, shape = np.zeros(len(wanted), np.int64), [int(column.max(initial=0)) + 1 for column in columns]
     causes[wanted] = np.ravel_multi_index(tuple(column[wanted] for column in columns), shape)
-    return reasons_for(causes, wanted, lambda cause: describe(*map(int, np.unravel_index(cause, shape))))
+    steps = [(math.prod(shape[position + 1 :]), size) for position, size in enumerate(shape)]
+    return reasons_for(causes, wanted, lambda cause: describe(*(cause // step % size for step, size in steps)))

@@ -5,7 +5,6 @@ from functools import reduce
 
 import numpy as np
 
-from distnoise.engine.host import one_native_thread
 from distnoise.engine.job import Channel, Job, Progress, no_progress
 from distnoise.engine.messages import Spared
 from distnoise.engine.replies import add
@@ -15,6 +14,7 @@ from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.columns.agree import agree_on_columns
 from distnoise.methods.columns.classes import warn_of_unknown_classes
+from distnoise.threads import one_native_thread
 
 
 @dataclass(frozen=True)

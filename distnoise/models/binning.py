@@ -1,5 +1,7 @@
 """Numbers to bytes: local sketches, the shared bins that follow from them, and the binning itself."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
@@ -8,55 +10,65 @@ from distnoise.models.lanes import as_bits, count_bits, load
 MAX_BINS = 255
 SKETCH_POINTS = 512
 RUN = 16
+_POWERS_OF_TEN = 10.0 ** np.arange(64)
+
+
+def run_starts(ordered: Array) -> Array:
+    """Where each run of equal values starts, and then the end of the last."""
+    changes = np.ones(len(ordered) + 1, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=changes[1:-1])
+    return changes.nonzero()[0]
 
 
 def sketch(values: Array, min_rows: int) -> tuple[Array, Array]:
     """Summarise values as (points, rows): the rounded middles of groups of at least `min_rows` values."""
-    ordered = np.sort(values[np.isfinite(values)]).astype(np.float64)
+    ordered = np.sort(values[np.isfinite(values)])
     if len(ordered) < max(min_rows, 1):
         return np.empty(0), np.empty(0, np.int64)
-    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
-    if len(starts) > SKETCH_POINTS or np.diff(starts, append=len(ordered)).min() < min_rows:
-        starts = _group_starts(ordered, min_rows)
-    rows = np.diff(starts, append=len(ordered))
-    points, group = np.unique(ordered[starts + rows // 2], return_inverse=True)
-    gaps = np.diff(points, prepend=-np.inf, append=np.inf)
+    runs = starts = run_starts(ordered)
+    sharing = runs[1:] - runs[:-1]
+    if len(sharing) > SKETCH_POINTS or sharing.min() < min_rows:
+        starts = _group_starts(len(ordered), min_rows)
+    run = runs.searchsorted((starts[:-1] + starts[1:]) // 2, "right") - 1
+    merged = run_starts(run)
+    run, starts = run[merged[:-1]], starts[merged]
+    points, gaps = ordered[runs[run]].astype(np.float64), np.full(len(run) + 1, np.inf)
+    gaps[1:-1] = points[1:] - points[:-1]
     # A value that many rows share is a level, which every partition must report alike.
-    sharing = np.searchsorted(ordered, points, "right") - np.searchsorted(ordered, points)
-    room = np.minimum(np.minimum(gaps[:-1], gaps[1:]), np.abs(points) + 1)
-    room = np.where(sharing >= max(min_rows, 2), np.minimum(room, np.abs(points) * 4e-6 + 1e-30), room)
-    return _round_within(points, room), np.bincount(group, rows).astype(np.int64)
+    room = np.where(sharing[run] >= max(min_rows, 2), np.abs(points) * 4e-6 + 1e-30, np.abs(points) + 1)
+    return _round_within(points, np.minimum(np.minimum(gaps[:-1], gaps[1:]), room)), starts[1:] - starts[:-1]
 
 
-def _group_starts(ordered: Array, min_rows: int) -> Array:
-    """Equal groups, but finer towards both ends, where rare classes often lie."""
-    count = len(ordered)
+@lru_cache(maxsize=16)
+def _group_starts(count: int, min_rows: int) -> Array:
+    """Equal groups, but finer towards both ends, where rare classes often lie. Last comes `count`."""
     size = max(min_rows, count // SKETCH_POINTS)
     tail = min_rows * 2 ** np.arange(int(np.log2(size / min_rows)))
-    return np.unique(np.r_[np.arange(count // size) * size, tail, count - tail])
+    return np.unique(np.r_[np.arange(count // size) * size, tail, count - tail, count])
 
 
 def _round_within(values: Array, room: Array) -> Array:
     """Drop as many digits as will move each value by at most a quarter of its `room`."""
-    digits = -np.floor(np.log10(room / 2))
-    scale = 10.0 ** np.abs(digits)
+    digits = -np.floor(np.log10(room / 2)).astype(int)
+    scale = _POWERS_OF_TEN.take(np.abs(digits), mode="clip")
     return np.where(digits > 0, np.rint(values * scale) / scale, np.rint(values / scale) * scale)
 
 
 def shared_bins(points: Array, rows: Array) -> tuple[Array, Array, Array]:
     """Merge sketches into (edges, centres, rows) of at most MAX_BINS bins. No edge is one of the points."""
-    points, group = np.unique(points, return_inverse=True)
-    rows = np.bincount(group, rows)
+    order = points.argsort(kind="stable")
+    starts = run_starts(points[order])[:-1]
+    points, rows = points[order[starts]], np.add.reduceat(rows[order], starts, dtype=np.float64)
     ends = np.arange(len(points) - 1)
     if len(points) > MAX_BINS:
         # A very common value would otherwise use up the bins of its neighbours, and a thin tail get none.
-        weight = np.cumsum(np.clip(rows, np.median(rows), rows.sum() / MAX_BINS))
-        ends = np.unique(np.searchsorted(weight, weight[-1] * np.arange(1, MAX_BINS) / MAX_BINS))
+        weight = np.minimum(np.maximum(rows, np.sort(rows)[len(rows) // 2]), rows.sum() / MAX_BINS).cumsum()
+        ends = weight.searchsorted(weight[-1] * np.arange(1, MAX_BINS) / MAX_BINS)
+        ends = ends[run_starts(ends)[:-1]]
         ends = ends[ends < len(points) - 1]
-    edges = _round_within((points[ends] + points[ends + 1]) / 2, points[ends + 1] - points[ends])
-    starts = np.r_[0, ends + 1]
+    below, above, starts = points[ends], points[ends + 1], np.concatenate([[0], ends + 1])
     in_bin = np.add.reduceat(rows, starts)
-    return edges, np.add.reduceat(rows * points, starts) / in_bin, in_bin
+    return _round_within((below + above) / 2, above - below), np.add.reduceat(rows * points, starts) / in_bin, in_bin
 
 
 def edge_table(edges: list[Array]) -> Array:

@@ -47,7 +47,10 @@ class Residuals:
 def as_columns(codes: Array) -> Array:
     """(features, rows or a few more). An odd number of runs keeps the columns from sharing places in the cache."""
     columns = np.zeros((codes.shape[1], padded(len(codes), SWEPT) | SWEPT), np.uint8)
-    columns[:, : len(codes)] = codes.T
+    step = max(32, 2**16 // codes.shape[1])
+    for start in range(0, len(codes), step):
+        some = codes[start : start + step]
+        columns[:, start : start + len(some)] = some.T
     return columns
 
 

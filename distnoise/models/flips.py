@@ -72,5 +72,5 @@ def _bounded_step(rates: Array, curvature: Array, pull: Array) -> Array:
     moved = rates.copy()
     for which in (0, 1) * 20:
         left = pull[which] - curvature[which] @ (moved - rates)
-        moved[which] = np.clip(moved[which] + left / curvature[which, which], low[which], high[which])
+        moved[which] = min(max(moved[which] + left / curvature[which, which], low[which]), high[which])
     return moved

@@ -112,11 +112,11 @@ def _draw_rows(
 @kernel
 def _find_cells(codes: Array, used: Array, places: Array) -> None:
     rows, width = codes.shape
-    for j in range(0, width, AT_ONCE):
-        rounding, shifts = load(used, ROUNDING * width + j, AT_ONCE), load(used, SHIFT * width + j, AT_ONCE)
-        starts = load(used, START * width + j, AT_ONCE)
-        for at in range(j, rows * width, width):
-            store(places, at, (widened(load(codes, at, AT_ONCE), np.uint16) + rounding >> shifts) + starts)
+    for row in range(rows):
+        for j in range(0, width, AT_ONCE):
+            own = widened(load(codes, row * width + j, AT_ONCE), np.uint16) + load(used, ROUNDING * width + j, AT_ONCE)
+            bins = own >> load(used, SHIFT * width + j, AT_ONCE)
+            store(places, row * width + j, bins + load(used, START * width + j, AT_ONCE))
 
 
 @kernel

@@ -21,7 +21,7 @@ def planted(rows: int, most_leaves: int) -> Array:
 
 
 def as_tree(nodes: Array) -> Tree:
-    return Tree(pack(nodes["feature"], nodes["low"], nodes["high"], nodes["child"]), nodes["size"].astype(np.int32))
+    return Tree(pack(nodes.view(np.int64).reshape(len(nodes), -1)[:, :4]), nodes["size"].astype(np.int32))
 
 
 def workspace(rows: int) -> tuple[Array, Array]:

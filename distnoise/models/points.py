@@ -1,6 +1,7 @@
 """From bytes to coordinates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,17 +16,26 @@ class Space:
     lengths: Array
     dimensions: int
 
+    @cached_property
+    def _moves(self) -> tuple[Array, ...]:
+        """Most features keep to one axis. Adding along a known one is quicker than looking it up for each cell."""
+        axes, lengths = self.axes.astype(np.uint16), self.lengths.astype(np.float32)
+        is_usual = axes == axes[:, -1:]
+        scattered = np.flatnonzero((~is_usual & (lengths != 0)).any(axis=1)).astype(np.uint32)
+        return axes[:, -1].copy(), (lengths * is_usual).T.copy(), scattered, axes, lengths * ~is_usual
+
     def points(self, codes: Array) -> Array:
         """(rows, dimensions) float32 coordinates."""
-        points = np.zeros((len(codes), self.dimensions), np.float32)
-        _place(codes, np.asarray(self.axes, np.uint16), np.asarray(self.lengths, np.float32), points)
+        _place(codes, *self._moves, points := np.zeros((len(codes), self.dimensions), np.float32))
         return points
 
 
 @kernel
-def _place(codes: Array, axes: Array, lengths: Array, points: Array) -> None:
-    for start in range(0, codes.shape[0], 64):
-        for feature in range(codes.shape[1]):
-            for row in range(np.uint64(start), np.uint64(min(start + 64, len(codes)))):
-                code = codes[row, feature]
-                points[row, axes[feature, code]] += lengths[feature, code]
+def _place(
+    codes: Array, usual: Array, along: Array, scattered: Array, axes: Array, elsewhere: Array, points: Array
+) -> None:
+    for row in range(len(codes)):
+        for feature in range(len(usual)):
+            points[row, usual[feature]] += along[codes[row, feature], feature]
+        for other in scattered:
+            points[row, axes[other, codes[row, other]]] += elsewhere[other, codes[row, other]]

@@ -33,10 +33,13 @@ class Condition(msgspec.Struct, frozen=True):
     inside: bool = True
 
 
-def pack(feature: Array, low: Array, high: Array, first_child: Array) -> Array:
-    """Nodes as words. A first child of 0 marks a leaf."""
-    inner = first_child << 32 | feature << 16 | (high - low) << 8 | low
-    return np.where(first_child > 0, inner, np.arange(len(inner)) << 32 | 0xFF00).astype(np.uint64)
+_PLACE_VALUES = np.array([1 << 16, 1 - (1 << 8), 1 << 8, 1 << 32])
+
+
+def pack(fields: Array) -> Array:
+    """Words from rows of what `unpack` gives. A first child of 0 marks a leaf."""
+    inner = fields @ _PLACE_VALUES
+    return np.where(fields[:, 3], inner, np.arange(0xFF00, len(inner) << 32, 1 << 32)).view(np.uint64)
 
 
 def stump() -> Tree:

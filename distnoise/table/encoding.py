@@ -90,8 +90,8 @@ class TextColumn(msgspec.Struct, frozen=True, tag=True):
         return len(self.words)
 
     def encode(self, cells: pa.Array) -> Array:
-        rows, found = values.words(cells)
-        word = pc.index_in(found, pa.array(self.words, found.type)).fill_null(-1).to_numpy()
+        rows, found, vocabulary = values.words(cells)
+        word = pc.index_in(vocabulary, pa.array(self.words, vocabulary.type)).fill_null(-1).to_numpy()[found]
         codes = np.full((len(cells), self.width), WORD_PRESENT - 1, np.uint8)
         codes[rows[word >= 0], word[word >= 0]] = WORD_PRESENT
         return codes

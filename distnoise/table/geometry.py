@@ -39,7 +39,7 @@ def space_of(encoding: Encoding, *, tame_tails: bool = False) -> Space:
         else:
             lengths[feature, WORD_PRESENT] = 1
             used += 1
-    return Space((axes % MAX_DIMENSIONS).astype(np.uint16), lengths, min(used, MAX_DIMENSIONS))
+    return Space(axes % MAX_DIMENSIONS, lengths, min(used, MAX_DIMENSIONS))
 
 
 def moments_of(encoding: Encoding, space: Space) -> tuple[Array, Array]:
@@ -53,11 +53,12 @@ def moments_of(encoding: Encoding, space: Space) -> tuple[Array, Array]:
 
 def _standardised(bins: Bins, tame_tails: bool) -> Array:
     def standardise(values: Array) -> Array:
-        centred: Array = values - np.average(values, weights=bins.rows)
-        return centred / (np.sqrt(np.average(centred**2, weights=bins.rows)) or 1.0)
+        centred: Array = values - (values * shares).sum()
+        return centred / (np.sqrt((centred * centred * shares).sum()) or 1.0)
 
+    shares = bins.rows / bins.rows.sum()
     scores = standardise(bins.centres)
     if tame_tails:
-        ranks = (np.cumsum(bins.rows) - bins.rows / 2) / bins.rows.sum()
+        ranks = shares.cumsum() - shares / 2
         scores = standardise(scores.clip(-4, 4) + np.interp(ranks, _GRID, _NORMAL_SCORES)).clip(-5, 5)
     return scores

@@ -1,12 +1,13 @@
 """Counts that tell what a column is: a measurement, a category, a date, free text or an ID."""
 
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.models.binning import run_starts
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.cells import DATE_FORMATS, count_dates
@@ -37,7 +38,7 @@ class Traits:
     dates: tuple[int, ...] = (0,) * len(DATE_FORMATS)
 
     def to_counts(self) -> Array:
-        return np.array([*astuple(self)[:-1], *self.dates], np.int64)
+        return np.array([*list(vars(self).values())[:-1], *self.dates], np.int64)
 
     @classmethod
     def from_counts(cls, counts: Array) -> Self:
@@ -57,18 +58,20 @@ def measure(cells: pa.Array, share_seen: float) -> Traits:
         moments = values.date_parts(cells, DATE_FORMATS[np.argmax(traits.dates)])[:, 0]
         traits.ordered = _ordered(moments[np.isfinite(moments)])
     numbers = numbers[np.isfinite(numbers)]
-    distinct_numbers, repeats = np.unique(numbers, return_counts=True)
-    identities = numbers
+    ascending = np.sort(numbers)
+    runs = run_starts(ascending)
+    identities, distinct_numbers, repeats = numbers, ascending[runs[:-1]], runs[1:] - runs[:-1]
     if kind == "text":
         identities = cells.dictionary_encode().indices.to_numpy()
         repeats = np.bincount(identities)
     traits.present, traits.distinct = len(identities), len(repeats)
-    traits.repeated = int(repeats[repeats > 1].sum())
+    traits.repeated = len(identities) - int(np.count_nonzero(repeats == 1))
     traits.changes = int(np.count_nonzero(identities[1:] != identities[:-1]))
     traits.numbers, traits.distinct_numbers = len(numbers), len(distinct_numbers)
-    traits.integers = 0 if kind == "date" else int(np.sum(numbers == np.rint(numbers)))
+    traits.integers = 0 if kind == "date" else int(np.count_nonzero(numbers == np.rint(numbers)))
     traits.ordered += _ordered(numbers)
-    if len(distinct_numbers) > 1 and np.median(np.diff(distinct_numbers)) * share_seen <= 3:
+    gaps = distinct_numbers[1:] - distinct_numbers[:-1]
+    if 2 * np.count_nonzero(gaps * share_seen <= 3) > len(gaps):
         traits.consecutive = len(numbers)
     return traits
 

@@ -8,6 +8,7 @@ from distnoise.models.kernel import Array
 from distnoise.table.cells import as_numbers, as_seconds
 
 SECONDS_A_DAY = 86_400
+UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}"
 DATE_PARTS = ("date", "month", "weekday", "hour")
 
 
@@ -110,11 +111,16 @@ def date_parts(cells: pa.Array, date_format: str) -> Array:
     return parts
 
 
-def words(cells: pa.Array) -> tuple[Array, pa.Array]:
-    """(row, word) for every lower-case word of every cell."""
-    # Chinese and Japanese put no spaces between words, so each of their characters stands as one.
-    spaced = pc.replace_substring_regex(pc.utf8_lower(texts(cells)), r"([\p{Han}\p{Hiragana}\p{Katakana}])", r" \1 ")
+def words(cells: pa.Array) -> tuple[Array, Array, pa.Array]:
+    """For every word of every cell its row and its number, and the lower-case words by number."""
+    # Patterns are slow, so they see each distinct run of characters between spaces only once.
+    runs = pc.utf8_split_whitespace(texts(cells))
+    coded = runs.flatten().dictionary_encode()
+    # These scripts put no spaces between words, so each of their characters stands as one.
+    spaced = pc.replace_substring_regex(pc.utf8_lower(coded.dictionary), f"([{UNSPACED_SCRIPTS}])", r" \1 ")
     split = pc.utf8_split_whitespace(pc.replace_substring_regex(spaced, r"[^\p{L}\p{M}\p{N} ]+", " "))
-    flat = split.flatten()
-    real = pc.not_equal(flat, "")
-    return pc.list_parent_indices(split).filter(real).to_numpy(), flat.filter(real)
+    vocabulary = split.flatten().dictionary_encode()
+    by_run = pa.LargeListArray.from_arrays(split.offsets, vocabulary.indices).take(coded.indices)
+    rows, found = pc.list_parent_indices(runs).take(pc.list_parent_indices(by_run)), by_run.flatten()
+    real = pc.not_equal(vocabulary.dictionary, "").take(found)
+    return rows.filter(real).to_numpy(), found.filter(real).to_numpy(), vocabulary.dictionary

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from distnoise.models.kernel import Array
 from distnoise.models.trees import Condition
 from distnoise.table.encoding import (
     FIRST_LEVEL,
@@ -18,47 +17,57 @@ from distnoise.table.encoding import (
 from distnoise.table.values import DATE_PARTS, SECONDS_A_DAY
 
 
-def describe_rule(encoding: Encoding, conditions: Iterable[Condition]) -> str:
-    """Such as `odor = none and 2.5 < width <= 4`. Conditions on one feature are merged."""
-    allowed: dict[int, Array] = {}
-    for condition in conditions:
-        codes = np.arange(encoding.code_counts[condition.feature])
-        meets = ((condition.low <= codes) & (codes <= condition.high)) == condition.inside
-        allowed[condition.feature] = allowed.get(condition.feature, True) & meets
-    clauses = [_clause(encoding, feature, meets) for feature, meets in allowed.items()]
-    return " and ".join(clauses) or "any row"
+class RuleWriter:
+    """Rules share most of their clauses, so each is worded once."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding, self._every_code = encoding, [(1 << count) - 1 for count in encoding.code_counts.tolist()]
+        self._clauses: dict[tuple[int, int], str] = {}
+
+    def describe(self, conditions: Iterable[Condition]) -> str:
+        """Such as `odor = none and 2.5 < width <= 4`. Conditions on one feature are merged."""
+        allowed: dict[int, int] = {}
+        for one in conditions:
+            codes = (2 << one.high) - (1 << one.low)
+            before = allowed.get(one.feature, self._every_code[one.feature])
+            allowed[one.feature] = before & (codes if one.inside else ~codes)
+        for clause in allowed.items():
+            if clause not in self._clauses:
+                self._clauses[clause] = _clause(self._encoding, *clause)
+        return " and ".join(self._clauses[clause] for clause in allowed.items()) or "any row"
 
 
 def describe_counts(rule: str, label: str, hits: int, rows: int, *, sampled: bool = False) -> str:
     return f"{rule}: {label} in {hits:,} of {rows:,} {'sampled rows' if sampled else 'rows'}"
 
 
-def _clause(encoding: Encoding, feature: int, allowed: Array) -> str:
+def _clause(encoding: Encoding, feature: int, allowed: int) -> str:
+    """`allowed` has a bit for each code."""
     column, position = encoding.features[feature]
     if not isinstance(column, NumberColumn | CategoryColumn):
-        return f'{column.name} {"has" if allowed[WORD_PRESENT] else "lacks"} "{column.words[position]}"'
-    if not allowed[1:].any():
+        return f'{column.name} {"has" if allowed >> WORD_PRESENT & 1 else "lacks"} "{column.words[position]}"'
+    if allowed <= 1:
         return f"{column.name} is missing"
-    if allowed[1:].all():
+    if allowed.bit_count() - (allowed & 1) == encoding.code_counts[feature] - 1:
         return f"{column.name} is not missing"
     if isinstance(column, CategoryColumn):
         return _levels_clause(column, position, allowed)
     clause = _range_clause(column, position, allowed)
-    return f"({clause} or missing)" if allowed[0] and column.has_gaps else clause
+    return f"({clause} or missing)" if allowed & 1 and column.has_gaps else clause
 
 
-def _levels_clause(column: CategoryColumn, position: int, allowed: Array) -> str:
-    levels = column.levels[position * LEVELS_A_FEATURE :]
-    excluding = bool(allowed[OTHER_LEVEL])
-    named = [levels[level].strip() for level in np.flatnonzero(allowed[FIRST_LEVEL:] != excluding)]
-    if allowed[0] != excluding:
+def _levels_clause(column: CategoryColumn, position: int, allowed: int) -> str:
+    levels = column.levels[position * LEVELS_A_FEATURE :][:LEVELS_A_FEATURE]
+    excluding = allowed >> OTHER_LEVEL & 1
+    named = [level.strip() for code, level in enumerate(levels, FIRST_LEVEL) if allowed >> code & 1 != excluding]
+    if allowed & 1 != excluding:
         named.append("missing")
     if len(named) == 1:
         return f"{column.name} {'!=' if excluding else '='} {named[0]}"
     return f"{column.name} {'not in' if excluding else 'in'} ({', '.join(named)})"
 
 
-def _range_clause(column: NumberColumn, position: int, allowed: Array) -> str:
+def _range_clause(column: NumberColumn, position: int, allowed: int) -> str:
     bins = column.bins[position]
     name = column.name
     if column.kind == "vector":
@@ -72,8 +81,8 @@ def _range_clause(column: NumberColumn, position: int, allowed: Array) -> str:
             return str(moment)[:-3].replace("T", " ")
         return f"{bins.edges[index]:.10g}"
 
-    inside = np.flatnonzero(allowed[1:])
-    first, last = inside[0], inside[-1]
+    inside = allowed >> 1
+    first, last = (inside & -inside).bit_length() - 1, inside.bit_length() - 1
     if first == 0:
         return f"{name} <= {edge(last)}"
     if last == len(bins.edges):

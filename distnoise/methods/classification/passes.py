@@ -1,5 +1,6 @@
 """One pass of cross-validation: which rows it trains on, and what its models say of any row."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,17 +72,7 @@ def _trained_on(partition: Partition, forest: str) -> Partition:
     latest = partition.fact(Pass)
     if latest.number == 0:
         return partition
-    view = _Narrowed(**vars(partition))
-    object.__setattr__(view, "rows", partition.sample.take(latest.training(partition, forest)))
-    return view
-
-
-class _Narrowed(Partition):
-    rows: Rows
-
-    @property
-    def sample(self) -> Rows:
-        return self.rows
+    return replace(partition, narrowed=partition.sample.take(latest.training(partition, forest)))
 
 
 class GrowPass(Request[dict[str, Trees]], frozen=True):

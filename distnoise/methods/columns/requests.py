@@ -10,7 +10,7 @@ from distnoise.engine.messages import Request
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch
 from distnoise.models import hashing
-from distnoise.models.binning import sketch
+from distnoise.models.binning import run_starts, sketch
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.encoding import CategoryColumn, Column, NumberColumn
@@ -23,6 +23,7 @@ OFFERED_LEVELS = 4096
 SKETCHED_BY_ALL = 128
 """With more numbers a row, the first of a store's hands sketches them for all, as the hands are alike."""
 COMPARED_CELLS = 2_000_000
+_SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.int64) - 1
 
 
 class Survey(Request[dict[str, Any]], frozen=True):
@@ -70,7 +71,10 @@ def _classes(column: pa.ChunkedArray) -> Levels:
 
 def _levels(text: pa.Array, least: int, most: int) -> Levels:
     spellings, rows = text.drop_null().value_counts().flatten()
-    counts = rows.to_numpy()
+    return _commonest(spellings, rows.to_numpy(), least, most)
+
+
+def _commonest(spellings: pa.Array, counts: Array, least: int, most: int) -> Levels:
     commonest = np.argsort(-counts, kind="stable")[:most]
     commonest = commonest[counts[commonest] >= least]
     return Levels(dict(zip(spellings.take(commonest).to_pylist(), counts[commonest].tolist(), strict=True)))
@@ -95,9 +99,9 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
             # A value that occurs once predicts nothing, and may identify its row.
             if isinstance(column, CategoryColumn):
                 return _levels(values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS)
-            rows, words = values.words(values.plain(looked_at[column.name]))
-            once_a_row = pa.table({"row": rows, "word": words}).group_by(["row", "word"], use_threads=False)
-            return _levels(values.plain(once_a_row.aggregate([])["word"]), 2, OFFERED_LEVELS)
+            rows, words, vocabulary = values.words(values.plain(looked_at[column.name]))
+            once_a_row = _distinct(rows << 32 | words) & 0xFFFFFFFF
+            return _commonest(vocabulary, np.bincount(once_a_row), 2, OFFERED_LEVELS)
 
         names = (column.name for column in self.columns)
         profiles = dict(zip(names, partition.map(profile, self.columns), strict=True))
@@ -141,33 +145,35 @@ def _twins(keys: Array, labels: Array) -> Array:
     grows with the rows that they have in common, which it tells without naming any.
     """
     distinct, pairs = (_distinct(hashes) for hashes in (keys, keys + hashing.scramble(labels, "label")))
-    signed = [
-        2 * np.unpackbits(hashing.scramble(distinct, "signs", word).view(np.uint8)).reshape(-1, 64).sum(0, np.int32)
-        for word in range(2)
-    ]
+    octets = (hashing.scramble(distinct, "signs", word).view(np.uint8).reshape(-1, 8).T for word in range(2))
+    signed = [np.bincount(octet, minlength=256) @ _SIGNS for word in octets for octet in word]
     sizes = [len(keys), len(distinct), len(pairs), len(keys) > 0]
-    return np.concatenate([sizes, np.concatenate(signed) - len(distinct)])
+    return np.concatenate([sizes, *signed])
 
 
 def _distinct_without_each_column(partition: Partition) -> Array:
     """Distinct rows, and distinct pairs of row and label: with every column, then with each left out.
 
-    Zeros where a sort for each column would slow the scan. Groups, if any, stand for rows.
+    Zeros past the first label, and where a sort for each column would slow the scan. Groups, if any, stand for rows.
     """
     rows, columns = partition.sample, partition.encoding.columns
     counts = np.zeros((1 + len(columns), 2), np.int64)
     if partition.settings.group is not None:
         counts[0] = _twins(rows.keys, rows.labels)[1:3]
-    elif 0 < len(rows) * len(columns) <= COMPARED_CELLS:
+    elif partition.target == 0 and 0 < len(rows) * len(columns) <= COMPARED_CELLS:
         parts = np.split(rows.codes, np.cumsum([column.width for column in columns])[:-1], axis=1)
         hashes = [hashing.hash_rows(np.ascontiguousarray(part), seed) for seed, part in enumerate(parts)]
         whole, labels = np.sum(hashes, axis=0), hashing.scramble(rows.labels, "label")
-        for own, keys in zip(counts, [whole, *(whole - part for part in hashes)], strict=True):
-            own[:] = len(_distinct(keys)), len(_distinct(keys + labels))
+
+        def count(part: Array | int) -> tuple[int, int]:
+            distinct = len(_distinct(whole - part))
+            return distinct, distinct if distinct == len(rows) else len(_distinct(whole - part + labels))
+
+        counts[:] = [count(part) for part in [0, *hashes]]
     return counts.ravel()
 
 
 def _distinct(hashes: Array) -> Array:
     ordered = np.sort(hashes)
-    distinct: Array = ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
+    distinct: Array = ordered[run_starts(ordered)[:-1]]
     return distinct

@@ -1,6 +1,7 @@
 """From pooled traits to each column's role, and from pooled profiles to its encoding."""
 
 import re
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from distnoise.engine.replies import Levels, Sketch
 from distnoise.errors import InputError
 from distnoise.methods.columns.classes import merge_spellings
-from distnoise.models.binning import shared_bins
+from distnoise.models.binning import run_starts, shared_bins
 from distnoise.table.cells import DATE_FORMATS
 from distnoise.table.encoding import LEVELS_A_FEATURE, Bins, CategoryColumn, Column, NumberColumn, TextColumn
 from distnoise.table.traits import Traits
@@ -68,17 +69,14 @@ def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
 def filled_in(column: Column, profile: Sketch | Levels, traits: Traits, has_gaps: bool, looked_at: int) -> Column | str:
     """The column with its bins, levels or words, or the reason to set it aside."""
     if isinstance(profile, Sketch):
-        order = np.argsort(profile.parts, kind="stable")
-        parts, starts = np.unique(profile.parts[order], return_index=True)
-        bins = [
-            Bins(int(part), *shared_bins(profile.points[own], profile.rows[own]))
-            for part, own in zip(parts, np.split(order, starts[1:]), strict=False)
-        ]
+        order = profile.parts.argsort(kind="stable")
+        parts = [order[start:end] for start, end in pairwise(run_starts(profile.parts[order]))]
+        bins = [Bins(int(profile.parts[own[0]]), *shared_bins(profile.points[own], profile.rows[own])) for own in parts]
         bins = [own for own in bins if len(own.edges)] or bins[: int(has_gaps)]
         if not bins and traits.distinct_numbers > 20 * traits.partitions:
             return "its numbers are too large or too close together for single precision; shift or scale them"
         if not bins:
-            return "constant" if len(parts) else "too few of its cells are filled"
+            return "constant" if parts else "too few of its cells are filled"
         return msgspec.structs.replace(column, bins=bins, has_gaps=has_gaps)
     merged = merge_spellings(profile.rows)[: MAX_WORDS if isinstance(column, TextColumn) else MAX_LEVELS]
     if not merged:

@@ -26,7 +26,8 @@ class CommitteeJudge(Judge, frozen=True):
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
         noise = partition.memo("noise", lambda: self._noise_at(partition)) if partition.settings.site else self.noise
-        blocks = [self._decide(partition, block, noise) for block in in_blocks(rows, partition.n_classes)]
+        parts = in_blocks(rows, partition.n_classes, at_least=partition.threads)
+        blocks = partition.map(lambda part: self._decide(partition, part, noise), parts)
         predicted, scores, actions, priority = map(np.concatenate, zip(*blocks, strict=True))
         reasons = explain(partition, rows, predicted, (actions != KEEP) & (rows.labels >= 0), sampled=self.sampled)
         columns = {} if self.costs is None else {"review_priority": priority}

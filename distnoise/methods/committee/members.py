@@ -1,6 +1,5 @@
 """All the members' votes on some rows. No member has seen the row that it votes on, nor its copies or group."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,8 +41,7 @@ def all_evidence(partition: Partition, rows: Rows, first: Array) -> Array:
     return np.concatenate([evidence_of(first), evidence_of(boosting_votes(partition, rows).T[None], floor=0.003)])
 
 
-def in_blocks(rows: Rows, n_classes: int) -> Iterator[Rows]:
+def in_blocks(rows: Rows, n_classes: int, at_least: int = 1) -> list[Rows]:
     """Few enough rows at a time that their votes stay small, however many classes there are."""
-    step = max(256, BLOCK_VOTES // n_classes)
-    for start in range(0, len(rows), step):
-        yield rows.take(slice(start, start + step))
+    step = max(256, min(BLOCK_VOTES // n_classes, max(4096, -(-len(rows) // at_least))))
+    return [rows.take(slice(start, start + step)) for start in range(0, len(rows), step)]

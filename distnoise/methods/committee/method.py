@@ -76,8 +76,6 @@ class Committee(Method, frozen=True):
 
 
 def _require_all_classes(job: Job, brought: list[str]) -> None:
-    if len(job.encoding.targets) > 1:
-        raise InputError("Probabilities can be given for one label column only.")
     known = set(spelling_keys(brought).to_pylist())
     keys = spelling_keys(job.classes).to_pylist()
     if lacking := [name for name, key in zip(job.classes, keys, strict=True) if key not in known]:

@@ -30,7 +30,7 @@ def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
     def vote() -> list[tuple[Rows, Array]]:
         sample = partition.sample
         chosen = sample.take(hashing.uniform(sample.ids, "weighing") < partition.fact(Weighing).share)
-        blocks = list(in_blocks(chosen, max(partition.n_classes, 64)))
+        blocks = in_blocks(chosen, max(partition.n_classes, 64))
         return list(zip(blocks, partition.map(lambda rows: first_votes(partition, rows), blocks), strict=True))
 
     return partition.memo("first votes", vote)

@@ -1,7 +1,5 @@
 """Short rules with their pooled counts: they explain verdicts, and show which features matter."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from distnoise.engine.job import Job
@@ -12,7 +10,7 @@ from distnoise.methods.committee.forest import PooledCounts, Rules, forest_named
 from distnoise.models.explaining import RuleBook
 from distnoise.models.kernel import Array
 from distnoise.models.trees import Forest
-from distnoise.table.wording import describe_counts, describe_rule
+from distnoise.table.wording import RuleWriter, describe_counts
 
 SHORT_RULES = "short rules"
 
@@ -25,35 +23,28 @@ def feature_importance(job: Job) -> Array:
     return book.importance(len(job.encoding.features))
 
 
-@dataclass
-class _Wording:
-    book: RuleBook
-    rules: dict[int, str]
-
-
 def explain(partition: Partition, rows: Rows, predicted: Array, wanted: Array, *, sampled: bool) -> Array:
     """For each `wanted` row, the short rule that it meets which best speaks for `predicted` against its label."""
     _, forest = forest_named(partition, SHORT_RULES)
-    pooled, classes = (
-        pooled_counts(partition, SHORT_RULES),
-        partition.encoding.targets[partition.target].classes,
-    )
-    wording = partition.model(
-        "wording", lambda: _Wording(RuleBook(forest, pooled.cells, pooled.counts, len(classes)), {})
-    )
+    pooled, classes = pooled_counts(partition, SHORT_RULES), partition.classes
+    book = partition.model("short rules", lambda: RuleBook(forest, pooled.cells, pooled.counts, len(classes)))
+    texts: dict[int, str] = partition.model("short rules' texts", dict)
     given, other = rows.labels[wanted], predicted[wanted].astype(np.int32)
-    nodes = wording.book.strongest(rows.codes[wanted], given, other)
-    counts = wording.book.counts
+    nodes, writer = book.strongest(rows.codes[wanted], given, other), rule_writer(partition)
     # Where no short rule has the predicted class in the majority, how rare the given one is says more.
-    named = np.where(2 * counts[nodes, other] >= wording.book.rows[nodes], other, given)
+    named = np.where(2 * book.counts[nodes, other] >= book.rows[nodes], other, given)
     causes = np.zeros(len(rows), np.int64)
     causes[wanted] = nodes * len(classes) + named
 
     def describe(cause: int) -> str:
-        node, label = divmod(cause, len(classes))
-        if node not in wording.rules:
-            wording.rules[node] = describe_rule(partition.encoding, wording.book.conditions(node))
-        name = classes[label]
-        return describe_counts(wording.rules[node], name, counts[node, label], wording.book.rows[node], sampled=sampled)
+        if cause not in texts:
+            node, label = divmod(cause, len(classes))
+            rule, hits = writer.describe(book.conditions(node)), int(book.counts[node, label])
+            texts[cause] = describe_counts(rule, classes[label], hits, int(book.rows[node]), sampled=sampled)
+        return texts[cause]
 
     return reasons_for(causes, wanted, describe)
+
+
+def rule_writer(partition: Partition) -> RuleWriter:
+    return partition.model("rule writer", lambda: RuleWriter(partition.encoding))

@@ -70,21 +70,13 @@ class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
                 gram += features.T @ features
                 present, firsts = np.unique(labels[rows[block]], return_index=True)
                 sums[present] += [own.sum(axis=0) for own in np.split(features, firsts[1:])]
-            return (
-                np.bincount(labels[rows], minlength=n_classes),
-                to_fixed(gram[_upper(basis.width)]),
-                to_fixed(sums),
-            )
+            return np.bincount(labels[rows], minlength=n_classes), gram, to_fixed(sums)
 
         counts, grams, sums = zip(*partition.map(sum_fold, sample.by_fold(basis.folds, "ridge")), strict=True)
         return (
-            Grams(np.sum(counts, axis=1), basis.width, np.array(grams)),
+            Grams.of(np.sum(counts, axis=1), np.array(grams)),
             Sums(np.concatenate(counts), np.concatenate(sums), np.arange(basis.folds) * n_classes),
         )
-
-
-def _upper(width: int) -> Array:
-    return ~np.tri(width, k=-1, dtype=bool)
 
 
 def _blend_in_rare_codes(codes: Array, is_category: Array, min_rows: int) -> None:
@@ -117,9 +109,7 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
     job.publish(basis)
 
     triangles, by_class = job.ask(SumFeatures(float(most_rows / rows)))
-    grams = np.zeros((folds, basis.width, basis.width))
-    for gram, triangle in zip(grams, from_fixed(triangles.triangles) / job.copies, strict=True):
-        gram[_upper(basis.width)] = gram.T[_upper(basis.width)] = triangle
+    grams = triangles.matrices() / job.copies
     sums = (from_fixed(by_class.values) / job.copies).reshape(folds, -1, basis.width).transpose(0, 2, 1)
     all_grams, all_sums = grams.sum(axis=0), sums.sum(axis=0)
     widths = sorted({1 + linear, basis.width} - {1})

@@ -6,11 +6,11 @@ from distnoise.engine.messages import Judge
 from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, REMOVE, REVIEW, Verdicts, reasons_for
+from distnoise.methods.committee.reasons import rule_writer
 from distnoise.methods.partitioning.rounds import RoundRules, SetAside
 from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, backers
 from distnoise.models.kernel import Array
-from distnoise.models.trees import Condition
-from distnoise.table.wording import describe_counts, describe_rule
+from distnoise.table.wording import describe_counts
 
 
 class ReplayRounds(Judge, frozen=True):
@@ -57,24 +57,13 @@ def _record(
     best, each = (backing + trust).argmax(axis=0), np.arange(len(at))
     overruled = flagged | (backing[best, each] > ballot.agreeing)
 
-    encoding = partition.encoding
-    classes = encoding.targets[partition.target].classes
-    # Rules share most of their clauses, and wording them anew would take as long as inducing them.
-    clauses: dict[tuple[Condition, ...], str] = partition.model("clauses", dict)
+    classes, writer = partition.classes, rule_writer(partition)
     texts: dict[int, str] = partition.model(("rule texts", rules.number), dict)
-
-    def clause(conditions: tuple[Condition, ...]) -> str:
-        if conditions not in clauses:
-            clauses[conditions] = describe_rule(encoding, conditions)
-        return clauses[conditions]
 
     def describe(cause: int) -> str:
         rule, disputing = divmod(cause, subsets + 1)
         if rule not in texts:
-            by_feature: dict[int, tuple[Condition, ...]] = {}
-            for condition in book.conditions(rule):
-                by_feature[condition.feature] = (*by_feature.get(condition.feature, ()), condition)
-            text, label = " and ".join(map(clause, by_feature.values())), classes[book.classes[rule]]
+            text, label = writer.describe(book.conditions(rule)), classes[book.classes[rule]]
             texts[rule] = describe_counts(text, label, book.right[rule], book.covered[rule], sampled=True)
         return f"{texts[rule]}; disputed by {disputing} of {subsets} subsets"
 

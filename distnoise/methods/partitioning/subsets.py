@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from distnoise.engine.messages import Fact
-from distnoise.engine.partition import Partition
+from distnoise.engine.partition import Partition, store_of
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 
@@ -13,10 +13,6 @@ MOST_SEATED = 15
 """Of more stores than this only some induce rules, so that every row meets a bounded number of lists."""
 SMALLEST_SEAT = 0.25
 """A store gets no subset of its own if that would be under this part of the usual size."""
-
-
-def store_of(partition_name: str) -> str:
-    return partition_name.rpartition(".")[0]
 
 
 class Seats(Fact, frozen=True):
