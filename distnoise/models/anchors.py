@@ -8,6 +8,7 @@ from distnoise.models.noise import NoiseModel
 VOTE_BINS = 50
 MOST_CLASSES_WITH_PARAMETERS = 40
 MOST_CELLS = 120
+RIVAL_SHARE = 0.7
 
 
 def vote_cells(votes: Array, labels: Array) -> tuple[Array, Array]:
@@ -32,6 +33,9 @@ def anchor_counts(cells: Array, counts: Array, n_classes: int) -> Array:
     chosen = bins >= np.where(rows > 0, surely, -np.inf).argmax(axis=1)[voted]
     anchors = np.zeros((n_classes, n_classes), np.float32)
     np.add.at(anchors, (voted[chosen], labels[chosen]), counts[chosen])
+    # Where another label is about as common, the top rows are largely that class's. A small class that gets many of a
+    # large one's labels looks like this, and taking it for confusion the other way would hide them.
+    anchors[(anchors > RIVAL_SHARE * np.diag(anchors)[:, None]) & ~np.eye(n_classes, dtype=bool)] = 0
     return anchors
 
 

@@ -44,7 +44,8 @@ def _group_starts(count: int, min_rows: int) -> Array:
     """Equal groups, but finer towards both ends, where rare classes often lie. Last comes `count`."""
     size = max(min_rows, count // SKETCH_POINTS)
     tail = min_rows * 2 ** np.arange(int(np.log2(size / min_rows)))
-    return np.unique(np.r_[np.arange(count // size) * size, tail, count - tail, count])
+    starts: Array = np.unique(np.r_[np.arange(count // size) * size, tail, count - tail, count])
+    return starts
 
 
 def _round_within(values: Array, room: Array) -> Array:

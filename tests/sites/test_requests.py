@@ -15,7 +15,7 @@ from distnoise.engine.messages import Agreed, Fact, Request
 from distnoise.engine.replies import Counts, Part
 from distnoise.engine.settings import Settings
 from distnoise.methods.columns.requests import Inspect, Profile, Survey
-from distnoise.methods.committee.forest import ForestPlan, GrowRules, Rules
+from distnoise.methods.forests import ForestPlan, GrowRules, Rules
 from distnoise.models.trees import Tree
 from distnoise.sites import catalogue, wire
 from distnoise.sites.audit import NO_JOB, AuditLog

@@ -14,20 +14,14 @@ from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.class_mix import NO_SIGNAL, beats_chance, spare_tiny_classes
 from distnoise.methods.classification.passes import CountPass, GrowPass, Pass, TallyPass
-from distnoise.methods.committee.effort import effort_for
-from distnoise.methods.committee.forest import (
-    ForestPlan,
-    GrowRules,
-    PooledCounts,
-    Rules,
-    pool_forests,
-    take_turns,
-)
-from distnoise.methods.committee.reasons import SHORT_RULES, explain
 from distnoise.methods.costs import CostTable, acceptance, cost_matrix
+from distnoise.methods.forests import (
+    ForestPlan,
+    pool_forests,
+)
 from distnoise.methods.learners import require_learner
+from distnoise.methods.reasons import explain, short_rules
 from distnoise.models.kernel import Array
-from distnoise.models.trees import stump
 
 TREES = 32
 """That vote on a row."""
@@ -74,8 +68,7 @@ class Classification(Method, frozen=True, kw_only=True):
             if number > 0 and changed < stop_share * rows:
                 break
         spare_tiny_classes(job)
-        effort = effort_for(rows, len(job.encoding.features), len(job.classes), len(job.partitions), job.copies)
-        pool_forests(job, [plan for plan in effort.forests if plan.name == SHORT_RULES])
+        pool_forests(job, [short_rules(job)])
         job.publish(LastPass(job.sampled))
         return Findings(details={"passes": passes})
 
@@ -90,14 +83,7 @@ class Classification(Method, frozen=True, kw_only=True):
         plans = [
             ForestPlan(name, TREES // draws, self.folds, _tries(job), min_leaf, grow_rows=GROW_ROWS) for name in names
         ]
-        split_pure = not job.runner.mixed and len(job.partitions) > 1
-        requests = [GrowRules([plan], [take_turns(job, plan.repeats, plan.name)], split_pure) for plan in plans]
-        grown = job.ask(GrowPass(requests))
-        for plan in plans:
-            trees = grown[plan.name].by_number
-            job.publish(Rules(plan, [trees.get(i) or stump() for i in range(plan.repeats * plan.folds)]))
-        for name, pooled in job.ask(CountPass(names)).items():
-            job.publish(PooledCounts(name, pooled.cells, pooled.counts))
+        pool_forests(job, plans, GrowPass, CountPass)
 
 
 class CostGuided(Classification, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from distnoise.engine.messages import Fact, Request
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleCounts, Trees
 from distnoise.engine.rows import Rows
-from distnoise.methods.committee.forest import CountRules, GrowRules, forest_votes
+from distnoise.methods.forests import CountRules, GrowRules, forest_votes
 from distnoise.methods.learners import NO_PREDICTION, CrossValidation
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -75,22 +75,17 @@ def _trained_on(partition: Partition, forest: str) -> Partition:
     return replace(partition, narrowed=partition.sample.take(latest.training(partition, forest)))
 
 
-class GrowPass(Request[dict[str, Trees]], frozen=True):
-    stage = "grow rules"
-    forests: list[GrowRules]
-    """Each for one plan."""
-
+class GrowPass(GrowRules, frozen=True):
     def answer(self, partition: Partition) -> dict[str, Trees]:
-        grown = (request.answer(_trained_on(partition, request.plans[0].name)) for request in self.forests)
-        return {name: trees for own in grown for name, trees in own.items()}
+        grown: dict[str, Trees] = {}
+        for plan, growers in zip(self.plans, self.growers, strict=True):
+            grown |= GrowRules([plan], [growers], self.split_pure).answer(_trained_on(partition, plan.name))
+        return grown
 
 
-class CountPass(Request[dict[str, RuleCounts]], frozen=True):
-    stage = "count rules"
-    forests: list[str]
-
+class CountPass(CountRules, frozen=True):
     def answer(self, partition: Partition) -> dict[str, RuleCounts]:
-        return {name: CountRules([name]).answer(_trained_on(partition, name))[name] for name in self.forests}
+        return {name: CountRules([name]).answer(_trained_on(partition, name))[name] for name in self.names}
 
 
 class TallyPass(Request[tuple[Counts, Counts]], frozen=True):

@@ -165,11 +165,11 @@ def _distinct_without_each_column(partition: Partition) -> Array:
         hashes = [hashing.hash_rows(np.ascontiguousarray(part), seed) for seed, part in enumerate(parts)]
         whole, labels = np.sum(hashes, axis=0), hashing.scramble(rows.labels, "label")
 
-        def count(part: Array | int) -> tuple[int, int]:
-            distinct = len(_distinct(whole - part))
-            return distinct, distinct if distinct == len(rows) else len(_distinct(whole - part + labels))
+        def count(keys: Array) -> tuple[int, int]:
+            distinct = len(_distinct(keys))
+            return distinct, distinct if distinct == len(rows) else len(_distinct(keys + labels))
 
-        counts[:] = [count(part) for part in [0, *hashes]]
+        counts[:] = [count(whole), *(count(whole - part) for part in hashes)]
     return counts.ravel()
 
 

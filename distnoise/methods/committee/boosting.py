@@ -14,7 +14,7 @@ from distnoise.engine.messages import Fact, Request
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
-from distnoise.methods.committee.forest import take_turns
+from distnoise.methods.forests import take_turns
 from distnoise.models.boosting import BoostedModel, Residuals, as_columns, newton_steps, small_tree_leaves
 from distnoise.models.growing import ResidualGrower
 from distnoise.models.kernel import Array

@@ -8,7 +8,7 @@ from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.methods.committee.noise import weighed
-from distnoise.methods.committee.reasons import explain
+from distnoise.methods.reasons import explain
 from distnoise.models.kernel import Array
 from distnoise.models.noise import NoiseModel, adapted_to_site, posterior
 

@@ -8,8 +8,8 @@ from distnoise.engine.messages import Fact
 from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
 from distnoise.methods.committee.boosting import BoostingEnd, boosting_votes
-from distnoise.methods.committee.forest import Rules, forest_votes
 from distnoise.methods.committee.ridge import ridge_votes
+from distnoise.methods.forests import Rules, forest_votes
 from distnoise.models.kernel import Array
 from distnoise.models.noise import evidence_of
 

@@ -10,13 +10,13 @@ from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.class_mix import SMALLEST_CLASS, spare_tiny_classes
 from distnoise.methods.committee.boosting import pool_boosting
 from distnoise.methods.committee.effort import effort_for
-from distnoise.methods.committee.forest import pool_forests
 from distnoise.methods.committee.judge import CommitteeJudge
 from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
-from distnoise.methods.committee.reasons import feature_importance
 from distnoise.methods.committee.ridge import pool_ridge
 from distnoise.methods.costs import CostTable, cost_matrix
+from distnoise.methods.forests import pool_forests
+from distnoise.methods.reasons import feature_importance, short_rules
 from distnoise.models.anchors import one_way_confusion, starting_model
 from distnoise.models.kernel import Array
 from distnoise.models.noise import Fit, starting_weights
@@ -43,13 +43,14 @@ class Committee(Method, frozen=True):
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
-        pool_forests(job, effort.forests)
+        pool_forests(job, [effort.forest, short_rules(job)])
         ridges = pool_ridge(job, feature_importance(job), creases=effort.creases, most_rows=effort.ridge_rows)
         members = 1 + ridges + users_members
         anchors = find_anchors(job, members)
-        if job.runner.probability_classes and anchors.accuracies[1 + ridges] > 0.999 > 1.02 * anchors.accuracies[0]:
+        (of_forest,), of_ridges, of_users = np.split(anchors.accuracies, [1, 1 + ridges])
+        if job.runner.probability_classes and of_users[0] > 0.999 > 1.02 * of_forest:
             job.warn("The probabilities agree with every label. If they are not out-of-fold, they hide the wrong ones.")
-        trees_lag = anchors.accuracies[1 : 1 + ridges].max() - anchors.accuracies[0] > TREES_LAG_BY
+        trees_lag = of_ridges.max() - of_forest > TREES_LAG_BY
         boosting = None if trees_lag and rows > 10_000 else effort.boosting
         start = starting_model(anchors.counts, anchors.labels, starting_weights(members + (boosting is not None)))
         one_way = one_way_confusion(anchors.counts)

@@ -6,9 +6,9 @@ from distnoise.engine.messages import Judge
 from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, REMOVE, REVIEW, Verdicts, reasons_for
-from distnoise.methods.committee.reasons import rule_writer
 from distnoise.methods.partitioning.rounds import RoundRules, SetAside
 from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, backers
+from distnoise.methods.reasons import rule_writer
 from distnoise.models.kernel import Array
 from distnoise.table.wording import describe_counts
 

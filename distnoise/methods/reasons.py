@@ -6,13 +6,33 @@ from distnoise.engine.job import Job
 from distnoise.engine.partition import Partition
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import reasons_for
-from distnoise.methods.committee.forest import PooledCounts, Rules, forest_named, pooled_counts
+from distnoise.methods.forests import (
+    ForestPlan,
+    PooledCounts,
+    Rules,
+    between_sizes,
+    forest_named,
+    pooled_counts,
+    tries_among,
+)
 from distnoise.models.explaining import RuleBook
 from distnoise.models.kernel import Array
 from distnoise.models.trees import Forest
 from distnoise.table.wording import RuleWriter, describe_counts
 
 SHORT_RULES = "short rules"
+
+
+def short_rules(job: Job) -> ForestPlan:
+    rows, features, classes = int(job.class_counts.sum()), len(job.encoding.features), len(job.classes)
+    return ForestPlan(
+        SHORT_RULES,
+        repeats=int(np.clip(20_000 // classes, 4, between_sizes(rows, 12 if features > 256 else 24, 12))),
+        folds=1,
+        tries=3 * min(tries_among(features), features),
+        min_leaf=max(5, min(rows // len(job.partitions), 30_000) // (100 * min(classes, 10))),
+        max_depth=5 if classes <= 8 else 8,
+    )
 
 
 def feature_importance(job: Job) -> Array:

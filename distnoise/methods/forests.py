@@ -34,6 +34,16 @@ class ForestPlan(msgspec.Struct, frozen=True):
         return rows.folds(self.folds, self.name, repeat)
 
 
+def between_sizes(rows: int, small: float, large: float) -> int:
+    """An amount of work that moves from its value for small tables to that for large ones."""
+    return round(float(np.exp(np.interp(np.log(rows), np.log([6_000, 200_000]), np.log([small, large])))))
+
+
+def tries_among(features: int) -> int:
+    """Where few features tell anything, as among words, a node must try many to find one."""
+    return int(np.clip(features, 4, max(32, 4 * np.sqrt(features))))
+
+
 class GrowRules(Request[dict[str, Trees]], frozen=True):
     stage = "grow rules"
     plans: list[ForestPlan]
@@ -114,14 +124,16 @@ class PooledCounts(Fact, frozen=True):
     counts: Array
 
 
-def pool_forests(job: Job, plans: Sequence[ForestPlan]) -> None:
+def pool_forests(
+    job: Job, plans: Sequence[ForestPlan], grow: type[GrowRules] = GrowRules, count: type[CountRules] = CountRules
+) -> None:
     growers = [take_turns(job, plan.repeats, plan.name) for plan in plans]
     split_pure = not job.runner.mixed and len(job.partitions) > 1
-    grown = job.ask(GrowRules(list(plans), growers, split_pure))
+    grown = job.ask(grow(list(plans), growers, split_pure))
     for plan in plans:
         trees = grown[plan.name].by_number
         job.publish(Rules(plan, [trees.get(number) or stump() for number in range(plan.repeats * plan.folds)]))
-    for name, pooled in job.ask(CountRules([plan.name for plan in plans])).items():
+    for name, pooled in job.ask(count([plan.name for plan in plans])).items():
         job.publish(PooledCounts(name, pooled.cells, pooled.counts))
 
 
