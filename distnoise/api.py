@@ -5,6 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from msgspec.structs import asdict
+
 from distnoise.engine.inputs import Reading
 from distnoise.engine.job import Progress, no_progress
 from distnoise.engine.session import Where, open_session
@@ -20,7 +22,7 @@ from distnoise.report.stamp import data_version
 from distnoise.report.summary import describe_input, new_job_name, summarise
 from distnoise.table.options import ReadOptions
 
-Path = str | os.PathLike[str]
+Location = str | os.PathLike[str]
 Names = Hashable | Sequence[Hashable]
 
 
@@ -29,12 +31,12 @@ def scan(
     label: Any = None,
     *,
     method: Any = "committee",
-    out: Path | None = None,
+    out: Location | None = None,
     id: Hashable = None,
     group: Hashable = None,
     ignore: Names = (),
     pred_probs: Any = None,
-    decisions: Path | None = None,
+    decisions: Location | None = None,
     random_state: int | None = None,
     client: Any = None,
     scheduler: str | None = None,
@@ -42,7 +44,7 @@ def scan(
     storage_options: dict[str, Any] | None = None,
     date_order: str | None = None,
     policy: Any = None,
-    kit: Path | None = None,
+    kit: Location | None = None,
     site_timeout: float = 60.0,
     allow_missing_sites: bool = False,
     progress: Progress = no_progress,
@@ -88,9 +90,11 @@ def scan(
         from distnoise.sites.in_process import scan_sites
 
         return scan_sites(data, plan, settings, reading, policy, out)
+    if policy is not None or options != ReadOptions():
+        raise InputError("Each site sets its own policy and how its files are read, with `distnoise site`.")
     from distnoise.sites.analyst import scan_remote_sites
 
-    return scan_remote_sites(kit, data, plan, settings, out, site_timeout, allow_missing_sites)
+    return scan_remote_sites(kit, data, plan, settings, out, storage_options, site_timeout, allow_missing_sites)
 
 
 def _scan_own_data(
@@ -99,8 +103,8 @@ def _scan_own_data(
     settings: Settings,
     reading: Reading,
     where: Where,
-    out: Path | None,
-    decisions: Path | None,
+    out: Location | None,
+    decisions: Location | None,
 ) -> ScanResult:
     plan.progress("open", None)
     with open_session(data, settings, reading, where) as session:
@@ -135,7 +139,7 @@ def choose_method(method: Any, parameters: dict[str, Any]) -> Method:
     if parameters.get("costs", 0) is None:
         del parameters["costs"]
     if isinstance(method, Method):
-        return method
+        return make_method(type(method), asdict(method) | parameters) if parameters else method
     if not isinstance(method, str):
         if not hasattr(method, "method_name"):
             raise InputError("`method` takes a name or one of distnoise's estimators. Pass a classifier as `learner`.")

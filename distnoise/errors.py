@@ -12,10 +12,15 @@ class InputError(DistnoiseError, ValueError):
     """The data or the options cannot be used as given. The command line exits with 2."""
 
 
+def folded_name(name: str) -> str:
+    """Letter case and outer spaces do not tell names apart."""
+    return name.strip().casefold()
+
+
 def nearest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice most like a misspelt name, or else lists the first few."""
-    by_folded = {choice.strip().casefold(): choice for choice in choices}
-    if close := get_close_matches(name.strip().casefold(), by_folded, n=1):
+    by_folded = {folded_name(choice): choice for choice in choices}
+    if close := get_close_matches(folded_name(name), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
     return f"Choose from: {listing(by_folded.values())}."
 

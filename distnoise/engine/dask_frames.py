@@ -23,7 +23,7 @@ from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
 from distnoise.errors import InputError
 from distnoise.table import frames
-from distnoise.table.dask_partitions import FramePiece, Glance, Recipe, common_schema, computed, glance
+from distnoise.table.dask_partitions import FramePiece, Glance, Recipe, common_schema, glance
 from distnoise.threads import in_threads, usable_cores
 
 if TYPE_CHECKING:
@@ -94,12 +94,6 @@ class DaskInput:
         label = self._settings.labels[0]
         spelt = {text for own in self._glances for column, text in own.labels if column == label}
         return pa.array(list(spelt), pa.string()).cast(self.stores[0].schema.field(label).type)
-
-    def to_frame(self, verdicts: pa.Table) -> pd.DataFrame:
-        """All verdicts at once on the frame's index, as a site in this process hands them back."""
-        indexes = [computed(self._sources[store.number]).index for store in self.stores]
-        index = indexes[0].append(indexes[1:])
-        return verdicts.to_pandas().set_axis(index.repeat(len(self._settings.labels)))
 
     def verdicts(self, stores: Sequence[Store], settings: Settings, facts: Sequence[Fact], schema: pa.Schema) -> Any:
         """A lazy frame that judges each partition again, so that no verdict has to be kept anywhere."""

@@ -50,6 +50,10 @@ class Delivery:
     schema: pa.Schema | None = None
     """Of the verdicts."""
 
+    def verdicts(self) -> pa.Table:
+        """All of them in input order, if the destination keeps them."""
+        return pa.concat_tables(self.tables[place] for place in sorted(self.tables))
+
     def plus(self, other: Self) -> Self:
         shortlists = [table for table in (self.shortlist, other.shortlist) if table is not None]
         shortlist = merge_shortlists(shortlists) if shortlists else None
@@ -133,5 +137,6 @@ def _interleave(tables: list[pa.Table]) -> pa.Table:
         labels = ("given_label", "predicted_label")
         schema = pa.schema(f.with_type(pa.string()) if f.name in labels else f for f in tables[0].schema)
         tables = [table.cast(schema) for table in tables]
-    stacked = pa.concat_tables(tables)
+    # A column that cannot be judged lacks the method's own verdict columns.
+    stacked = pa.concat_tables(tables, promote_options="default")
     return stacked.take(np.arange(stacked.num_rows).reshape(len(tables), -1).T.ravel())

@@ -1,7 +1,7 @@
 """From what a user passes as data to stores."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import methodcaller
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store, whole_store
-from distnoise.errors import InputError, nearest
+from distnoise.errors import InputError, folded_name, nearest
 from distnoise.table import frames, values
 from distnoise.table.files import InputFile, open_files
 from distnoise.table.matrices import LabelledMatrix, is_sparse
@@ -26,6 +26,8 @@ from distnoise.threads import in_threads, usable_cores
 if TYPE_CHECKING:
     from distnoise.engine.cluster_crew import Crew
     from distnoise.engine.dask_frames import DaskInput
+
+KEPT_BYTES = 300_000_000
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | No
 
         settings = resolve_columns(frames.to_arrow(data._meta).column_names, settings)
         lazy = DaskInput(data, settings, crew)
-        opened = Input(lazy.stores, settings, to_frame=lazy.to_frame, dask=lazy)
+        opened = Input(lazy.stores, settings, dask=lazy)
     else:
         opened = _from_files(_paths(data), settings, reading, crew)
     return opened if reading.probabilities is None else _with_probabilities(opened, data, reading)
@@ -85,6 +87,7 @@ def _from_files(
         options=reading.options,
         storage_options=reading.storage_options,
         map_files=partial(in_threads, threads=usable_cores()) if crew is None else partial(crew.map, "open"),
+        kept_bytes=KEPT_BYTES if crew is None else 0,
     )
     resolved = resolve_columns(files.schema.names, settings)
     if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:
@@ -107,7 +110,7 @@ def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
         if opened.dask is not None:
             return in_sorted_order([opened.dask.distinct_labels()], from_text_file=False)
         batches = (batch for piece in opened.stores[0].pieces for batch in piece.batches(settings.labels))
-        is_text = any(not file.source.endswith(".parquet") for file in opened.files)
+        is_text = any(not file.stores_types for file in opened.files)
         return in_sorted_order((values.plain(batch[0]) for batch in batches), is_text)
 
     rows = sum(store.rows for store in opened.stores)
@@ -130,16 +133,17 @@ def _paths(data: Any) -> list[str | os.PathLike[str]]:
     )
 
 
-def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
+def column_meant(name: str, columns: Collection[str]) -> str | None:
     """A name may differ from its column's in case and outer spaces, if only one column then fits."""
+    alike = [name] if name in columns else [own for own in columns if folded_name(own) == folded_name(name)]
+    return alike[0] if len(alike) == 1 else None
 
+
+def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
     def resolved(role: str, name: str) -> str:
-        if name in columns:
-            return name
-        alike = [own for own in columns if own.strip().casefold() == name.strip().casefold()]
-        if len(alike) == 1:
-            return alike[0]
-        raise InputError(f"The {role} column {name!r} is not in the table. {nearest(name, alike or columns)}")
+        if (meant := column_meant(name, columns)) is None:
+            raise InputError(f"The {role} column {name!r} is not in the table. {nearest(name, columns)}")
+        return meant
 
     return msgspec.structs.replace(
         settings,

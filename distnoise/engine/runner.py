@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-import pyarrow as pa
-
 from distnoise.engine.delivery import Delivery, Destination
 from distnoise.engine.host import Host, hands_of, pieces_of
 from distnoise.engine.messages import Fact, Request
@@ -26,6 +24,8 @@ class Runner(ABC):
 
     mixed = False
     """Whether the partitions were dealt at random from the whole input, unlike Dask partitions and sites."""
+    place = "partition"
+    """What messages call the places where rows lie."""
     min_rows = 1
     """The fewest rows that a rule or sum may rest on under the strictest site's policy."""
     unasked_rows = 0
@@ -60,14 +60,6 @@ class OwnDataRunner(Runner):
         self._stores = stores
         self._destination = destination
         self.delivery = Delivery()
-
-    def shortlist(self) -> pa.Table | None:
-        return self.delivery.shortlist
-
-    def verdicts(self) -> pa.Table:
-        """All verdicts in input order, if the destination keeps them."""
-        tables = self.delivery.tables
-        return pa.concat_tables(tables[place] for place in sorted(tables))
 
 
 class EmbeddedRunner(OwnDataRunner):

@@ -49,14 +49,14 @@ class Session:
         return self._runner
 
     def shortlist(self) -> pa.Table | None:
-        return self._runner.shortlist()
+        return self._runner.delivery.shortlist
 
     def verdicts(self, facts: Sequence[Fact], written_to: str | None) -> Callable[[], Any]:
         """A function that gives the result's verdicts, also after the session has ended."""
         if (lazy := self.input.dask) is not None:
             return partial(lazy.verdicts, self.input.stores, self._settings, facts, self._runner.delivery.schema)
         if written_to is None:
-            return partial(_as_it_is, self.input.to_frame(self._runner.verdicts()))
+            return partial(_as_it_is, self.input.to_frame(self._runner.delivery.verdicts()))
         files = self._destination.filesystem
         out, _, name = written_to.rpartition("/")
         folder = f"{files._strip_protocol(out).rstrip('/')}/{name}"

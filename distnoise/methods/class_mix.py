@@ -1,9 +1,12 @@
 """What methods check before they flag: that classes are spread fairly, large enough, and predictable."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Spared
+from distnoise.engine.partition import store_of
 from distnoise.errors import InputError, listing
 from distnoise.models.kernel import Array
 
@@ -12,6 +15,9 @@ SCARCE = 0.15
 NOTICEABLE_ROWS = 8
 MOST_CONFINED = 0.1
 MOST_LACKING = 0.3
+FEWEST_ROWS = 20
+REFUSED_SKEW = 0.4
+WARNED_SKEW = 0.15
 SMALLEST_CLASS = 8
 NO_SIGNAL = "the labels are predicted no better than by chance"
 
@@ -31,15 +37,57 @@ def require_fair_mix(job: Job, learner: str, advice: str) -> None:
     spread = np.count_nonzero(~confined & (shares > 0))
     if shares[confined].sum() > MOST_CONFINED or lacking @ shares > MOST_LACKING or spread < 2:
         worst = int(np.argmax(lacking))
-        places = "sites" if not next(iter(job.partitions)).startswith("/") else "partitions"
         raise InputError(
-            f"The {places} are too skewed for {learner}: {lacks[:, worst].sum():,} of {len(counts):,} have "
+            f"The {job.runner.place}s are too skewed for {learner}: {lacks[:, worst].sum():,} of {len(counts):,} have "
             f"few or no rows of the class {job.classes[worst]!r}. {advice}"
         )
     if confined.any():
         job.warn(f"Most partitions lack {_names(job, confined)}, so disputed rows are only marked for review.")
         reason = "disputed, but most partitions have too few rows of this class to know it"
         job.publish(Spared(dict.fromkeys(np.flatnonzero(confined).tolist(), reason), review=True))
+
+
+def counts_by_store(job: Job) -> Array:
+    """(stores, classes) rows to learn from."""
+    stores = defaultdict(list)
+    for name, counts in job.partitions.items():
+        stores[store_of(name)].append(counts)
+    return np.array([np.sum(hands, axis=0) for hands in stores.values()])
+
+
+def typical_rows(counts: Array) -> float:
+    """The size of the store in which the average row lies."""
+    sizes = counts.sum(axis=1)
+    return float(sizes @ sizes / max(sizes.sum(), 1))
+
+
+def require_mixed_neighbours(job: Job, method: str, by_label: list[Array]) -> None:
+    """Neighbours come from a row's own store, and cannot point to a class that is not there.
+
+    `by_label` has (stores, classes) counts for each label column.
+    """
+    if len(by_label[0]) < 2:
+        return
+    where = job.runner.place
+    remedy = "use the method committee" if where == "site" else "pass the files' paths, which are mixed on reading"
+    if max(map(typical_rows, by_label)) < FEWEST_ROWS:
+        raise InputError(
+            f"{method} looks for neighbours within each {where}, and most have fewer than {FEWEST_ROWS} "
+            f"rows. Use larger {where}s, or {remedy}."
+        )
+    absent = others = 0.0
+    for counts in by_label:
+        sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / max(counts.sum(), 1)
+        # Under a tenth of its usual share, a class is hardly there to be a neighbour.
+        absent += sizes @ (counts < np.outer(sizes, shares) / 10) @ shares
+        others += sizes.sum() * (1 - shares @ shares)
+    skew = absent / max(others, 1)
+    cause = f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
+    if skew > REFUSED_SKEW:
+        first = "Shuffle the rows" if where == "partition" else "Scan each site alone"
+        raise InputError(f"The {where}s are too skewed by class for {method}: {cause}. {first}, or {remedy}.")
+    if skew > WARNED_SKEW:
+        job.warn(f"The {where}s are skewed by class, so {method} may miss wrong labels: {cause}.")
 
 
 def spare_tiny_classes(job: Job) -> None:

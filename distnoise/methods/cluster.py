@@ -12,6 +12,7 @@ from distnoise.engine.replies import Counts, RuleCounts
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.class_mix import spare_tiny_classes
 from distnoise.methods.clusterings import (
     CLUSTERINGS,
     MOST_CLUSTERS,
@@ -33,7 +34,7 @@ from distnoise.methods.neighbourhood import (
     neighbourhood,
     word_rows,
 )
-from distnoise.methods.rate import NO_SIGNAL, describe_rate, measure_agreement, own_poll
+from distnoise.methods.rate import NEIGHBOURS_DISAGREE, describe_rate, measure_agreement, own_poll
 from distnoise.models.confident import NO_CLASS, Poll
 from distnoise.models.kernel import Array
 from distnoise.models.kmeans import class_weights, commonest
@@ -173,7 +174,7 @@ class ClusterCorrection(Method, frozen=True):
         require_few_classes(job, self.name)
         agreement = measure_agreement(job, self.name, k)
         if not agreement.above_chance:
-            return cannot_judge(job, NO_SIGNAL)
+            return cannot_judge(job, NEIGHBOURS_DISAGREE)
         details = describe_rate(job, agreement)
         details["clusters"] = find_clusterings(job, self.n_clusterings, self.max_clusters)
         job.publish(ClusterLabels(job.ask(CountClusters())["counts"]))
@@ -185,4 +186,5 @@ class ClusterCorrection(Method, frozen=True):
             details["budget"] = budget = agreement.where_clear()[0] if agreement.overlap else agreement.rate
             cut = int(np.argmin(np.abs(below - budget * below[-1])))
             job.publish(CorrectByConfidence(k, cut, job.ask(CountTrusted(k, cut))["counts"]))
+        spare_tiny_classes(job)
         return Findings(details=details)

@@ -10,7 +10,8 @@ from distnoise.engine.messages import Fact
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import RuleCounts, Sums
 from distnoise.errors import InputError
-from distnoise.methods.neighbourhood import StoreRequest, counts_by_store, neighbourhood, typical_rows
+from distnoise.methods.class_mix import counts_by_store, typical_rows
+from distnoise.methods.neighbourhood import StoreRequest, neighbourhood
 from distnoise.models import hashing
 from distnoise.models.grid import on_grid
 from distnoise.models.kernel import Array

@@ -17,6 +17,7 @@ from distnoise.engine.replies import Counts, Sums, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REMOVE, Verdicts
 from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.class_mix import counts_by_store, spare_tiny_classes
 from distnoise.methods.clusterings import (
     CLUSTERINGS,
     ClusterLabels,
@@ -26,8 +27,8 @@ from distnoise.methods.clusterings import (
     find_clusterings,
     require_few_classes,
 )
-from distnoise.methods.neighbourhood import StoreRequest, counts_by_store, neighbourhood, word_rows
-from distnoise.methods.rate import NO_SIGNAL, measure_agreement
+from distnoise.methods.neighbourhood import StoreRequest, neighbourhood, word_rows
+from distnoise.methods.rate import NEIGHBOURS_DISAGREE, measure_agreement
 from distnoise.models.cleaning import (
     CANDIDATES,
     MOST_NEIGHBOURS,
@@ -194,7 +195,7 @@ class CncNos(Method, frozen=True):
     def learn(self, job: Job) -> Findings:
         require_few_classes(job, self.name)
         if not measure_agreement(job, self.name, self.n_neighbors, among=CANDIDATES).above_chance:
-            return cannot_judge(job, NO_SIGNAL)
+            return cannot_judge(job, NEIGHBOURS_DISAGREE)
         if len(counts_by_store(job)) > 1:
             find_clusterings(job)
             job.publish(ClusterLabels(job.ask(CountClusters())["counts"]))
@@ -211,6 +212,7 @@ class CncNos(Method, frozen=True):
         if final:
             # Judging would run the filters as well, but on one core.
             job.ask(CleanRound(self.n_neighbors, tuple(means)))
+        spare_tiny_classes(job)
         job.publish(Cleaned(self.n_neighbors, (*means, None) if final else tuple(means)))
         return Findings(details={"rounds": rounds, "mean_scores": means, "final_filter": final})
 

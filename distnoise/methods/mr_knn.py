@@ -19,14 +19,8 @@ from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.neighbourhood import (
-    NEIGHBOUR_ROWS,
-    NeighbourCount,
-    StoreRequest,
-    neighbourhood,
-    require_mixed_classes,
-    word_rows,
-)
+from distnoise.methods.class_mix import require_mixed_neighbours
+from distnoise.methods.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood, word_rows
 from distnoise.models import flips
 from distnoise.models.kernel import Array
 from distnoise.models.neighbours import Neighbours
@@ -235,7 +229,7 @@ class MrKnnScan(Method, frozen=True):
         counts = [self.n_neighbors] if self.n_neighbors else list(NEIGHBOUR_COUNTS)
         reply = job.ask(TryNeighbourCounts(counts))
         by_label = np.stack([own.values for _, own in sorted(reply["stores"].items())], axis=1)
-        require_mixed_classes(job, self.name, list(by_label))
+        require_mixed_neighbours(job, self.name, list(by_label))
         affordable = (by_label.sum(axis=2).max() // ROWS_A_GRAM_COLUMN - OWN_TERMS - 5) // 2
         partners = _partners(reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable))
         k = counts[int(np.argmax(reply["ratios"].values[0]))]

@@ -1,7 +1,6 @@
-"""What the neighbour methods share: a store's rows as points, and the checks that they can be trusted."""
+"""What the neighbour methods share: a store's rows as points."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -10,12 +9,10 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from distnoise.engine.job import Job
 from distnoise.engine.messages import Request
-from distnoise.engine.partition import Cache, Partition, store_of
+from distnoise.engine.partition import Cache, Partition
 from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import reasons_for
-from distnoise.errors import InputError
 from distnoise.models import hashing
 from distnoise.models.confident import NO_CLASS, Poll
 from distnoise.models.grid import on_grid
@@ -27,9 +24,6 @@ NeighbourCount = Annotated[int, msgspec.Meta(ge=1, le=100)]
 NEIGHBOUR_ROWS = 100_000
 MOST_COORDINATES = 32_000_000
 COORDINATES_AT_ONCE = 4_000_000
-FEWEST_ROWS = 20
-REFUSED_SKEW = 0.4
-WARNED_SKEW = 0.15
 
 
 class Neighbourhood:
@@ -137,49 +131,6 @@ class StoreRequest(Request[dict[str, Any]], frozen=True):
 
     def answer_for_store(self, partition: Partition) -> dict[str, Any]:
         raise NotImplementedError
-
-
-def counts_by_store(job: Job) -> Array:
-    """(stores, classes) rows to learn from."""
-    stores = defaultdict(list)
-    for name, counts in job.partitions.items():
-        stores[store_of(name)].append(counts)
-    return np.array([np.sum(hands, axis=0) for hands in stores.values()])
-
-
-def typical_rows(counts: Array) -> float:
-    """The size of the store in which the average row lies."""
-    sizes = counts.sum(axis=1)
-    return float(sizes @ sizes / max(sizes.sum(), 1))
-
-
-def require_mixed_classes(job: Job, method: str, by_label: list[Array]) -> None:
-    """Neighbours come from a row's own store, and cannot point to a class that is not there.
-
-    `by_label` has (stores, classes) counts for each label column.
-    """
-    if len(by_label[0]) < 2:
-        return
-    where = "site" if job.runner.min_rows > 1 else "partition"
-    remedy = "use the method committee" if where == "site" else "pass the files' paths, which are mixed on reading"
-    if max(map(typical_rows, by_label)) < FEWEST_ROWS:
-        raise InputError(
-            f"{method} looks for neighbours within each {where}, and most have fewer than {FEWEST_ROWS} "
-            f"rows. Use larger {where}s, or {remedy}."
-        )
-    absent = others = 0.0
-    for counts in by_label:
-        sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / max(counts.sum(), 1)
-        # Under a tenth of its usual share, a class is hardly there to be a neighbour.
-        absent += sizes @ (counts < np.outer(sizes, shares) / 10) @ shares
-        others += sizes.sum() * (1 - shares @ shares)
-    skew = absent / max(others, 1)
-    cause = f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
-    if skew > REFUSED_SKEW:
-        first = "Shuffle the rows" if where == "partition" else "Scan each site alone"
-        raise InputError(f"The {where}s are too skewed by class for {method}: {cause}. {first}, or {remedy}.")
-    if skew > WARNED_SKEW:
-        job.warn(f"The {where}s are skewed by class, so {method} may miss wrong labels: {cause}.")
 
 
 def word_rows(wanted: Array, describe: Callable[..., str], *columns: Array) -> Array:

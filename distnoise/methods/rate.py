@@ -12,14 +12,8 @@ from distnoise.engine.replies import Counts, Sums, add, from_fixed, to_fixed
 from distnoise.engine.runner import NO_SITE
 from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.neighbourhood import (
-    NEIGHBOUR_ROWS,
-    NeighbourCount,
-    StoreRequest,
-    counts_by_store,
-    neighbourhood,
-    require_mixed_classes,
-)
+from distnoise.methods.class_mix import counts_by_store, require_mixed_neighbours
+from distnoise.methods.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood
 from distnoise.models.confident import Poll, noise_rates
 from distnoise.models.kernel import Array
 
@@ -27,7 +21,7 @@ PURITY_BINS = 20
 CLEAR_SHARE = 1 / 3
 TOLERATED_OVERLAP = (0.005, 0.02)
 RELIABLE_ROWS = 100
-NO_SIGNAL = "rows that are alike share a label no more often than chance would have it"
+NEIGHBOURS_DISAGREE = "rows that are alike share a label no more often than chance would have it"
 
 
 def own_poll(partition: Partition, k: int, among: int = 1) -> Poll:
@@ -69,7 +63,7 @@ def _rates(sums: Sums) -> list[float | None]:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class NeighbourAgreement:
     rate: float
     by_class: Sums
     by_site: dict[str, Sums]
@@ -92,8 +86,8 @@ class Agreement:
         return bool(self.rate - rate > np.clip(self.rate / 4, *TOLERATED_OVERLAP) + doubt) or not self.above_chance
 
 
-def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> Agreement:
-    require_mixed_classes(job, method, [counts_by_store(job)])
+def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> NeighbourAgreement:
+    require_mixed_neighbours(job, method, [counts_by_store(job)])
     by_site = job.ask_by_site(PollNeighbours(k, among))
     reply = reduce(add, by_site.values())
     rows, votes = reply["purity"].values.sum(), reply["agreement"].values[0]
@@ -102,14 +96,14 @@ def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> Agreemen
     above_chance = rows > 0 and agreeing - by_chance > (rows - by_chance) * min(0.5, 4 / np.sqrt(votes))
     sites = {site: own["overall"] for site, own in by_site.items() if site != NO_SITE}
     rate = _rates(reply["overall"])[0] or 0.0
-    return Agreement(rate, reply["by_class"], sites, reply["purity"].values, bool(above_chance))
+    return NeighbourAgreement(rate, reply["by_class"], sites, reply["purity"].values, bool(above_chance))
 
 
-def describe_rate(job: Job, agreement: Agreement) -> dict[str, Any]:
+def describe_rate(job: Job, agreement: NeighbourAgreement) -> dict[str, Any]:
     """Warn of overlap, and return the details for the summary."""
     column, where_clear = job.encoding.targets[job.target].column, agreement.where_clear()[0]
     if not agreement.above_chance:
-        job.warn(f"The rate for {column!r} measures overlap between the classes, not noise: {NO_SIGNAL}.")
+        job.warn(f"The rate for {column!r} measures overlap between the classes, not noise: {NEIGHBOURS_DISAGREE}.")
     elif agreement.overlap:
         job.warn(
             f"The classes of {column!r} overlap, which inflates the neighbours' noise rate of "

@@ -52,7 +52,8 @@ def _round_within(values: Array, room: Array) -> Array:
     """Drop as many digits as will move each value by at most a quarter of its `room`."""
     digits = -np.floor(np.log10(room / 2)).astype(int)
     scale = _POWERS_OF_TEN.take(np.abs(digits), mode="clip")
-    return np.where(digits > 0, np.rint(values * scale) / scale, np.rint(values / scale) * scale)
+    rounded: Array = np.where(digits > 0, np.rint(values * scale) / scale, np.rint(values / scale) * scale)
+    return rounded
 
 
 def shared_bins(points: Array, rows: Array) -> tuple[Array, Array, Array]:

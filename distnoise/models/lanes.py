@@ -127,6 +127,20 @@ def scaled(_: Any, octets: Any, fractions: Any) -> Any:
 
 
 @_instruction
+def plus_product(_: Any, total: Any, floats: Any, number: Any) -> Any:
+    """`total + floats * number`, rounded once."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = values[0].type
+        fused = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.fma.v{kind.count}f32"
+        )
+        return builder.call(fused, [values[1], _as_vector(context, builder, values[2], number, total), values[0]])
+
+    return total(total, total, number), build
+
+
+@_instruction
 def where(_: Any, condition: Any, vector: Any, otherwise: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.select(values[0], values[1], _as_vector(context, builder, values[2], otherwise, vector))

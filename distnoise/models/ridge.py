@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from distnoise.models.kernel import Array, kernel
+from distnoise.models.kernel import Array, kernel, subroutine
+from distnoise.models.lanes import load, plus_product, repeated, store, where
 
 PENALTIES = 10.0 ** np.arange(-4, 2.1, 0.25)
 """Tried as multiples of the Gram matrix's mean eigenvalue."""
+TOGETHER = 32
 
 
 def random_creases(spread: Array, importance: Array, count: int, random: np.random.Generator) -> Array:
@@ -30,16 +32,61 @@ def expand(points: Array, creases: Array, linear: int) -> Array:
     features = np.empty((len(points), plain + creases.shape[1]), np.float32)
     features[:, 0], features[:, 1:plain] = 1, points
     np.matmul(features[:, :plain], creases, out=features[:, plain:])
-    _fold(features, plain)
+    np.abs(features[:, plain:], out=features[:, plain:])
     return features if linear == points.shape[1] else np.delete(features, slice(1 + linear, plain), axis=1)
 
 
+class Predictor:
+    """`expand(points, ...) @ weights`. BLAS would round a row differently at another place in a batch."""
+
+    def __init__(self, creases: Array, linear: int, weights: Array) -> None:
+        self._creases, self._outputs = _in_threes(creases), weights.shape[1]
+        spread = np.zeros((len(creases) + 3 * len(self._creases), weights.shape[1]), np.float32)
+        spread[: 1 + linear], spread[len(creases) :][: creases.shape[1]] = np.split(weights, [1 + linear])
+        self._weights = _in_threes(spread)
+
+    def __call__(self, points: Array) -> Array:
+        terms = np.ones((self._weights.shape[1] + 3 * len(self._weights), TOGETHER), np.float32)
+        _predict(points, self._creases, self._weights, terms, out := np.empty((len(points), self._outputs), np.float32))
+        return out
+
+
+def _in_threes(matrix: Array) -> Array:
+    """(columns / 3, rows, 3)."""
+    wide = np.pad(matrix.astype(np.float32), ((0, 0), (0, -matrix.shape[1] % 3)))
+    return np.ascontiguousarray(wide.reshape(len(matrix), wide.shape[1] // 3, 3).transpose(1, 0, 2))
+
+
 @kernel
-def _fold(features: Array, first: int) -> None:
-    """`np.abs` in place, which is slow on a part of each row."""
-    for row in range(len(features)):
-        for column in range(np.uint64(first), np.uint64(features.shape[1])):
-            features[row, column] = abs(features[row, column])
+def _predict(points: Array, creases: Array, weights: Array, terms: Array, out: Array) -> None:
+    """`terms` has a line for the constant, each coordinate, each crease and each output, and a lane for each row."""
+    for start in range(0, len(points), TOGETHER):
+        some = range(np.uint64(min(TOGETHER, len(points) - start)))
+        for i in some:
+            for axis in range(points.shape[1]):
+                terms[axis + 1, i] = points[np.uint64(start) + i, axis]
+        _combine(terms, creases, np.float32(-1))
+        _combine(terms, weights, np.float32(1))
+        for i in some:
+            for column in range(out.shape[1]):
+                out[np.uint64(start) + i, column] = terms[weights.shape[1] + column, i]
+
+
+@subroutine
+def _combine(terms: Array, factors: Array, if_negative: float) -> None:
+    """Put weighted sums of the first lines into those that follow. Three at a time fill the registers."""
+    lines = factors.shape[1]
+    for group in range(len(factors)):
+        one = two = three = repeated(np.float32(0), TOGETHER)
+        for line in range(lines):
+            own = load(terms, line * TOGETHER, TOGETHER)
+            one = plus_product(one, own, factors[group, line, 0])
+            two = plus_product(two, own, factors[group, line, 1])
+            three = plus_product(three, own, factors[group, line, 2])
+        at = (lines + 3 * group) * TOGETHER
+        store(terms, at, where(one < 0, one * if_negative, one))
+        store(terms, at + TOGETHER, where(two < 0, two * if_negative, two))
+        store(terms, at + 2 * TOGETHER, where(three < 0, three * if_negative, three))
 
 
 def _centred(gram: Array, class_sums: Array) -> tuple[Array, Array, Array, Array]:

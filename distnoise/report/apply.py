@@ -15,11 +15,12 @@ from distnoise.errors import InputError
 from distnoise.report import cleaned_frames
 from distnoise.report.changelog import LOG_SUFFIX, write_log
 from distnoise.report.changes import frame_verdicts, stored_verdicts
-from distnoise.report.cleaned_files import Cleaner
+from distnoise.report.cleaned_files import FileCleaner
 from distnoise.report.decisions import read_sheet, sheet_versions
 from distnoise.report.folder import SHEET, SUMMARY, VERDICTS
 from distnoise.report.inputs import reopen_inputs
-from distnoise.report.output import choose_output, locate, staged
+from distnoise.report.locations import locate
+from distnoise.report.output import choose_output, staged
 from distnoise.report.result import ScanResult
 from distnoise.report.review import Review, review_scan
 from distnoise.report.stamp import data_version, input_files
@@ -27,7 +28,7 @@ from distnoise.report.summary import FORMAT_VERSION, Summary
 from distnoise.table import frames
 from distnoise.table.formats.storage import without_credentials
 
-Path = str | os.PathLike[str]
+Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,9 @@ class _Scan:
 
 
 def apply(
-    scan: Path | ScanResult,
-    out: Path | None = None,
-    decisions: Path | None = None,
+    scan: Location | ScanResult,
+    out: Location | None = None,
+    decisions: Location | None = None,
     storage_options: dict[str, Any] | None = None,
     *,
     data: Any = None,
@@ -117,7 +118,7 @@ def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> 
     return _Scan(result.summary, lambda: read(result.verdicts, labels), None, storage_options)
 
 
-def _review(scan: _Scan, sheet: Path | None, version: Callable[[], str]) -> tuple[Review, dict[str, Any]]:
+def _review(scan: _Scan, sheet: Location | None, version: Callable[[], str]) -> tuple[Review, dict[str, Any]]:
     """The decisions, and what to say about them."""
     own = sheet is None
     if sheet is None and scan.folder is not None:
@@ -139,7 +140,7 @@ def _review(scan: _Scan, sheet: Path | None, version: Callable[[], str]) -> tupl
     return review, about | {"warnings": warnings}
 
 
-def _clean_files(scan: _Scan, out: str, sheet: Path | None, data: Any, progress: Progress) -> dict[str, Any]:
+def _clean_files(scan: _Scan, out: str, sheet: Location | None, data: Any, progress: Progress) -> dict[str, Any]:
     summary, version = scan.summary, data_version(input_files(scan.summary))
     progress("open", None)
     paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
@@ -148,7 +149,7 @@ def _clean_files(scan: _Scan, out: str, sheet: Path | None, data: Any, progress:
     output = choose_output(out, files, scan.folder, scan.storage_options)
     progress("apply", None)
     with staged(output) as (target, log), TemporaryFile() as changes:
-        cleaner = Cleaner(summary["labels"], review, changes)
+        cleaner = FileCleaner(summary["labels"], review, changes)
         cleaner.write(files, scan.verdicts(), target, output.is_folder, progress)
         counts = {name: cleaner.counts[name] for name in ("rows", "relabelled", "removed", "left_for_review")}
         done = {"job": summary["job"], **counts, **about}
@@ -157,7 +158,7 @@ def _clean_files(scan: _Scan, out: str, sheet: Path | None, data: Any, progress:
     return {"out": output.name, "log": output.name + LOG_SUFFIX, **done}
 
 
-def _clean_frame(scan: _Scan, data: Any, sheet: Path | None, given: Path | ScanResult) -> Any:
+def _clean_frame(scan: _Scan, data: Any, sheet: Location | None, given: Location | ScanResult) -> Any:
     labels, scanned = scan.summary["labels"], scan.summary.get("data_version")
     review, about = _review(scan, sheet, lambda: scanned or data_version([], data))
     if isinstance(given, ScanResult) and frames.is_dask(data):

@@ -1,15 +1,15 @@
 """The log that `apply` leaves beside its output: JSON Lines, of which the first describes the whole."""
 
-import hashlib
 import json
 import posixpath
 import shutil
 from typing import IO, Any
 
-import fsspec
 import pyarrow as pa
 
+from distnoise.report.locations import locate
 from distnoise.report.stamp import Files
+from distnoise.table.formats.storage import StoredFile
 
 LOG_FORMAT = 1
 LOG_SUFFIX = ".changes.jsonl"
@@ -45,7 +45,7 @@ def confirmed_in_output(
     """The reviewed rows by their new numbers, if `apply` made `files` from this version of the data."""
     if not files:
         return None
-    filesystem, path = fsspec.url_to_fs(files[0].url, **storage_options or {})
+    filesystem, path = locate(files[0].url, storage_options)
     while (heading := read_heading(filesystem, path)) is None and "/" in path.strip("/"):
         path = posixpath.dirname(path)
     if heading is None or versions != {heading["data_version"]} or not heading["decisions"]:
@@ -53,15 +53,11 @@ def confirmed_in_output(
     outputs = {output["sha256"]: output["confirmed"] for output in heading["outputs"]}
     confirmed: dict[tuple[str, str], list[int]] = {}
     for file in files:
-        if (own := outputs.get(sha256_of(*fsspec.url_to_fs(file.url, **storage_options or {})))) is None:
+        if (own := outputs.get(sha256_of(*locate(file.url, storage_options)))) is None:
             return None
         confirmed |= {(file.source, label): rows for label, rows in own.items()}
     return confirmed
 
 
 def sha256_of(filesystem: Any, path: str) -> str:
-    digest = hashlib.sha256()
-    with filesystem.open(path) as file:
-        while chunk := file.read(2**22):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return StoredFile(path, filesystem, path).fingerprint()

@@ -26,7 +26,7 @@ from distnoise.table.files import InputFile, destinations, rewrite
 
 
 @dataclass
-class Cleaner:
+class FileCleaner:
     labels: Sequence[str]
     review: Review
     log: IO[bytes]
@@ -95,7 +95,7 @@ class Cleaner:
 
     def _edits(self, changes: pa.Table, schema: pa.Schema) -> pa.Table:
         new = values.plain(changes["new_label"])
-        types = [getattr(kind, "value_type", kind) for kind in (schema.field(n).type for n in self.labels)]
+        types = [values.plain_type(schema.field(name).type) for name in self.labels]
         if len(set(types)) > 1:
             # The verdicts hold labels of several types as text, and each column needs its own type back.
             kinds = list(dict.fromkeys(types))

@@ -8,8 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distnoise.engine.inputs import resolve_columns
-from distnoise.engine.settings import Settings
+from distnoise.engine.inputs import column_meant
 from distnoise.engine.verdicts import typed_classes
 from distnoise.errors import InputError
 from distnoise.report.changes import changes_in, frame_verdicts, relabelled, removed_rows
@@ -44,12 +43,9 @@ def cleaned_frame(
 ) -> pd.DataFrame:
     """A copy, on the frame's own index and in its own types."""
     names = [str(name) for name in frame.columns]
-    try:
-        # A site may spell its label columns otherwise than the job does.
-        columns = resolve_columns(names, Settings(labels=list(labels))).labels
-    except InputError:
-        raise InputError(CHANGED) from None
-    if sum(map(len, batches)) != len(frame) * len(labels):
+    # A site may spell its label columns otherwise than the job does.
+    columns = [own for label in labels if (own := column_meant(label, names)) is not None]
+    if len(columns) != len(labels) or sum(map(len, batches)) != len(frame) * len(labels):
         raise InputError(CHANGED)
     cleaned = frame.copy()
     if not batches:

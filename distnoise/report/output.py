@@ -13,8 +13,7 @@ from typing import Any
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.report.changelog import LOG_SUFFIX, read_heading, sha256_of
 from distnoise.report.folder import REPORT, SHEET, SUMMARY, VERDICTS
-from distnoise.report.locations import is_local, lies_under_file, missing_folders
-from distnoise.report.locations import locate as locate
+from distnoise.report.locations import is_local, lies_under_file, locate, missing_folders
 from distnoise.table.files import InputFile
 from distnoise.table.formats.listing import FORMAT_OF_SUFFIX, suffix_of
 from distnoise.table.formats.storage import COMPRESSED_SUFFIX, without_credentials

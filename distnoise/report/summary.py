@@ -22,7 +22,7 @@ from distnoise.engine.verdicts import ACTIONS, typed_classes
 from distnoise.methods.base import Findings
 from distnoise.methods.run import Outcome
 from distnoise.table.files import InputFile
-from distnoise.table.values import kind_of
+from distnoise.table.values import kind_of, plain_type
 from distnoise.version import __version__
 
 FORMAT_VERSION = 1
@@ -116,7 +116,7 @@ def _about_label(job: Job, findings: Findings, totals: dict[str, Any] | None, sc
     column = job.encoding.targets[job.target].column
     classes: list[Any] = job.classes
     if schema is not None:
-        dtype = getattr(schema.field(column).type, "value_type", schema.field(column).type)
+        dtype = plain_type(schema.field(column).type)
         if kind_of(dtype) == "number" or pa.types.is_boolean(dtype):
             classes = typed_classes(classes, dtype).to_pylist()
     about: Summary = {"classes": classes, "judged": findings.judged, "estimated_noise_rate": 0.0}

@@ -24,6 +24,7 @@ def scan_remote_sites(
     plan: Plan,
     settings: Settings,
     out: str | os.PathLike[str] | None,
+    storage_options: dict[str, Any] | None,
     site_timeout: float,
     allow_missing_sites: bool,
 ) -> ScanResult:
@@ -35,7 +36,7 @@ def scan_remote_sites(
     written = os.fspath(out) if out is not None and plan.method.judges else None
     with (
         Link(Kit.load(kit, ANALYST)) as link,
-        nullcontext() if written is None else scan_folder(written, []) as folder,
+        nullcontext() if written is None else scan_folder(written, [], storage_options) as folder,
     ):
         summary = _run(link, terms, plan, site_timeout, allow_missing_sites)
         if folder is not None:

@@ -81,6 +81,8 @@ class DatasetMissingError(SitesMissingError, InputError):
 
 
 class SitesRunner(Runner):
+    place = "site"
+
     def __init__(self, transport: Transport, sites: Sequence[str], terms: Terms) -> None:
         self.job = new_job_name()
         self._transport, self._sites, self._terms = transport, sorted(sites), terms

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from distnoise.engine.delivery import Delivery, Destination
 from distnoise.engine.host import Host, hands_of, pieces_of
-from distnoise.engine.inputs import Input, Reading, open_input, resolve_columns
+from distnoise.engine.inputs import Input, Reading, column_meant, open_input, resolve_columns
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, Fact, Request
 from distnoise.engine.replies import Counts
@@ -31,7 +31,7 @@ from distnoise.sites import catalogue, wire
 from distnoise.sites.admission import admit
 from distnoise.sites.policy import Policy
 from distnoise.sites.protocol import Call, Code, Finish, RefusedError, Terms, label_type
-from distnoise.sites.spelling import in_sites_spelling, meant_by
+from distnoise.sites.spelling import in_sites_spelling
 from distnoise.threads import usable_cores
 
 
@@ -61,7 +61,7 @@ def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Sett
         labels = resolve_columns(own.labels, Settings(labels=terms.labels)).labels or sorted(own.labels)
     except InputError as error:
         raise RefusedError(Code.NO_LABEL, str(error)) from None
-    unwanted = [meant_by(name, offered) for name in terms.ignore]
+    unwanted = [column_meant(name, offered) for name in terms.ignore]
     used = {*labels, own.group} | (set(offered) - {*own.labels, *unwanted})
     return msgspec.structs.replace(
         own,
@@ -120,7 +120,7 @@ class SiteJob:
         settings, schema = self._host.settings, self.input.schema
         types = {label: Counts(np.array(label_type(schema.field(label).type))) for label in settings.labels}
         offered = _offered(self.input, policy)
-        ignored = np.array([meant_by(name, offered) is not None for name in self.terms.ignore], int)
+        ignored = np.array([column_meant(name, offered) is not None for name in self.terms.ignore], int)
         return Counts(np.array([self.rows, settings.min_rows])), types, Counts(ignored)
 
     def answer(self, sealed: catalogue.Sealed) -> Any:
@@ -163,7 +163,7 @@ class SiteJob:
         }
 
     def verdicts(self) -> pa.Table:
-        return pa.concat_tables(table for _, table in sorted(self._delivery.tables.items()))
+        return self._delivery.verdicts()
 
     def close(self) -> None:
         self._writing.close()

@@ -53,9 +53,7 @@ def glance(names: list[str], labels: list[str], source: Recipe | pd.DataFrame) -
         # So many values are no classes, and would be as good as the column itself.
         least = 2 if len(rows) > MOST_COUNTED_LABELS else 1
         counts |= {(name, text): n for text, n in zip(spelt, rows, strict=True) if text and n >= least}
-    types = [
-        pa.null() if cells.null_count == len(cells) else _without_dictionary(cells.type) for cells in table.columns
-    ]
+    types = [pa.null() if cells.null_count == len(cells) else values.plain_type(cells.type) for cells in table.columns]
     return Glance(table.num_rows, pa.schema(zip(names, types, strict=True)), counts, _checksum(table, labels))
 
 
@@ -74,10 +72,6 @@ def _checksum(table: pa.Table, labels: list[str]) -> int:
     keys = np.array([*map(hashing.salt, coded.dictionary.to_pylist()), 0], np.uint64)
     own = keys[coded.indices.fill_null(len(coded.dictionary)).to_numpy()]
     return int(hashing.scramble(own + np.arange(len(own), dtype=np.uint64)).sum())
-
-
-def _without_dictionary(dtype: pa.DataType) -> pa.DataType:
-    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
 
 
 def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:

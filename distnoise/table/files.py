@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,6 +14,7 @@ from distnoise.table.formats.choose import checked, index_file
 from distnoise.table.formats.folders import RoutedEdits, folder_columns, moved_to
 from distnoise.table.formats.listing import find_files
 from distnoise.table.formats.storage import failures_named
+from distnoise.table.formats.text import TextReader
 from distnoise.table.formats.unify import unified_schema
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import Piece, batch_rows, in_batches
@@ -80,6 +81,11 @@ class InputFile:
     contents: _Contents = field(repr=False, compare=False)
 
     @property
+    def stores_types(self) -> bool:
+        """Whether a cell's type comes with it, and is not read off its text."""
+        return not isinstance(self.contents.reader, TextReader)
+
+    @property
     def pieces(self) -> list[Piece]:
         pieces: list[Piece] = []
         first_row = 0
@@ -106,15 +112,18 @@ def open_files(
     options: ReadOptions = _AS_FOUND,
     storage_options: dict[str, Any] | None = None,
     map_files: Callable[..., Iterable[Any]] = map,
+    kept_bytes: int = 0,
 ) -> FileSet:
     """Read each file once, to count its rows, type its columns and find where it can be cut.
 
     `paths` are files, folders, globs or fsspec URLs. `labels` help to find a header below a title. They and
     the columns in `as_text` keep the text that was typed unless it is plainly a number; a name that is in no
-    file is passed over. `map_files` works like `map`, and may run the pass over each file elsewhere.
+    file is passed over. `map_files` works like `map`, and may run the pass over each file elsewhere. Text that
+    parses to at most `kept_bytes` in all is not parsed again by this process.
     """
     hints = Hints(tuple(labels), tuple(as_text), checked(options))
     found, warnings = find_files(paths, storage_options or {}, hints.options.format, [*labels, *as_text])
+    hints = replace(hints, kept_bytes=kept_bytes // len(found))
     indexes = list(map_files(partial(index_file, hints=hints), [file.stored for file in found]))
     if not any(index.spans for index in indexes):
         name = found[0].stored.name + (" and the other files have" if len(found) > 1 else " has")

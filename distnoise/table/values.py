@@ -25,11 +25,13 @@ def plain(column: pa.ChunkedArray) -> pa.Array:
     return cells
 
 
+def plain_type(dtype: pa.DataType) -> pa.DataType:
+    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+
+
 def kind_of(dtype: pa.DataType) -> str:
     """One of number, date, text, vector and other."""
-    is_ = pa.types
-    if is_.is_dictionary(dtype):
-        return kind_of(dtype.value_type)
+    is_, dtype = pa.types, plain_type(dtype)
     if is_.is_integer(dtype) or is_.is_floating(dtype) or is_.is_decimal(dtype) or is_.is_duration(dtype):
         return "number"
     if is_.is_timestamp(dtype) or is_.is_date(dtype):

@@ -142,7 +142,7 @@ def test_unlabelled_rows_get_a_prediction_and_nothing_else():
 )
 @pytest.mark.parametrize("categorical", [False, True])
 def test_labels_of_any_type_come_back_as_they_were(names, categorical):
-    frame, wrong = noisy_table(300, classes=len(names))
+    frame, wrong = noisy_table(600, classes=len(names))
     labels = pd.Series([names[code] for code in pd.factorize(frame["label"])[0]])
     frame = frame.assign(label=labels.astype("category") if categorical else labels).set_axis(frame.index[::-1] * 2)
     verdicts = scan(frame).verdicts
@@ -150,6 +150,14 @@ def test_labels_of_any_type_come_back_as_they_were(names, categorical):
     assert verdicts["predicted_label"].dtype == frame["label"].dtype
     assert set(verdicts["predicted_label"]) == set(names)
     assert f1(verdicts["is_label_issue"], wrong) > 0.8
+
+
+def test_a_label_that_cannot_be_judged_may_stand_beside_one_that_can():
+    frame, _ = noisy_table()
+    frame["coin"] = np.random.default_rng(0).integers(2, size=len(frame))
+    result = distnoise.scan(frame, ["coin", "label"], method="partitioning")
+    assert [own["judged"] for own in result.summary["by_label"].values()] == [False, True]
+    assert result.verdicts["local_errors"].isna().tolist() == [True, False] * len(frame)
 
 
 def test_a_table_with_no_usable_column_cannot_be_judged():

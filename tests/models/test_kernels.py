@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from distnoise.models import hashing
+from distnoise.models import hashing, ridge
 from distnoise.models.binning import bin_values, edge_table, shared_bins, sketch
 from distnoise.models.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, as_columns, small_tree_leaves
 from distnoise.models.explaining import COST_OF_A_CONDITION, RuleBook
@@ -182,3 +182,15 @@ def test_points_add_up_their_codes_moves(seed):
     space = Space(random.integers(7, size=(4, 256)), random.normal(size=(4, 256)), 7)
     moves = [np.eye(7)[space.axes[f, codes[:, f]]] * space.lengths[f, codes[:, f], None] for f in range(4)]
     assert_allclose(space.points(codes), np.sum(moves, axis=0), atol=1e-5)
+
+
+@pytest.mark.parametrize(("dimensions", "linear", "count"), [(9, 9, 100), (30, 30, 320), (7, 0, 11), (4, 4, 0)])
+def test_ridge_predicts_a_row_alike_wherever_it_lies(seed, dimensions, linear, count):
+    random = np.random.default_rng(seed)
+    points, creases, weights = (
+        random.standard_normal(shape, np.float32)
+        for shape in ((333, dimensions), (dimensions + 1, count), (1 + linear + count, 10))
+    )
+    predict, order = ridge.Predictor(creases, linear, weights), random.permutation(333)[:200]
+    assert_allclose(predict(points), ridge.expand(points, creases, linear) @ weights, atol=1e-3)
+    assert_array_equal(predict(points)[order], predict(points[order]))

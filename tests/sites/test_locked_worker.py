@@ -132,7 +132,7 @@ import numpy as np
 from distnoise.models.trees import Forest, Tree, pack
 from distnoise.sites.worker import refuse_pickles
 refuse_pickles()
-stray = Tree(np.array([pack(60_000, 0, 255, 0)], np.uint64), np.zeros(1))
+stray = Tree(pack(np.array([[60_000, 0, 255, 1]])), np.zeros(1))
 codes = np.zeros((2, 2), np.uint8)
 for attempt in (lambda: pickle.loads(pickle.dumps(print)), lambda: Forest([stray]).leaves(codes)):
     try:

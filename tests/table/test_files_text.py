@@ -102,7 +102,10 @@ def zipped(data, names=("table.csv", "__MACOSX/._table.csv")):
 def opened(tmp_path):
     def open_one(content, name="table.csv", labels=("label",), as_text=(), **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_files([tmp_path / name], labels=labels, as_text=as_text, options=ReadOptions(**options))
+        how = {"labels": labels, "as_text": as_text, "options": ReadOptions(**options)}
+        files = open_files([tmp_path / name], **how)
+        assert whole(open_files([tmp_path / name], kept_bytes=10**8, **how)).equals(whole(files))
+        return files
 
     return open_one
 
@@ -112,6 +115,20 @@ def whole(files):
     assert table.schema == files.schema
     assert table.num_rows == sum(file.rows for file in files.files)
     return table
+
+
+def test_kept_cells_spare_a_second_parse_within_their_bound_and_never_travel(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(base, "PIECE_ROWS", 17)
+    path = tmp_path / "table.csv"
+    path.write_text("x,label\n" + "".join(f"{row}.5,marker\n" for row in range(100)))
+    kept, too_large = (open_files([path], kept_bytes=most) for most in (10**6, 500))
+    expected = whole(too_large)
+    path.unlink()
+    assert whole(kept).equals(expected)
+    assert b"marker" not in pickle.dumps(kept)
+    with pytest.raises(InputError, match="no such file"):
+        whole(too_large)
 
 
 @pytest.mark.parametrize("name", MESSY)

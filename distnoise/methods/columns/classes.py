@@ -12,7 +12,7 @@ from distnoise.table import values
 from distnoise.table.encoding import Target
 from distnoise.table.traits import Traits
 
-MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?"}
+NO_LABEL_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?"}
 
 
 def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:
@@ -52,7 +52,7 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
 
 def _missing_marks(spellings: list[str]) -> list[str]:
     """Among numbered classes, `NA` marks a missing label. Among named ones it may well be a name."""
-    marks = [spelling for spelling in spellings if spelling.strip().lower() in MISSING_MARKS]
+    marks = [spelling for spelling in spellings if spelling.strip().lower() in NO_LABEL_MARKS]
     numbers = values.numbers(pa.array(spellings, pa.string()))
     return marks if np.isfinite(numbers).sum() + len(marks) == len(spellings) > len(marks) + 1 else []
 

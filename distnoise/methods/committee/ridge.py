@@ -9,13 +9,11 @@ from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Grams, Sums, from_fixed
 from distnoise.engine.rows import Rows
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
-from distnoise.models.lanes import padded
 from distnoise.models.points import Space
 from distnoise.table.geometry import moments_of, space_of
 from distnoise.threads import in_threads, usable_cores
 
-BLOCK_ROWS = 512
-MIN_BLOCK_ROWS = 256
+BLOCK_ROWS = 2048
 
 
 class Basis(Fact, frozen=True):
@@ -28,10 +26,10 @@ class Basis(Fact, frozen=True):
     def width(self) -> int:
         return 1 + self.linear + int(self.creases.shape[1])
 
-    def features(self, space: Space, codes: Array) -> Array:
+    def points(self, space: Space, codes: Array) -> Array:
         points = space.points(codes)
         points -= self.centre
-        return ridge.expand(points, self.creases, self.linear)
+        return points
 
 
 class RidgeWeights(Fact, frozen=True):
@@ -64,9 +62,9 @@ class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
             if min_rows > 1:
                 _blend_in_rare_codes(codes, partition.encoding.is_category, min_rows)
             gram, sums = np.zeros((basis.width, basis.width)), np.zeros((n_classes, basis.width))
-            for start in range(0, len(rows), 4 * BLOCK_ROWS):
-                block = slice(start, start + 4 * BLOCK_ROWS)
-                features = basis.features(space, codes[block])
+            for start in range(0, len(rows), BLOCK_ROWS):
+                block = slice(start, start + BLOCK_ROWS)
+                features = ridge.expand(basis.points(space, codes[block]), basis.creases, basis.linear)
                 gram += features.T @ features
                 present, firsts = np.unique(labels[rows[block]], return_index=True)
                 sums[present] += [own.sum(axis=0) for own in np.split(features, firsts[1:])]
@@ -128,13 +126,12 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
 def ridge_votes(partition: Partition, rows: Rows) -> Array:
     """(members, rows, classes) between 0 and 1, each from the weights that did not see the row's fold."""
     basis, space, by_fold = partition.fact(Basis), _space(partition), partition.fact(RidgeWeights).by_fold
+    predictors = partition.model(
+        "ridge", lambda: [ridge.Predictor(basis.creases, basis.linear, own) for own in by_fold]
+    )
     votes = np.empty((len(rows), by_fold.shape[2]), np.float32)
-    for weights, chosen in zip(by_fold, rows.by_fold(basis.folds, "ridge"), strict=True):
-        # BLAS rounds small and ragged blocks differently, and a row's vote must not depend on its batch.
-        codes = rows.codes.take(np.resize(chosen, padded(len(chosen), MIN_BLOCK_ROWS)), axis=0)
-        own = np.empty((len(codes), votes.shape[1]), np.float32)
-        for start in range(0, len(codes), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            np.matmul(basis.features(space, codes[block]), weights, out=own[block])
-        votes[chosen] = own[: len(chosen)]
+    for predict, chosen in zip(predictors, rows.by_fold(basis.folds, "ridge"), strict=True):
+        for start in range(0, len(chosen), BLOCK_ROWS):
+            block = chosen[start : start + BLOCK_ROWS]
+            votes[block] = predict(basis.points(space, rows.codes.take(block, axis=0)))
     return votes.clip(0, 1.5).reshape(len(rows), -1, partition.n_classes).transpose(1, 0, 2)

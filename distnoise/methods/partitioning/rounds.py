@@ -30,7 +30,7 @@ class RoundRules(Fact, frozen=True):
         return partition.model(("rule book", self.number), lambda: JoinedLists(self.lists))
 
     def ballot(self, partition: Partition, rows: Rows, active: Array) -> Ballot:
-        homes = partition.fact(Seats).homes(partition, rows.ids[active], self.number)
+        homes = partition.fact(Seats).homes(partition, rows.keys[active], self.number)
         return vote(self.book(partition), self.good, rows.codes, active, rows.labels[active], homes)
 
 
@@ -85,7 +85,7 @@ class InduceRules(Request[RuleLists], frozen=True):
             return RuleLists({})
         hands = [replace(partition, hand=hand) for hand in range(partition.store.hands)]
         samples = [(hand.sample, _active(hand, self.number)) for hand in hands]
-        homes = [seats.homes(partition, rows.ids[active], self.number) for rows, active in samples]
+        homes = [seats.homes(partition, rows.keys[active], self.number) for rows, active in samples]
 
         def induce(subset: int) -> RuleList:
             parts = []
@@ -121,7 +121,7 @@ class CheckSignal(Request[tuple[Counts, Counts, Counts]], frozen=True):
         sample, each = partition.sample, np.arange(min(len(partition.sample), SUBSET_ROWS))
         rows = each if len(each) == len(sample) else np.argpartition(sample.ids, len(each))[each]
         votes = partition.facts(RoundRules)[0].ballot(partition, sample, rows).votes
-        votes[partition.fact(Seats).homes(partition, sample.ids[rows], 0), each] = ABSTAIN
+        votes[partition.fact(Seats).homes(partition, sample.keys[rows], 0), each] = ABSTAIN
         predicted = votes[backers(votes).argmax(axis=0), each]
         given, predicted = sample.labels[rows][predicted != ABSTAIN], predicted[predicted != ABSTAIN]
         by_class = [Counts(np.bincount(own, minlength=partition.n_classes)) for own in (given, predicted)]

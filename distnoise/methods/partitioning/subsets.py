@@ -27,10 +27,13 @@ class Seats(Fact, frozen=True):
     def of(self, partition: Partition) -> list[int]:
         return self.by_store.get(store_of(partition.name), [])
 
-    def homes(self, partition: Partition, ids: Array, round_number: int) -> Array:
-        """Each row's own subset, drawn anew in every round. In a store without one, any other stands in."""
+    def homes(self, partition: Partition, keys: Array, round_number: int) -> Array:
+        """Each row's own subset, drawn anew in every round, and shared with its copies or group.
+
+        In a store without one, any other stands in.
+        """
         own = np.array(self.of(partition) or range(self.count))
-        homes: Array = own[hashing.buckets(ids, len(own), "subsets", round_number)]
+        homes: Array = own[hashing.buckets(keys, len(own), "subsets", round_number)]
         return homes
 
 

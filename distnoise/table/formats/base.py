@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distnoise.errors import InputError
+from distnoise.errors import InputError, folded_name
 from distnoise.table.formats.storage import MEGABYTE, StoredFile
 from distnoise.table.options import ReadOptions
 
@@ -19,25 +19,23 @@ PIECE_ROWS = 131_072
 PIECE_BYTES = 64 * MEGABYTE
 
 
-def _folded(name: str) -> str:
-    return name.strip().casefold()
-
-
 @dataclass(frozen=True)
 class Hints:
     labels: tuple[str, ...]
     as_text: tuple[str, ...]
     options: ReadOptions
+    kept_bytes: int = 0
+    """How much of a file's parsed cells may stay in memory."""
 
     @cached_property
     def _folded_labels(self) -> frozenset[str]:
-        return frozenset(map(_folded, self.labels))
+        return frozenset(map(folded_name, self.labels))
 
     def is_label(self, name: str) -> bool:
-        return _folded(name) in self._folded_labels
+        return folded_name(name) in self._folded_labels
 
     def is_id(self, name: str) -> bool:
-        return _folded(name) in map(_folded, self.as_text)
+        return folded_name(name) in map(folded_name, self.as_text)
 
 
 class Span(NamedTuple):

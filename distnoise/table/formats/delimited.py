@@ -176,7 +176,11 @@ class Delimited(Syntax):
         return [cell for cell in cells if cell[0]] if is_aligned else cells
 
     def with_cell(self, record: str, column: str, text: str, is_number: bool) -> str:
-        cell = self._cells(record)[self.names.index(column)]
+        position = self.names.index(column)
+        before = len(record) - len(record.split(self.separator, position)[-1])
+        # Only quotes and aligning spaces make it necessary to parse the cells before this one.
+        is_plain = self.separator != " " and record.find('"', 0, before) < 0
+        cell = (is_plain and _patterns(self.separator).cell.match(record, before)) or self._cells(record)[position]
         start, end = cell.span((cell.lastindex or 0) if self.is_padded else 0)
         if self.is_padded and not cell.lastindex:
             start += len(cell[0]) - len(cell[0].lstrip(" "))
@@ -189,7 +193,7 @@ class Delimited(Syntax):
         return record[:start] + text + record[end:]
 
     def _needs_quotes(self, text: str) -> bool:
-        return any(character in text for character in f'{self.separator}"\r\n') or (self.separator == " " and not text)
+        return not set(f'{self.separator}"\r\n').isdisjoint(text) or (self.separator == " " and not text)
 
 
 def _unquoted(cell: re.Match[str]) -> str:

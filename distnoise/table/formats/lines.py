@@ -12,7 +12,7 @@ from distnoise.table.formats import base
 from distnoise.table.formats.base import Edits, Hints, Index, Span
 from distnoise.table.formats.header import holds_totals, skipped_row_warning
 from distnoise.table.formats.records import Block, Syntax, TextFile
-from distnoise.table.formats.text import TableSurvey, TextReader
+from distnoise.table.formats.text import Look, TableSurvey, TextReader
 from distnoise.threads import in_threads
 
 
@@ -63,14 +63,18 @@ def index_lines(
     digest = hashlib.sha256(text.start(body_start))
     spans = [Span(body_start, body_start, 0)]
     warnings = []
+
+    def look_at(found: tuple[Block, bool]) -> tuple[Block, Look]:
+        block, is_last = found
+        texts = syntax.texts(block, None)
+        if is_last and separator and holds_totals(_last_row(texts), syntax.names, hints):
+            block, texts = block.only(slice(-1)), texts.slice(0, len(block) - 1)
+            warnings.append(skipped_row_warning(text.stored, "the row of totals at the end"))
+        return block, survey.look_at(texts)
+
     with text.lines_named():
-        blocks = _filled(text.blocks(syntax, body_start), digest.update)
-        # The next blocks are parsed while this one's types are surveyed.
-        for block, is_last, texts in in_threads(lambda own: (*own, syntax.texts(own[0], None)), blocks, 2):
-            if is_last and separator and holds_totals(_last_row(texts), syntax.names, hints):
-                block, texts = block.only(slice(-1)), texts.slice(0, len(block) - 1)
-                warnings.append(skipped_row_warning(text.stored, "the row of totals at the end"))
-            survey.add(texts)
+        for block, look in in_threads(look_at, _filled(text.blocks(syntax, body_start), digest.update), 2):
+            survey.add(look)
             _extend(spans, block, text.can_seek)
     reader = LineReader(text.stored, frozenset(), text, syntax, body_start)
     index = survey.index(reader, [span for span in spans if span.rows], digest.hexdigest(), separator, unnamed)

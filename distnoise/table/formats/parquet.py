@@ -17,6 +17,7 @@ from distnoise.table.formats.base import Change, Edits, Hints, Index, Reader, Sp
 from distnoise.table.formats.header import column_names
 from distnoise.table.formats.storage import MEGABYTE, Borrowed, StoredFile, failures_named
 from distnoise.table.piece import batch_rows
+from distnoise.table.values import plain_type
 
 _CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZ4_HADOOP": "LZ4"}
 
@@ -113,7 +114,7 @@ def _filtered(table: pa.Table, kept: np.ndarray) -> pa.Table:
 
 
 def _replaced(cells: pa.Array, new: dict[int, Any], read_as: pa.DataType) -> pa.Array:
-    values = pa.array(list(new.values()), read_as.value_type if pa.types.is_dictionary(read_as) else read_as)
+    values = pa.array(list(new.values()), plain_type(read_as))
     if not pa.types.is_dictionary(cells.type):
         stored_as = pa.large_string() if cells.type == pa.string_view() else cells.type
         order = np.arange(len(cells))

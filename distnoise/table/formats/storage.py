@@ -97,11 +97,8 @@ class StoredFile:
             return stream.read(size)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
         with self.open() as stream:
-            while chunk := stream.read(8 * MEGABYTE):
-                digest.update(chunk)
-        return digest.hexdigest()
+            return hashlib.file_digest(cast(Any, stream), "sha256").hexdigest()
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

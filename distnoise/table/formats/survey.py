@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import IntFlag, auto
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,16 +49,24 @@ class ColumnSurvey:
     seen: Seen = Seen(0)  # noqa: RUF009
     vector_length: int = 0
 
-    def add(self, cells: pa.Array) -> None:
+    def add(self, cells: pa.Array) -> pa.Array | None:
+        """Return the cells as floats, if they all are plain numbers with a decimal point."""
         if Seen.TEXT in self.seen or cells.null_count == len(cells):
-            return
-        cells = cells.drop_null() if cells.null_count else cells
-        if self._add_plain(cells):
-            return
+            return None
+        filled = cells.drop_null() if cells.null_count else cells
+        if (floats := self._add_plain(filled)) is None:
+            self._add_others(filled)
+        return floats if filled is cells and self.seen & (Seen.POINT | Seen.COMMA | Seen.TEXT) == Seen.POINT else None
+
+    def merge(self, other: Self) -> None:
+        self.seen |= other.seen | (Seen.TEXT if len({self.vector_length, other.vector_length} - {0}) > 1 else 0)
+        self.vector_length = self.vector_length or other.vector_length
+
+    def _add_others(self, cells: pa.Array) -> None:
         trimmed = pc.utf8_trim_whitespace(cells)
         values = trimmed.filter(pc.invert(pc.is_in(trimmed, _MISSING)))
         self.seen |= Seen.INEXACT | (Seen.MISSING_MARK if len(values) < len(cells) else 0)
-        if not len(values) or self._add_plain(values):
+        if not len(values) or self._add_plain(values) is not None:
             return
         first = values[0].as_py()
         if first.startswith("["):
@@ -67,18 +76,18 @@ class ColumnSurvey:
         else:
             self._add_formatted(values)
 
-    def _add_plain(self, cells: pa.Array) -> bool:
+    def _add_plain(self, cells: pa.Array) -> pa.Array | None:
         """The quick way, for cells that Arrow can cast, at most after a comma is made a point."""
         offsets, data = _buffers(cells)
         has_comma = b"," in data
         if b"n" in data or b"N" in data or (has_comma and b"." in data):
-            return False
-        if cast_to_floats(_with_points(cells) if has_comma else cells) is None:
-            return False
+            return None
+        if (floats := cast_to_floats(_with_points(cells) if has_comma else cells)) is None:
+            return None
         self._add_numbers(cells, offsets, data)
         if mark := "," if has_comma else "." if b"." in data else "":
             self._rule_out("." if mark == "," else ",", cells)
-        return True
+        return floats
 
     def _add_formatted(self, cells: pa.Array) -> None:
         bare = undecorated(cells)

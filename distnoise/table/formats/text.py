@@ -3,8 +3,9 @@
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,22 +16,42 @@ from distnoise.table.formats.storage import StoredFile
 from distnoise.table.formats.survey import ColumnSurvey, Seen, converted
 
 
+class Kept(dict[Span, list[pa.Table]]):
+    """The cells that indexing parsed, so that a file of moderate size is parsed only once."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Rows never travel."""
+        return Kept, ()
+
+
 @dataclass(frozen=True)
 class TextReader(Reader):
     decimal_commas: frozenset[str]
     """The columns whose numbers have a decimal comma."""
+    kept: Kept = field(default_factory=Kept, kw_only=True, repr=False, compare=False)
 
     @abstractmethod
     def texts(self, span: Span, columns: Sequence[str]) -> Iterator[pa.Table]:
         """Yield the cells as typed, with null for an empty one."""
 
     def tables(self, span: Span, schema: pa.Schema) -> Iterator[pa.Table]:
-        return (self.typed(texts, schema) for texts in self.texts(span, schema.names))
+        kept = self.kept.get(span)
+        if kept is None or not all(self._can_give(table.schema, schema) for table in kept):
+            return (self.typed(texts, schema) for texts in self.texts(span, schema.names))
+        return (self.typed(table.select(schema.names), schema) for table in kept)
+
+    def _can_give(self, kept: pa.Schema, wanted: pa.Schema) -> bool:
+        """Cells that were kept as numbers may have turned out to be text, or thousands."""
+        types = dict(zip(kept.names, kept.types, strict=True))
+        return all(
+            types.get(name) == pa.string() or (types.get(name) == kind and name not in self.decimal_commas)
+            for name, kind in zip(wanted.names, wanted.types, strict=True)
+        )
 
     def typed(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
         columns = [
-            cells if cells.type == field.type else converted(cells.combine_chunks(), field.type, self._mark(field.name))
-            for field, cells in zip(schema, table.columns, strict=True)
+            cells if cells.type == kind else converted(cells.combine_chunks(), kind, self._mark(name))
+            for name, kind, cells in zip(schema.names, schema.types, table.columns, strict=True)
         ]
         return pa.Table.from_arrays(columns, schema=schema)
 
@@ -39,7 +60,7 @@ class TextReader(Reader):
 
     def speller(self, spans: Sequence[Span], labels: pa.Schema) -> Callable[[str, Any], str]:
         """A function that spells a column's new label as most of the file's cells with that value do."""
-        fractional = [field.name for field in labels if pa.types.is_floating(field.type)]
+        fractional = [label.name for label in labels if pa.types.is_floating(label.type)]
         counts: dict[str, Counter[str]] = {name: Counter() for name in fractional}
         for span in spans if fractional else ():
             for table in self.texts(span, fractional):
@@ -64,20 +85,44 @@ class TextReader(Reader):
         return spell
 
 
+class Look(NamedTuple):
+    surveys: dict[str, ColumnSurvey]
+    cells: pa.Table
+
+
 class TableSurvey:
     """Watches a file's cells go by, and then gives each column its type."""
 
     def __init__(self, file: StoredFile, hints: Hints, names: Sequence[str]) -> None:
         self._file, self._hints = file, hints
         self._columns = defaultdict(ColumnSurvey, {name: ColumnSurvey() for name in names})
+        self._kept: list[pa.Table] = []
+        self._room = hints.kept_bytes
 
-    def add(self, texts: pa.Table) -> None:
-        check_width(len(self._columns.keys() | texts.column_names), self._file)
+    def look_at(self, texts: pa.Table) -> Look:
+        """Any thread may do this, for `add` to take in order."""
         check_cell_sizes(texts, self._file)
-        for name, cells in zip(texts.column_names, texts.columns, strict=True):
-            survey = self._columns[name]
-            for chunk in cells.chunks:
-                survey.add(chunk)
+        surveys = {name: replace(self._columns.get(name) or ColumnSurvey()) for name in texts.column_names}
+        columns = [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in texts.columns]
+        floats = [survey.add(cells) for survey, cells in zip(surveys.values(), columns, strict=True)]
+        quickest = [cells if own is None else own for cells, own in zip(columns, floats, strict=True)]
+        return Look(surveys, pa.table(quickest, texts.column_names))
+
+    def add(self, look: Look) -> None:
+        check_width(len(self._columns.keys() | look.surveys.keys()), self._file)
+        for name, survey in look.surveys.items():
+            self._columns[name].merge(survey)
+        self._room -= look.cells.get_total_buffer_size()
+        self._kept = [*self._kept, look.cells] if self._room >= 0 else []
+
+    def _by_span(self, spans: list[Span]) -> Kept:
+        kept, ends = Kept(), list(accumulate(map(len, self._kept)))
+        if ends and ends[-1] == sum(span.rows for span in spans):
+            for span, stop in zip(spans, accumulate(span.rows for span in spans), strict=True):
+                parts = zip(self._kept, [0, *ends], ends, strict=False)
+                start = stop - span.rows
+                kept[span] = [own[max(start - a, 0) : stop - a] for own, a, b in parts if a < stop and b > start]
+        return kept
 
     def rule_out_decimal_comma(self, name: str) -> None:
         self._columns[name].seen |= Seen.NO_DECIMAL_COMMA
@@ -126,7 +171,7 @@ class TableSurvey:
         schema, commas = self.decide(separator)
         blank = {name for name, survey in self._columns.items() if not survey.seen and survey.is_valueless}
         return Index(
-            replace(reader, decimal_commas=commas),
+            replace(reader, decimal_commas=commas, kept=self._by_span(spans)),
             schema,
             spans,
             fingerprint,

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Index, check_width
+from distnoise.table.values import plain_type
 
 
 def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
@@ -36,7 +37,7 @@ def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
 def _common_type(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
     if len(types) < 2:
         return next(iter(types), pa.string())
-    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types]
+    plain = list(map(plain_type, types))
     try:
         schemas = [pa.schema({name: kind}) for kind in plain]
         common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type

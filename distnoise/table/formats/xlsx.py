@@ -144,7 +144,7 @@ def index_xlsx(file: StoredFile, hints: Hints) -> Index:
                 for name, cells in zip(names, zip(*rows, strict=True), strict=True):
                     if _Fraction in map(type, cells):
                         survey.rule_out_decimal_comma(name)
-                survey.add(table_of_rows(rows, names, names))
+                survey.add(survey.look_at(table_of_rows(rows, names, names)))
                 stop, count = held[-1][0] + 1, count + len(held)
             held = batch
     reader = SheetReader(file, frozenset(), sheet.title, names)
