@@ -22,7 +22,6 @@ import pyarrow.parquet as pq
 
 import distnoise
 from benchmarks import common, neighbour_speed, scale, shapes
-from distnoise.engine.inputs import KEPT_BYTES
 from distnoise.table.files import open_files
 from distnoise.threads import in_threads, usable_cores
 
@@ -184,8 +183,9 @@ class Speed:
 
 
 def read_all(path):
-    pieces = open_files([path], labels=["label"], kept_bytes=KEPT_BYTES).pieces
-    return sum(in_threads(lambda piece: sum(map(len, piece.batches())), pieces, usable_cores()))
+    opened = open_files([path], labels=["label"], read_here=True)
+    rows = sum(in_threads(lambda piece: sum(map(len, piece.batches())), opened.pieces, usable_cores()))
+    return rows, opened.files[0].fingerprint
 
 
 def scanned(data, **options):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -63,6 +63,23 @@ def one_native_thread() -> Iterator[None]:
     """Our own threads already fill the cores, and BLAS rounds differently with each number of threads."""
     with _ONE_BLAS_THREAD, _one_openmp_thread():
         yield
+
+
+class Later(Generic[Result]):
+    """A result that a thread works out meanwhile. Unlike a pool's thread, it does not hold up an exit."""
+
+    def __init__(self, compute: Callable[[], Result]) -> None:
+        self._future = Future[Result]()
+        threading.Thread(target=self._run, args=[compute], name="distnoise", daemon=True).start()
+
+    def _run(self, compute: Callable[[], Result]) -> None:
+        try:
+            self._future.set_result(compute())
+        except Exception as error:
+            self._future.set_exception(error)
+
+    def result(self) -> Result:
+        return self._future.result()
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

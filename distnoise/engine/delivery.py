@@ -135,8 +135,10 @@ def _interleave(tables: list[pa.Table]) -> pa.Table:
     """One verdict per (row, label column), row by row. Label columns of several types all become text."""
     if len({table["given_label"].type for table in tables}) > 1:
         labels = ("given_label", "predicted_label")
-        schema = pa.schema(f.with_type(pa.string()) if f.name in labels else f for f in tables[0].schema)
-        tables = [table.cast(schema) for table in tables]
+        tables = [
+            table.cast(pa.schema(own.with_type(pa.string()) if own.name in labels else own for own in table.schema))
+            for table in tables
+        ]
     # A column that cannot be judged lacks the method's own verdict columns.
     stacked = pa.concat_tables(tables, promote_options="default")
     return stacked.take(np.arange(stacked.num_rows).reshape(len(tables), -1).T.ravel())

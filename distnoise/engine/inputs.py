@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from distnoise.engine.cluster_crew import Crew
     from distnoise.engine.dask_frames import DaskInput
 
-KEPT_BYTES = 300_000_000
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -87,7 +85,7 @@ def _from_files(
         options=reading.options,
         storage_options=reading.storage_options,
         map_files=partial(in_threads, threads=usable_cores()) if crew is None else partial(crew.map, "open"),
-        kept_bytes=KEPT_BYTES if crew is None else 0,
+        read_here=crew is None,
     )
     resolved = resolve_columns(files.schema.names, settings)
     if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:

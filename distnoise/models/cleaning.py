@@ -88,7 +88,8 @@ class Round:
         self._k = cleaner.k
         self._filters = FiveFilters(self.cases, cleaner.is_category, turn, cleaner.run)
         near = cleaner.near_among(self.left)
-        steps = [slice(start, start + 4096) for start in range(0, max(len(self.left), 1), 4096)]
+        step = min(4096, len(self.left) // 2 + 1)
+        steps = [slice(start, start + step) for start in range(0, max(len(self.left), 1), step)]
         proposals = cleaner.run(lambda some: self._filters.propose(self.cases.take(some), near.take(some)), steps)
         votes = count_votes(np.concatenate(proposals), self.cases.labels, cleaner.defence[self.left])
         confidence, cleanness = standing(near.first(self._k), votes[1])

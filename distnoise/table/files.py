@@ -18,7 +18,10 @@ from distnoise.table.formats.text import TextReader
 from distnoise.table.formats.unify import unified_schema
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import Piece, batch_rows, in_batches
+from distnoise.threads import Later, usable_cores
 
+KEPT_BYTES = 300_000_000
+"""Text files that parse to no more than this in all are parsed only once."""
 _AS_FOUND = ReadOptions()
 
 
@@ -75,10 +78,15 @@ class InputFile:
     url: str
     """Absolute, and without credentials."""
     rows: int
-    fingerprint: str
-    """The SHA-256 of the content, once decompressed."""
+    digest: str | Later[str] = field(repr=False)
     spans: tuple[Span, ...] = field(repr=False, compare=False)
     contents: _Contents = field(repr=False, compare=False)
+
+    @property
+    def fingerprint(self) -> str:
+        """The SHA-256 of the content, once decompressed."""
+        with failures_named(self.contents.reader.file.name):
+            return self.digest if isinstance(self.digest, str) else self.digest.result()
 
     @property
     def stores_types(self) -> bool:
@@ -112,18 +120,19 @@ def open_files(
     options: ReadOptions = _AS_FOUND,
     storage_options: dict[str, Any] | None = None,
     map_files: Callable[..., Iterable[Any]] = map,
-    kept_bytes: int = 0,
+    read_here: bool = False,
 ) -> FileSet:
     """Read each file once, to count its rows, type its columns and find where it can be cut.
 
     `paths` are files, folders, globs or fsspec URLs. `labels` help to find a header below a title. They and
     the columns in `as_text` keep the text that was typed unless it is plainly a number; a name that is in no
-    file is passed over. `map_files` works like `map`, and may run the pass over each file elsewhere. Text that
-    parses to at most `kept_bytes` in all is not parsed again by this process.
+    file is passed over. `map_files` works like `map`, and may run the pass over each file elsewhere. `read_here`
+    says that this process goes on to read the rows, so that work may be kept or overlapped for it.
     """
     hints = Hints(tuple(labels), tuple(as_text), checked(options))
     found, warnings = find_files(paths, storage_options or {}, hints.options.format, [*labels, *as_text])
-    hints = replace(hints, kept_bytes=kept_bytes // len(found))
+    if read_here:
+        hints = replace(hints, kept_bytes=KEPT_BYTES // len(found), has_spare_core=len(found) < usable_cores())
     indexes = list(map_files(partial(index_file, hints=hints), [file.stored for file in found]))
     if not any(index.spans for index in indexes):
         name = found[0].stored.name + (" and the other files have" if len(found) > 1 else " has")

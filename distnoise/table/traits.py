@@ -12,7 +12,7 @@ from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.cells import DATE_FORMATS, count_dates
 
-_WORD_BREAK = r"\S\s+\S|\p{L}[,;|]\p{L}|[\p{Han}\p{Hiragana}\p{Katakana}]{2}"
+_WORD_BREAK = r"\S\s+\S|\p{L}[,;|]\p{L}|" + f"[{values.UNSPACED_SCRIPTS}]{{2}}"
 
 
 @dataclass

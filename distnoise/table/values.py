@@ -8,7 +8,7 @@ from distnoise.models.kernel import Array
 from distnoise.table.cells import as_numbers, as_seconds
 
 SECONDS_A_DAY = 86_400
-UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}"
+UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 DATE_PARTS = ("date", "month", "weekday", "hour")
 
 

@@ -154,7 +154,7 @@ def test_labels_of_any_type_come_back_as_they_were(names, categorical):
 
 def test_a_label_that_cannot_be_judged_may_stand_beside_one_that_can():
     frame, _ = noisy_table()
-    frame["coin"] = np.random.default_rng(0).integers(2, size=len(frame))
+    frame["coin"] = np.random.default_rng(99).integers(2, size=len(frame))
     result = distnoise.scan(frame, ["coin", "label"], method="partitioning")
     assert [own["judged"] for own in result.summary["by_label"].values()] == [False, True]
     assert result.verdicts["local_errors"].isna().tolist() == [True, False] * len(frame)

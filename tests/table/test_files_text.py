@@ -104,7 +104,7 @@ def opened(tmp_path):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         how = {"labels": labels, "as_text": as_text, "options": ReadOptions(**options)}
         files = open_files([tmp_path / name], **how)
-        assert whole(open_files([tmp_path / name], kept_bytes=10**8, **how)).equals(whole(files))
+        assert whole(open_files([tmp_path / name], read_here=True, **how)).equals(whole(files))
         return files
 
     return open_one
@@ -122,7 +122,9 @@ def test_kept_cells_spare_a_second_parse_within_their_bound_and_never_travel(tmp
     monkeypatch.setattr(base, "PIECE_ROWS", 17)
     path = tmp_path / "table.csv"
     path.write_text("x,label\n" + "".join(f"{row}.5,marker\n" for row in range(100)))
-    kept, too_large = (open_files([path], kept_bytes=most) for most in (10**6, 500))
+    kept = open_files([path], read_here=True)
+    monkeypatch.setattr("distnoise.table.files.KEPT_BYTES", 500)
+    too_large = open_files([path], read_here=True)
     expected = whole(too_large)
     path.unlink()
     assert whole(kept).equals(expected)

@@ -35,7 +35,7 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
         rate=0.25 if rows < 50_000 else 0.22,
         shrinkage=by_rows(6, 20) * float(copies),
         leaves=by_rows(12, 40),
-        max_depth=7,
+        max_depth=9,
         min_leaf=5,
         features=min(features, max(4, round(0.6 * min(features, 64) + 0.1 * max(features - 64, 0))), 160),
         grow_rows=by_rows(2_500, 40_000),

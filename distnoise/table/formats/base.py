@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from distnoise.errors import InputError, folded_name
 from distnoise.table.formats.storage import MEGABYTE, StoredFile
 from distnoise.table.options import ReadOptions
+from distnoise.threads import Later
 
 MAX_COLUMNS = 20_000
 MAX_CELL_BYTES = 16 * MEGABYTE
@@ -26,6 +27,7 @@ class Hints:
     options: ReadOptions
     kept_bytes: int = 0
     """How much of a file's parsed cells may stay in memory."""
+    has_spare_core: bool = False
 
     @cached_property
     def _folded_labels(self) -> frozenset[str]:
@@ -110,7 +112,7 @@ class Index:
     reader: Reader
     schema: pa.Schema
     spans: list[Span]
-    fingerprint: str
+    fingerprint: str | Later[str]
     valueless: frozenset[str] = frozenset()
     """Columns with only empty or NA-like cells here, which take the type that other files give them."""
     optional: frozenset[str] = frozenset()

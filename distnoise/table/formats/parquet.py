@@ -18,6 +18,7 @@ from distnoise.table.formats.header import column_names
 from distnoise.table.formats.storage import MEGABYTE, Borrowed, StoredFile, failures_named
 from distnoise.table.piece import batch_rows
 from distnoise.table.values import plain_type
+from distnoise.threads import Later
 
 _CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZ4_HADOOP": "LZ4"}
 
@@ -177,6 +178,6 @@ def index_parquet(file: StoredFile, hints: Hints) -> Index:
         ParquetReader(file, names),
         schema,
         [span for span in spans if span.rows],
-        file.fingerprint(),
+        Later(file.fingerprint) if hints.has_spare_core and file.is_local else file.fingerprint(),
         valueless,
     )
