@@ -18,6 +18,7 @@ from distnoise.table.encoding import Encoding
 from distnoise.threads import Item, Result, in_threads
 
 AnyFact = TypeVar("AnyFact", bound=Fact)
+THREADED_ROWS = 8000
 
 
 def store_of(partition_name: str) -> str:
@@ -97,9 +98,14 @@ class Partition:
         """Keep something derived from the facts alone, once for all the partitions of this process."""
         return self.cache.get(("model", self.target, len(self.facts(Agreed)), key), compute)
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Use this partition's share of the cores. How work is cut into items must not depend on that share."""
-        return list(in_threads(function, items, self.threads))
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], *, rows: int | None = None
+    ) -> list[Result]:
+        """Use this partition's share of the cores. How work is cut into items must not depend on that share.
+
+        For work made of many NumPy calls, give their `rows`: over few, threads would only queue for the interpreter.
+        """
+        return list(in_threads(function, items, self.threads if rows is None or rows >= THREADED_ROWS else 1))
 
     def random(self, *purpose: object) -> np.random.Generator:
         return np.random.default_rng(hashing.salt(self.settings.seed, self.name, self.target, *purpose))

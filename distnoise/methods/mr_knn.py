@@ -158,7 +158,7 @@ class FitFlips(StoreRequest, frozen=True):
                 evidence, given = evidence[:, counted[label]], given[counted[label]]
             return flips.scoring_sums(evidence, given, model.weights[label], model.rates)
 
-        grams, gains = zip(*partition.map(sums, range(len(counted))), strict=True)
+        grams, gains = zip(*partition.map(sums, range(len(counted)), rows=counted.shape[1]), strict=True)
         return {
             "sums": Grams.of(counted.sum(axis=1), np.array(grams)),
             "gain": Sums(np.array([counted.any(axis=0).sum()]), to_fixed(np.array([sum(gains)]))),

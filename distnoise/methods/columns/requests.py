@@ -49,7 +49,7 @@ class Survey(Request[dict[str, Any]], frozen=True):
         allowed = settings.text_columns
         return {
             "rows": Counts(np.array([store.rows if partition.hand == 0 else 0, table.num_rows])),
-            "columns": dict(zip(features, partition.map(traits, features), strict=True)),
+            "columns": dict(zip(features, partition.map(traits, features, rows=looked_at.num_rows), strict=True)),
             "no_text": {name: () for name in features if allowed is not None and name not in allowed},
             "labels": {name: (traits(name), _classes(table[name])) for name in settings.labels},
         }
@@ -104,7 +104,7 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
             return _commonest(vocabulary, np.bincount(once_a_row), 2, OFFERED_LEVELS)
 
         names = (column.name for column in self.columns)
-        profiles = dict(zip(names, partition.map(profile, self.columns), strict=True))
+        profiles = dict(zip(names, partition.map(profile, self.columns, rows=looked_at.num_rows), strict=True))
         return Counts(np.array([looked_at.num_rows])), profiles
 
 

@@ -84,12 +84,17 @@ class MeasureFit(Request[Sums], frozen=True):
 
     def answer(self, partition: Partition) -> Sums:
         blocks = weighed(partition)
+        rows = sum(len(labels) for _, labels in blocks)
         nothing = (
             np.empty((len(self.model.weights), partition.n_classes, 0), np.float32),
             np.empty(0, np.int32),
         )
-        fits = partition.map(lambda block: measure_fit(self.model, *block).flat(), blocks or [nothing])
-        return Sums(np.array([sum(len(labels) for _, labels in blocks)]), to_fixed(np.sum(fits, axis=0))[None])
+        fits = partition.map(
+            lambda block: measure_fit(self.model, *block).flat(),
+            blocks or [nothing],
+            rows=rows * partition.n_classes // 8,
+        )
+        return Sums(np.array([rows]), to_fixed(np.sum(fits, axis=0))[None])
 
 
 def pooled_fit(job: Job, model: NoiseModel) -> Fit:
