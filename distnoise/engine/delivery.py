@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distnoise.engine.messages import FoldByRow, Judge, Spared
+from distnoise.engine.messages import Judge, LearntClasses, Spared
 from distnoise.engine.partition import Partition
 from distnoise.engine.replies import add
 from distnoise.engine.settings import PROBABILITIES
@@ -111,15 +111,16 @@ def _judge_batch(
     tables, totals = [], {}
     for number, target in enumerate(partition.encoding.targets):
         about = replace(partition, target=number)
-        rows = encoded.about(number, fold_by_row=bool(about.facts(FoldByRow)))
-        verdicts = about.fact(Judge).verdicts(about, rows)
-        verdicts.spare(rows.labels, about.facts(Spared))
+        labels, verdicts = encoded.all_labels[:, number], about.fact(Judge).verdicts(about, about.for_method(encoded))
+        if about.facts(LearntClasses):
+            verdicts.predicted = about.fact(LearntClasses).numbers[verdicts.predicted]
+        verdicts.spare(labels, about.facts(Spared))
         if confirmed := settings.confirmed.get((read.source, target.column)):
-            verdicts.overrule(np.isin(row, confirmed) & (rows.labels >= 0), "confirmed by a reviewer", score=0.0)
+            verdicts.overrule(np.isin(row, confirmed) & (labels >= 0), "confirmed by a reviewer", score=0.0)
         given = values.plain(batch[target.column])
         which = {"label": pa.repeat(target.column, len(row))} if len(settings.labels) > 1 else {}
-        tables.append(pa.table(place | which | verdict_columns(verdicts, given, rows.labels, target)))
-        totals[target.column] = totals_of(verdicts, given, rows.labels, len(target.classes))
+        tables.append(pa.table(place | which | verdict_columns(verdicts, given, labels, target)))
+        totals[target.column] = totals_of(verdicts, given, labels, len(target.classes))
 
     table = tables[0] if len(tables) == 1 else _interleave(tables)
     if not shortlist:

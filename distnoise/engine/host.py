@@ -13,6 +13,7 @@ from distnoise.engine.settings import Settings
 from distnoise.engine.store import Store
 from distnoise.threads import in_threads, one_native_thread
 
+THREADED_CELLS = 40_000
 Seat = tuple[Store, int]
 """A store, and the number of one of its hands or pieces."""
 
@@ -23,6 +24,11 @@ def hands_of(stores: Sequence[Store]) -> list[Seat]:
 
 def pieces_of(stores: Sequence[Store]) -> list[Seat]:
     return [(store, piece) for store in stores for piece in range(len(store.pieces))]
+
+
+def _is_small(partition: Partition) -> bool:
+    """Work on it is so short that threads would only queue for the interpreter."""
+    return partition.store.rows * len(partition.encoding.features) < THREADED_CELLS
 
 
 class Host:
@@ -45,8 +51,9 @@ class Host:
             # The columns are agreed by now, so the rows as they were read have served.
             self._cache.drop(lambda key: key[0] == "drawn" and self._is_encoded(key[1], hands))
         partitions = [replace(self._partition(*seat, len(hands)), target=request.target) for seat in hands]
+        threads = 1 if request.target != EVERY_TARGET and all(map(_is_small, partitions)) else self.threads
         with one_native_thread():
-            yield from in_threads(request.answer, partitions, min(self.threads, len(hands)))
+            yield from in_threads(request.answer, partitions, min(threads, len(hands)))
 
     def _is_encoded(self, number: int, hands: Sequence[Seat]) -> bool:
         return all(self._partition(*seat, 1).is_encoded for seat in hands if seat[0].number == number)

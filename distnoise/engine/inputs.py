@@ -90,6 +90,7 @@ def _from_files(
     resolved = resolve_columns(files.schema.names, settings)
     if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:
         # The readers type these columns in a way of their own, so they need the exact names.
+        del files
         return _from_files(paths, resolved, reading, crew)
     return Input([whole_store(files.pieces, files.schema)], resolved, files.files, warnings=files.warnings)
 

@@ -1,12 +1,12 @@
 """What a method sees on the coordinator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
 
-from distnoise.engine.messages import Fact, Request
+from distnoise.engine.messages import Fact, LearntClasses, Request
 from distnoise.engine.replies import Reply
 from distnoise.engine.runner import Runner
 from distnoise.models import hashing
@@ -72,10 +72,18 @@ class Job(Channel):
     """Whether the partitions learn from fewer rows than the input has."""
     copies: float = 1.0
     """How many times a row is there on average. Sums over rows overstate the evidence by this factor."""
+    learnt: Array | None = None
+
+    def narrowed_to(self, classes: Array) -> "Job":
+        """The job with only these classes, here and in the partitions."""
+        self.publish(LearntClasses(classes))
+        partitions = {name: counts[classes] for name, counts in self.partitions.items() if counts[classes].any()}
+        return replace(self, learnt=classes, partitions=partitions)
 
     @property
     def classes(self) -> list[str]:
-        return self.encoding.targets[self.target].classes
+        names = self.encoding.targets[self.target].classes
+        return names if self.learnt is None else [names[number] for number in self.learnt]
 
     @property
     def class_counts(self) -> Array:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic
 import msgspec
 
 from distnoise.engine.replies import Reply
+from distnoise.models.kernel import Array
 from distnoise.table.encoding import Encoding
 
 if TYPE_CHECKING:
@@ -53,6 +54,12 @@ class Agreed(Fact, frozen=True):
 
 class FoldByRow(Fact, frozen=True):
     """Identical rows are independent evidence here, not copies."""
+
+
+class LearntClasses(Fact, frozen=True):
+    """From here on a method knows only these classes, numbered in this order. The others' rows have no label to it."""
+
+    numbers: Array
 
 
 class Spared(Fact, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow
+from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow, LearntClasses
 from distnoise.engine.rows import Rows, encode_rows
 from distnoise.engine.settings import Settings
 from distnoise.engine.store import Drawn, Store, draw_sample, row_ids
@@ -101,7 +101,7 @@ class Partition:
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], *, rows: int | None = None
     ) -> list[Result]:
-        """Use this partition's share of the cores. How work is cut into items must not depend on that share.
+        """Use this partition's share of the cores. The outcome must not depend on that share.
 
         For work made of many NumPy calls, give their `rows`: over few, threads would only queue for the interpreter.
         """
@@ -116,11 +116,14 @@ class Partition:
 
     @property
     def classes(self) -> list[str]:
-        return self.encoding.targets[self.target].classes
+        """As the method numbers them."""
+        names = self.encoding.targets[self.target].classes
+        return [names[number] for number in self.fact(LearntClasses).numbers] if self.facts(LearntClasses) else names
 
     @property
     def n_classes(self) -> int:
-        return len(self.classes)
+        learnt = self.facts(LearntClasses)
+        return len(learnt[-1].numbers if learnt else self.classes)
 
     @property
     def drawn(self) -> Drawn:
@@ -135,16 +138,21 @@ class Partition:
         """The labelled rows to learn from: all of them in a small table, a seeded share in a large one."""
         if self.narrowed is not None:
             return self.narrowed
-        by_row = bool(self.facts(FoldByRow))
 
         def labelled() -> Rows:
-            rows = self.memo("encoded", self._encode_sample, all_targets=True)
-            rows = rows.about(self.target, fold_by_row=by_row)
+            rows = self.for_method(self.memo("encoded", self._encode_sample, all_targets=True))
             # At a site, a class of very few rows stays out of every sum.
             usable = (rows.labels >= 0) & self.shareable(rows.labels - rows.labels.min(initial=0))
             return rows if usable.all() else rows.take(usable)
 
-        return self.memo(("sample", by_row), labelled)
+        return self.memo(("sample", len(self.facts(FoldByRow)), len(self.facts(LearntClasses))), labelled)
+
+    def for_method(self, encoded: Rows) -> Rows:
+        """The rows with this label column's keys and class numbers."""
+        rows = encoded.about(self.target, fold_by_row=bool(self.facts(FoldByRow)))
+        if not self.facts(LearntClasses):
+            return rows
+        return rows.among(self.fact(LearntClasses).numbers, len(self.encoding.targets[self.target].classes))
 
     def _encode_sample(self) -> Rows:
         table, ids = self.drawn.table, row_ids(self.drawn.positions, self.settings)

@@ -10,7 +10,7 @@ from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.encoding import Encoding, Target
+from distnoise.table.encoding import UNKNOWN_CLASS, Encoding, Target
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,14 @@ class Rows:
     def by_fold(self, count: int, *purpose: object) -> list[Array]:
         folds = self.folds(count, *purpose)
         return [np.flatnonzero(folds == fold) for fold in range(count)]
+
+    def among(self, classes: Array, of_all: int) -> Self:
+        """With these classes numbered from 0, and any other unknown."""
+        numbers, labels = np.full(of_all, UNKNOWN_CLASS), self.all_labels.copy()
+        numbers[classes] = np.arange(len(classes))
+        labels[:, self.target] = np.where(self.labels < 0, self.labels, numbers[self.labels.clip(0)])
+        probabilities = self.probabilities[:, classes] if self.probabilities.shape[1] else self.probabilities
+        return replace(self, all_labels=labels, probabilities=probabilities)
 
     def about(self, target: int, *, fold_by_row: bool) -> Self:
         return replace(self, target=max(target, 0), keys=self.ids if fold_by_row else self.keys)

@@ -1,12 +1,14 @@
 """Boosting through a noise matrix: the likelihood is that of the given labels, so wrong ones stop pulling."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
 from distnoise.models.lanes import LANES, in_lanes, lane_sum, load, padded, repeated, store, where, widened
-from distnoise.models.trees import Forest, is_leaf, unpack
+from distnoise.models.noise import normalised
+from distnoise.models.trees import Forest, Tree, is_leaf, unpack
 
 PLAIN_CURVATURE = 0.1
 """The share of the noise-free curvature that is added. The true one vanishes too fast where the model is sure."""
@@ -54,18 +56,22 @@ def as_columns(codes: Array) -> Array:
     return columns
 
 
-def small_tree_leaves(forest: Forest, columns: Array) -> Array:
-    """(trees, rows) bytes: the leaves, numbered within each tree, of rows given `as_columns`.
+class SmallTrees(Forest):
+    """Of under 256 nodes each. Testing every node on many rows at once beats following each row's own path."""
 
-    For trees of under 256 nodes. Testing every node on many rows at once beats following each row's own path.
-    """
-    sizes = np.diff(forest.starts)
-    inner, first = np.flatnonzero(~is_leaf(forest.nodes)), np.repeat(forest.starts[:-1], sizes)
-    feature, low, high, child = unpack(forest.nodes[inner])
-    tests = np.column_stack([low, high - low, inner - first[inner], child - first[inner] + 1]).astype(np.uint8)
-    leaves = np.empty((len(sizes), columns.shape[1]), np.uint8)
-    _sweep(np.searchsorted(inner, forest.starts), feature * columns.shape[1], tests, columns, leaves)
-    return leaves
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        super().__init__(trees)
+        inner = np.flatnonzero(~is_leaf(self.nodes))
+        self._features, low, high, child = unpack(self.nodes[inner])
+        first = self.starts[self.starts.searchsorted(inner, "right") - 1]
+        self._tests = np.array([low, high - low, inner - first, child - first + 1]).T.astype(np.uint8, order="C")
+        self._first_tests = inner.searchsorted(self.starts)
+
+    def sweep(self, columns: Array) -> Array:
+        """(trees, rows) bytes: the leaves, numbered within each tree, of rows given `as_columns`."""
+        leaves = np.empty((len(self.starts) - 1, columns.shape[1]), np.uint8)
+        _sweep(self._first_tests, self._features * columns.shape[1], self._tests, columns, leaves)
+        return leaves
 
 
 def newton_steps(sums: Array, rate: float, shrinkage: float) -> Array:
@@ -76,19 +82,17 @@ def newton_steps(sums: Array, rate: float, shrinkage: float) -> Array:
 
 
 class BoostedModel:
-    def __init__(self, prior: Array, forest: Forest, steps: Array) -> None:
+    def __init__(self, prior: Array, forest: SmallTrees, steps: Array) -> None:
         self._start, self._forest, self._steps = np.log(prior), forest, in_lanes(steps)
 
     def probabilities(self, codes: Array) -> Array:
         odds = np.tile(in_lanes(self._start[None]), (len(codes), 1))
         for start in range(0, len(codes), 16 * BLOCK):
             block = slice(start, start + 16 * BLOCK)
-            leaves = small_tree_leaves(self._forest, as_columns(codes[block]))
+            leaves = self._forest.sweep(as_columns(codes[block]))
             _add_steps(self._forest.starts, leaves, self._steps, odds[block])
         by_class = np.ascontiguousarray(odds[:, : len(self._start)].T)
-        weights = np.exp(by_class - by_class.max(axis=0))
-        probabilities: Array = (weights / weights.sum(axis=0)).T
-        return probabilities
+        return normalised(np.exp(by_class - by_class.max(axis=0))).T
 
 
 @kernel

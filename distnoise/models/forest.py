@@ -25,6 +25,8 @@ SCORED_ROWS = 384
 WINDOW = 32
 """Cuts on this many neighbouring features are tried at once."""
 DRAWS = 2048
+GOLDEN_STEP = 40503
+"""In 65,536ths. Such steps round a node's rows visit its classes in no order."""
 
 
 class Nursery:
@@ -103,11 +105,13 @@ def _try_cuts(
 ) -> int:
     """Cut each feature of a random window between two rows that differ in it. Return how many cuts were fit."""
     width, size, count = len(is_category), node.size, min(node.size, SCORED_ROWS)
-    window, luck = (state >> 48 & 0xFFFF) * (width - WINDOW) >> 16, state >> 35 & 4 * DRAWS - 1
-    one = other = load(codes, rows[node.first + ((state >> 19 & 0xFFFF) * size >> 16)] * width + window, WINDOW)
-    # Steps of the golden ratio visit the classes in no order.
-    for turn in range(state >> 8, (state >> 8) + min(size + 2, 64)):
-        row = rows[np.uint64(node.first + ((turn * 40503 & 0xFFFF) * size >> 16))]
+    # Random 65,536ths, from the upper bits of the state, as its lowest repeat too soon.
+    for_window, for_draws = (state >> 48) & 0xFFFF, (state >> 36) & 0xFFFF
+    for_one, for_other = (state >> 24) & 0xFFFF, (state >> 12) & 0xFFFF
+    window, luck = for_window * (width - WINDOW) >> 16, for_draws * 4 * DRAWS >> 16
+    one = other = load(codes, rows[node.first + (for_one * size >> 16)] * width + window, WINDOW)
+    for turn in range(min(size + 2, 64)):
+        row = rows[np.uint64(node.first + (((for_other + turn * GOLDEN_STEP) & 0xFFFF) * size >> 16))]
         other = where(other == one, load(codes, row * width + window, WINDOW), other)
     lower, draw = where(one < other, one, other), load(draws, luck, WINDOW)
     named, level = load(is_category, window, WINDOW) != 0, where(draw < 128, one, other)
@@ -115,7 +119,7 @@ def _try_cuts(
 
     inside = inside_squares = outside_squares = repeated(np.float32(0), WINDOW)
     stride, left = (size << 16) // count, count
-    at = (node.first << 16) + ((state >> 12 & 0xFFFF) * stride >> 16)
+    at = (node.first << 16) + (for_other * stride >> 16)
     while left:
         hits, run, label = repeated(np.uint16(0), WINDOW), left, labels[rows[at >> 16]]
         for _ in range(left):

@@ -7,7 +7,7 @@ import numpy as np
 from distnoise.models.kernel import Array, kernel, subroutine
 from distnoise.models.lanes import LANES, lane, lane_sum, load, padded, repeated, store, where, widened
 from distnoise.models.nodes import as_tree, divide, look_up, planted, workspace
-from distnoise.models.trees import Tree
+from distnoise.models.trees import Tree, stump
 
 SIDES = LANES // 2
 """Classes are folded into this many groups, so that a row's slopes and curvatures fill one vector."""
@@ -53,11 +53,13 @@ class ResidualGrower:
 
         each, most = np.arange(n_classes), min(len(self._rows), rows + 2)
         worth = np.concatenate([worth[: len(self._rows)], np.zeros(LANES, np.float32)])
+        if not 0 < (total := worth.sum(dtype=np.float64)) < np.inf:
+            return stump()
         side, mixing = random.permutation(n_classes) % SIDES, np.zeros((2, n_classes, LANES), np.float32)
         mixing[0, each, side], mixing[1, each, SIDES + side] = np.sign(random.random(n_classes) - 0.5), 1
         (lists, keys), sides = workspace(most), _aligned(most)
         codes, places = np.zeros((most, used.shape[1]), np.uint8), np.empty((most, used.shape[1]), np.uint16)
-        draw = (worth, np.float32(rows / worth.sum(dtype=np.float64)), int(random.random() * 2**16))
+        draw = (worth, np.float32(rows / total), int(random.random() * 2**16))
         table = (self._codes, self._rows, used[FEATURE, :features])
         taken = _draw_rows(*draw, derivatives, mixing, *table, lists, sides, codes)
         _find_cells(codes[:taken], used, places)
@@ -135,21 +137,11 @@ def _grow(
     shrinkage: float,
 ) -> int:
     """A node's `own` is where its histogram starts. The last 256 cells are for one feature's exact codes."""
-    count, small, large, fine = np.int64(1), np.int64(0), np.int64(0), len(histograms) - 256 * LANES
+    count, fine = np.int64(1), len(histograms) - 256 * LANES
+    _fill(histograms, cells, nodes[0], rows, places, sides)
+    _rate(nodes[0], histograms, used, min_leaf, shrinkage)
     while count < len(nodes):
-        if small >= 0:
-            # The larger child has its parent's histogram, from which the smaller's is taken.
-            own, parent = nodes[small].own, nodes[large].own
-            _fill(histograms, cells, nodes[small], rows, places, sides)
-            for at in range(0, cells * LANES if count > 1 else 0, LANES):
-                store(histograms, parent + at, load(histograms, parent + at, LANES) - load(histograms, own + at, LANES))
-            for number in range(count - 1 - (count > 1), count):
-                node = nodes[number]
-                for j in range(used.shape[1] if node.size >= 2 * min_leaf else 0):
-                    start = node.own + used[START, j] * LANES
-                    if _improve_cut(node, histograms, start, used[BINS, j], used[NAMED, j], shrinkage):
-                        node.feature = j
-        node, small = nodes[0], np.int64(-1)
+        node = nodes[0]
         for number in range(count):
             node = nodes[number] if nodes[number].merit > node.merit else node
         if not node.merit:
@@ -160,14 +152,31 @@ def _grow(
             node.merit = 0
             _improve_cut(node, histograms, fine, np.uint16(256), np.uint16(0), shrinkage)
         node.merit, node.feature = 0, used[FEATURE, node.feature]
-        if divide(node, nodes[count], nodes[count + 1], rows, keys) >= min_leaf:
-            node.child = count
-            if node.depth + 1 < max_depth:
-                is_larger = nodes[count].size > nodes[count + 1].size
-                small, large = count + is_larger, count + 1 - is_larger
-                nodes[small].own, nodes[large].own = (count // 2 + 1) * cells * LANES, node.own
-            count += 2
+        if divide(node, nodes[count], nodes[count + 1], rows, keys) < min_leaf:
+            continue
+        is_larger = nodes[count].size > nodes[count + 1].size
+        small, large = nodes[count + is_larger], nodes[count + 1 - is_larger]
+        node.child, count = count, count + 2
+        if small.depth < max_depth and count < len(nodes):
+            # The larger child takes over its parent's histogram, less the smaller's.
+            one, other = small.own, large.own = count // 2 * cells * LANES, node.own
+            _fill(histograms, cells, small, rows, places, sides)
+            for at in range(0, cells * LANES, LANES):
+                rest = load(histograms, other + at, LANES) - load(histograms, one + at, LANES)
+                store(histograms, other + at, rest)
+            for number in range(count - 2, count):
+                _rate(nodes[number], histograms, used, min_leaf, shrinkage)
     return count  # type: ignore[return-value]
+
+
+@subroutine
+def _rate(node: Any, histograms: Array, used: Array, min_leaf: int, shrinkage: float) -> None:
+    """Give the node its best coarse cut. Its `feature` is a place in `used` until it is divided."""
+    if node.size >= 2 * min_leaf:
+        for j in range(used.shape[1]):
+            start = node.own + used[START, j] * LANES
+            if _improve_cut(node, histograms, start, used[BINS, j], used[NAMED, j], shrinkage):
+                node.feature = j
 
 
 @subroutine

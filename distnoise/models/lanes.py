@@ -192,8 +192,11 @@ lane_max = _by_halves(lambda builder, one, two: builder.select(builder.fcmp_orde
 lane_min = _by_halves(lambda builder, one, two: builder.select(builder.fcmp_ordered("<", one, two), one, two))
 
 
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+
+
 def _define(symbol: Any, on_floats: str, on_integers: str) -> None:
-    compares = not on_integers.isalpha() and on_integers != "and_"
+    compares = on_integers in _COMPARISONS.values()
 
     def result(left: Any, right: Any) -> Any:
         if isinstance(left, _Vector) and (right == left or isinstance(right, types.Number)):
@@ -215,6 +218,6 @@ def _define(symbol: Any, on_floats: str, on_integers: str) -> None:
 for _name, _instructions in {
     **{name: (f"f{name[-3:]}", name[-3:]) for name in ("add", "iadd", "sub", "isub", "mul", "imul")},
     **{"truediv": ("fdiv", "udiv"), "and_": ("", "and_"), "rshift": ("", "lshr")},
-    **{name: (sign, sign) for name, sign in {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}.items()},
+    **{name: (sign, sign) for name, sign in _COMPARISONS.items()},
 }.items():
     _define(getattr(operator, _name), *_instructions)

@@ -62,6 +62,7 @@ class NoiseModel(msgspec.Struct, frozen=True, dict=True):
 
 
 def normalised(by_class: Array) -> Array:
+    """NumPy's own sum would add a lone row's classes in another order."""
     by_class /= sum(by_class[1:], start=by_class[0])
     return by_class
 

@@ -81,7 +81,8 @@ class Forest:
         return self.descend(np.repeat(self.starts[:-1, None].astype(np.uint32), len(codes), axis=1), codes)
 
     def descend(self, at: Array, codes: Array) -> Array:
-        """Move (any, rows) uint32 node numbers down to their leaves, in place."""
+        """Move (any, rows) uint32 node numbers down to their leaves, in place if they lie in order."""
+        at = np.ascontiguousarray(at)
         _descend(self.nodes, at.reshape(-1), len(at), codes.reshape(-1), *codes.shape)
         return at
 

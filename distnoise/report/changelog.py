@@ -5,6 +5,7 @@ import posixpath
 import shutil
 from typing import IO, Any
 
+import fsspec
 import pyarrow as pa
 
 from distnoise.report.locations import locate
@@ -45,7 +46,8 @@ def confirmed_in_output(
     """The reviewed rows by their new numbers, if `apply` made `files` from this version of the data."""
     if not files:
         return None
-    filesystem, path = locate(files[0].url, storage_options)
+    # Not by its real path: an output and its log may both be links into some store.
+    filesystem, path = fsspec.url_to_fs(files[0].url, **storage_options or {})
     while (heading := read_heading(filesystem, path)) is None and "/" in path.strip("/"):
         path = posixpath.dirname(path)
     if heading is None or versions != {heading["data_version"]} or not heading["decisions"]:

@@ -194,3 +194,26 @@ def test_many_classes():
     points = random.normal(size=(60, 16))[true] + random.normal(size=(3000, 16)) / 2
     verdicts = distnoise.scan(points, (true + wrong * random.integers(1, 60, 3000)) % 60).verdicts
     assert f1(verdicts["is_label_issue"], wrong) > 0.93
+
+
+def test_a_few_mistyped_labels_do_not_hide_the_wrong_ones():
+    frame, wrong = noisy_table(3000, classes=4, gap=3)
+    frame.loc[:7, "label"] = [f"{name}{mark}" for name in CLASSES[:4] for mark in ".?"]
+    costs = pd.DataFrame(1 - np.eye(12), *[sorted(set(frame["label"]))] * 2)
+    for options in ({}, {"costs": costs}, {"pred_probs": pd.DataFrame(1 / 12, frame.index, costs.index)}):
+        result = distnoise.scan(frame, "label", **options)
+        assert f1(result.verdicts["is_label_issue"][8:], wrong[8:]) > 0.8
+        assert set(result.verdicts["predicted_label"]) == set(CLASSES[:4])
+        assert result.verdicts["reason"][:8].str.startswith("cannot judge").all()
+        kept = np.diag(result.summary["noise_matrix"]) == 1
+        assert kept.tolist() == [name not in CLASSES for name in result.summary["classes"]]
+
+
+def test_scores_of_many_classes_do_not_depend_on_the_batch(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    labels = random.integers(12, size=600)
+    frame = pd.DataFrame(2 * np.eye(12)[labels, :11] + random.normal(size=(600, 11))).assign(label=labels)
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    whole = distnoise.scan(tmp_path / "table.csv", "label").verdicts
+    monkeypatch.setattr("distnoise.table.formats.base.PIECE_ROWS", 13)
+    assert distnoise.scan(tmp_path / "table.csv", "label").verdicts.equals(whole)

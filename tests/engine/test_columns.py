@@ -265,3 +265,17 @@ def test_groups_that_are_the_classes_are_refused():
     frame, _ = noisy_table()
     with pytest.raises(distnoise.InputError, match="within one value of the --group"):
         scan(frame.assign(kind=frame["label"]), group="kind")
+
+
+def test_thai_without_spaces_is_read_as_text():
+    random, letters = np.random.default_rng(0), np.array(list("กขคงจฉชซดตถทนบปผพฟมยรลวสห"))
+    true, wrong = random.integers(2, size=400), random.random(400) < 0.1
+    notes = ["".join(random.choice(letters[10 * own :][:15], 14)) for own in true]
+    result = distnoise.scan(pd.DataFrame({"note": notes, "label": true ^ wrong}), "label")
+    assert f1(result.verdicts["is_label_issue"], wrong) > 0.9
+
+
+@pytest.mark.parametrize("option", [{"policy": distnoise.Policy(min_rows=50)}, {"separator": ";"}])
+def test_what_only_a_site_can_set_is_refused_from_an_analyst(tmp_path, option):
+    with pytest.raises(distnoise.InputError, match="Each site sets its own"):
+        distnoise.scan("orders", kit=tmp_path, **option)

@@ -142,3 +142,15 @@ def test_a_region_that_one_site_mislabels_goes_to_review():
     verdicts = scan(sites).verdicts.loc["s0"][region]
     assert (verdicts["action"] == "review").mean() > 0.8
     assert verdicts["reason"].str.endswith("but not by its own").mean() > 0.8
+
+
+def test_a_group_lies_in_one_subset_and_so_cannot_vouch_for_itself():
+    frame, wrong = noisy_table(400)
+    copies = frame.loc[frame.index.repeat(12)].rename_axis("tree").reset_index()
+    copies["shade"] = np.random.default_rng(1).random(len(copies))
+    scores = [
+        distnoise.scan(copies, "label", method="partitioning", **{option: "tree"}).verdicts["noise_score"]
+        for option in ("group", "ignore")
+    ]
+    grouped, apart = (own[wrong.repeat(12)].mean() for own in scores)
+    assert grouped > apart + 0.1

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from distnoise.models import hashing, ridge
 from distnoise.models.binning import bin_values, edge_table, shared_bins, sketch
-from distnoise.models.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, as_columns, small_tree_leaves
+from distnoise.models.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, SmallTrees, as_columns
 from distnoise.models.explaining import COST_OF_A_CONDITION, RuleBook
 from distnoise.models.forest import LeafShares, Nursery
 from distnoise.models.growing import ResidualGrower
@@ -129,13 +129,13 @@ def test_the_strongest_rule_is_the_best_of_all_that_a_row_meets(seed):
 def test_boosting_follows_the_likelihood_of_the_given_labels(seed, classes):
     random, codes, labels = encoded(seed, classes)
     forest, noise, prior = (
-        forest_on(random, codes, labels),
+        SmallTrees(trees_on(random, codes, labels)),
         even_noise(classes, 0.2),
         random.dirichlet([5] * classes),
     )
     steps, leaves = random.normal(size=(len(forest.nodes), classes)).astype(np.float32), forest.leaves(codes)
     residuals = Residuals(labels, prior, noise)
-    swept = small_tree_leaves(forest, as_columns(codes))
+    swept = forest.sweep(as_columns(codes))
     assert_array_equal(swept[:, : len(codes)] + forest.starts[:-1, None], leaves)
     residuals.advance(forest, swept, steps)
 

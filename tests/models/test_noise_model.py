@@ -75,3 +75,13 @@ def test_ridge_from_a_gram_matrix_equals_ridge_from_rows():
     noise = np.eye(3)[random.integers(3, size=200)]
     gram = features.T @ features
     assert ridge.choose_penalty(gram, features.T @ noise) > 10 * ridge.choose_penalty(gram, features.T @ classes)
+
+
+def test_a_small_class_swamped_by_a_large_ones_labels_is_not_taken_to_lose_its_own():
+    random = np.random.default_rng(0)
+    labels = (random.random(4000) < 0.25).astype(np.int32)
+    votes = np.array([[0.75], [0.25]]) + np.array([[1], [-1]]) * random.normal(0, 0.05, 4000)
+    start = starting_model(anchor_counts(*vote_cells(votes, labels), 2), np.bincount(labels), starting_weights(1))
+    noise = start.matrices[0]
+    assert noise[0, 1] > 0.2
+    assert noise[1, 0] < noise[0, 1]

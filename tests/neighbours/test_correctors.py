@@ -112,3 +112,12 @@ def test_final_filter_runs_only_under_heavy_noise_and_only_removes():
     assert not scan(0.05).summary["details"]["final_filter"]
     before, after = (scan(0.35, final_filter=final).verdicts["action"] for final in (False, True))
     assert set(after[before != after]) == {"remove"}
+
+
+@pytest.mark.parametrize("method", ["cluster", "cnc-nos"])
+def test_a_class_of_a_few_rows_is_not_taken_for_noise(method):
+    frame, _ = noisy_table()
+    frame.loc[[3, 70, 90, 200], "label"] = "yew"
+    result = distnoise.scan(frame, "label", method=method)
+    assert set(result.verdicts.loc[frame["label"] == "yew", "action"]) == {"keep"}
+    assert any("Cannot judge the classes 'yew'" in warning for warning in result.summary["warnings"])

@@ -204,6 +204,10 @@ def test_confirmations_carry_into_later_sheets_and_the_cleaned_file(tmp_path):
 
     assert distnoise.apply(tmp_path / "two", tmp_path / "clean.csv")["removed"] > 20
     assert again("clean.csv", sheet, "four") == {first, second}
+    for name, stored in (("clean.csv", "one.csv"), ("clean.csv.changes.jsonl", "other")):
+        (tmp_path / name).rename(tmp_path / stored)
+        (tmp_path / name).symlink_to(stored)
+    assert again("clean.csv", sheet, "through links") == {first, second}
     with (tmp_path / "clean.csv").open("a") as file:
         file.write("600,1,2,3,clay,ash\n")
     with pytest.raises(InputError, match="another version of the data"):

@@ -4,6 +4,7 @@ There is one model for each fold, which never sees that fold. A round does two t
 rounds: it sums over the trees proposed in the round before, and collects the next proposals.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -15,10 +16,10 @@ from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
 from distnoise.engine.rows import Rows
 from distnoise.methods.forests import take_turns
-from distnoise.models.boosting import BoostedModel, Residuals, as_columns, newton_steps, small_tree_leaves
+from distnoise.models.boosting import BoostedModel, Residuals, SmallTrees, as_columns, newton_steps
 from distnoise.models.growing import ResidualGrower
 from distnoise.models.kernel import Array
-from distnoise.models.trees import Forest, Tree, stump
+from distnoise.models.trees import Tree, stump
 
 PATIENCE = 4
 
@@ -69,12 +70,17 @@ class _Fold:
     residuals: Residuals
     grower: ResidualGrower
     rounds: int = 0
-    routed: dict[int, tuple[Forest, Array]] = field(default_factory=dict)
-    """By round: the proposed trees and the rows' leaves, until their steps are taken."""
+    leaves: dict[int, Array] = field(default_factory=dict)
+    """By round: the rows' leaves in the proposed trees, until their steps are taken."""
 
-    def route(self, trees: list[Tree]) -> tuple[Forest, Array]:
-        forest = Forest(trees)
-        return forest, small_tree_leaves(forest, self.columns)
+
+def _proposals(partition: Partition, turn: int, fold: int) -> SmallTrees:
+    """There are no trees before turn 0."""
+
+    def join() -> SmallTrees:
+        return SmallTrees(partition.facts(Proposed)[turn].trees[fold] if turn >= 0 else [])
+
+    return partition.model(("proposed", turn, fold), join)
 
 
 def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
@@ -112,15 +118,15 @@ class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
         def work(fold: int) -> tuple[Array, Array, Array, dict[int, Tree]]:
             state = states[fold]
             for missed in range(state.rounds, len(stepped)):
-                routed = state.routed.pop(missed, None) or state.route(proposed[missed].trees[fold])
-                state.residuals.advance(*routed, stepped[missed].steps[fold])
-            state.rounds = len(stepped)
-            routed = state.routed[len(proposed) - 1] = state.route(last[fold])
-            rows, sums = state.residuals.leaf_sums(*routed, state.training)
+                forest, leaves = _proposals(partition, missed, fold), state.leaves.pop(missed, None)
+                leaves = forest.sweep(state.columns) if leaves is None else leaves
+                state.residuals.advance(forest, leaves, stepped[missed].steps[fold])
+            state.rounds, forest = len(stepped), _proposals(partition, len(proposed) - 1, fold)
+            leaves = state.leaves[len(proposed) - 1] = forest.sweep(state.columns)
+            rows, sums = state.residuals.leaf_sums(forest, leaves, state.training)
             numbers = range(fold * plan.trees, min((fold + 1) * plan.trees, len(self.proposers)))
             mine = [number for number in numbers if self.proposers[number] == partition.name]
-            random = partition.random("boosting", len(proposed), fold)
-            trees = {number: _propose(partition, plan, state, len(start.prior), random) for number in mine}
+            trees = dict(zip(mine, _propose(partition, state, len(proposed), fold), strict=False))
             watched = state.residuals.likelihoods[state.training :]
             enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= partition.settings.min_rows}
             return np.log(watched), rows, sums, enough
@@ -135,21 +141,21 @@ class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
         )
 
 
-def _propose(partition: Partition, plan: BoostingPlan, state: _Fold, classes: int, random: np.random.Generator) -> Tree:
-    if not state.training:
-        return stump()
-    return state.grower.grow(
-        state.residuals.derivatives,
-        state.residuals.worth,
-        classes,
-        features=plan.features,
-        rows=plan.grow_rows,
-        leaves=plan.leaves,
-        max_depth=plan.max_depth,
-        min_leaf=max(plan.min_leaf, partition.settings.min_rows),
-        shrinkage=plan.shrinkage,
-        random=random,
-    )
+def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterator[Tree]:
+    plan, random = partition.fact(BoostingStart).plan, partition.random("boosting", turn, fold)
+    while state.training:
+        yield state.grower.grow(
+            state.residuals.derivatives,
+            state.residuals.worth,
+            partition.n_classes,
+            features=plan.features,
+            rows=plan.grow_rows,
+            leaves=plan.leaves,
+            max_depth=plan.max_depth,
+            min_leaf=max(plan.min_leaf, partition.settings.min_rows),
+            shrinkage=plan.shrinkage,
+            random=random,
+        )
 
 
 def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
@@ -185,7 +191,7 @@ def boosting_votes(partition: Partition, rows: Rows) -> Array:
     def model(fold: int) -> BoostedModel:
         trees = [tree for fact in partition.facts(Proposed)[:rounds] for tree in fact.trees[fold]]
         steps = np.concatenate([fact.steps[fold] for fact in partition.facts(Stepped)[:rounds]])
-        return BoostedModel(start.prior, Forest(trees), steps)
+        return BoostedModel(start.prior, SmallTrees(trees), steps)
 
     models = partition.model("boosting", lambda: [model(fold) for fold in range(start.plan.folds)])
     votes = np.empty((len(rows), partition.n_classes), np.float32)

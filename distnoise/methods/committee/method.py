@@ -40,6 +40,19 @@ class Committee(Method, frozen=True):
         users_members = self._add_users_members(job)
         if np.count_nonzero(job.class_counts >= SMALLEST_CLASS) < 2:
             return cannot_judge(job, f"fewer than two classes have {SMALLEST_CLASS} rows")
+        spare_tiny_classes(job)
+        # Each mistyped label makes a class, whose empty cells would pass for a sign that there is little noise.
+        learnt = np.flatnonzero(job.class_counts >= SMALLEST_CLASS)
+        if len(learnt) == len(job.classes):
+            return self._learn(job, users_members, costs)
+        cells = np.ix_(learnt, learnt)
+        findings = self._learn(job.narrowed_to(learnt), users_members, None if costs is None else costs[cells])
+        if findings.noise_matrix is not None:
+            whole = np.eye(len(job.classes), dtype=np.float32)
+            whole[cells], findings.noise_matrix = findings.noise_matrix, whole
+        return findings
+
+    def _learn(self, job: Job, users_members: int, costs: Array | None) -> Findings:
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
@@ -61,7 +74,6 @@ class Committee(Method, frozen=True):
             return cannot_judge(job, cause)
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
-        spare_tiny_classes(job)
         job.publish(CommitteeJudge(model, noise, job.sampled, costs))
         return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit))
 
