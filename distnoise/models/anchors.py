@@ -1,5 +1,7 @@
 """A first noise matrix, from the labels of the rows that the votes are surest of."""
 
+from typing import Any
+
 import numpy as np
 
 from distnoise.models.kernel import Array
@@ -44,31 +46,46 @@ def starting_model(anchors: Array, class_counts: Array, weights: Array) -> Noise
     n_classes = len(anchors)
     rows, wrong = anchors.sum(axis=1, keepdims=True), ~np.eye(n_classes, dtype=bool)
     rates = (anchors + 0.3 / n_classes) / (rows + 1)
-    ordinary = wrong & (rates <= np.quantile(rates[wrong], 0.6))
+    overall = np.clip(((anchors * wrong).sum() + 1) / (rows.sum() + 2), 0.02, 0.3)
+    has_parameters = n_classes <= MOST_CLASSES_WITH_PARAMETERS
+    room, outlets = _room(class_counts, overall) if has_parameters else (np.ones(n_classes), n_classes - 1)
+    weighing: Any = {"weights": np.outer(room, room)[wrong], "method": "inverted_cdf"} if has_parameters else {}
+    ordinary = wrong & (rates / room <= np.quantile((rates / room)[wrong], 0.6, **weighing))
     for _ in range(3):
-        level = (anchors[ordinary].sum() + 0.5) / ((ordinary * rows).sum() + 1)
-        level = np.clip(level, 1e-3 / (n_classes - 1), 0.45 / (n_classes - 1))
+        level = (anchors[ordinary].sum() + 0.5) / ((ordinary * rows).sum(axis=0) @ room + 1)
+        level = np.clip(level, 1e-3 / outlets, 0.45 / outlets)
+        expected = rows * (room * level).astype(np.float32)
         # One stray label is no pattern, however many classes there are to stray to.
-        standing = np.where(wrong, (anchors - rows * level) / np.sqrt(rows * level + 0.5), -np.inf)
+        standing = np.where(wrong, (anchors - expected) / np.sqrt(expected + 0.5), -np.inf)
         ordinary = wrong & (standing < 1.5)
     cells = np.array(np.nonzero(wrong & ~ordinary))
     cells = cells[:, np.argsort(-standing[tuple(cells)], kind="stable")[: min(3 * n_classes, MOST_CELLS)]]
     # The fit comes down from too high a level far more readily than it climbs from too low a one.
-    overall = np.clip(((anchors * wrong).sum() + 1) / (rows.sum() + 2), 0.02, 0.3)
-    level = (level + overall / (n_classes - 1)) / 2
-    by_class = np.zeros((3, n_classes if n_classes <= MOST_CLASSES_WITH_PARAMETERS else 0))
+    level = (level + overall / outlets) / 2
+    by_class = np.zeros((3, n_classes * has_parameters))
     if by_class.size:
-        # A class cannot have received more wrong labels than it has rows.
         by_class[2] = np.log(np.minimum(1, (class_counts + 0.5) / (level * class_counts.sum())))
     odds = np.minimum(rates[tuple(cells)] / np.diag(rates)[cells[0]], 0.6)
     return NoiseModel(
         n_classes,
         weights,
         by_class,
-        float(np.log(level / (1 - level * (n_classes - 1)))),
+        float(np.log(level / (1 - level * outlets))),
         cells,
         np.log(odds),
     )
+
+
+def _room(class_counts: Array, rate: float) -> tuple[Array, float]:
+    """A class cannot have received more wrong labels than it has rows, so the empty cells of a small one say little.
+
+    Returns each class's part of an even share of wrong labels, and how many such shares a row can stray to.
+    """
+    shares, outlets = (class_counts + 0.5) / class_counts.sum(), len(class_counts) - 1.0
+    for _ in range(8):
+        room = np.minimum(1, shares * outlets / rate)
+        outlets = max(room.sum() - shares @ room, 0.3)
+    return room, outlets
 
 
 def one_way_confusion(anchors: Array) -> Array:

@@ -15,6 +15,7 @@ from distnoise.models.noise import Fit, NoiseModel
 
 MOST_STEPS = 20
 FIRST_PRUNING = 3
+WELL_LEARNT_ROWS = 50
 LEVEL_REWARD = 0.04
 CELL_REWARD = 0.05
 """Nats for each wrong label that the model claims."""
@@ -62,6 +63,7 @@ def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -
     sizes = [len(model.weights), per_class, 2 * per_class, 1, n_cells]
     centre = np.repeat([0, 0, 0, -4 - np.log(n_classes - 1), usual_cell], sizes)
     centre[: len(start.weights)] = start.weights
+    centre[len(start.weights) + 2 * per_class :][:per_class] = start.by_class[2]
     spread = np.repeat([WEIGHT_SPREAD, BIAS_SPREAD, FACTOR_SPREAD, LEVEL_SPREAD, CELL_SPREAD], sizes)
     # Student's t. The factors' tails are heavy, since some classes get no wrong labels at all.
     freedom = np.repeat([1e3, 1e3, 3, 1e3, 1e3], sizes)
@@ -110,15 +112,19 @@ def without_reward(model: NoiseModel, fit: Fit) -> Array:
 
 
 def separation(fit: Fit) -> float:
-    """1 if the model is sure of every row, and 0 if it knows only the classes' shares. Classes count alike."""
-    shares = fit.mass / fit.mass.sum()
-    return float(np.clip(np.mean((fit.sharpness / fit.mass - shares) / (1 - shares + 1e-6)), 0, 1))
+    """1 if the model is sure of every row, and 0 if it knows only the classes' shares.
+
+    Classes count alike, unless they are too small to have been learnt well.
+    """
+    shares, weights = fit.mass / fit.mass.sum(), np.minimum(fit.mass / WELL_LEARNT_ROWS, 1) ** 2
+    return float(np.clip(np.average((fit.sharpness / fit.mass - shares) / (1 - shares + 1e-6), weights=weights), 0, 1))
 
 
 def _without_cells(model: NoiseModel, fit: Fit, kept: Array) -> NoiseModel:
     """Half of what the dropped cells explained goes to the shared level, in case it was noise after all."""
     spilt = fit.mass[model.cells[0, ~kept]] @ np.exp(model.cell_levels[~kept]) / fit.mass.sum()
-    odds = min(np.exp(model.level) + spilt / 2 / (model.n_classes - 1), 0.9 * HIGHEST_ODDS)
+    outlets = max(1, np.exp(model.by_class[2]).sum() - 1) if model.by_class.size else model.n_classes - 1
+    odds = min(np.exp(model.level) + spilt / 2 / outlets, 0.9 * HIGHEST_ODDS)
     return msgspec.structs.replace(
         model, level=float(np.log(odds)), cells=model.cells[:, kept], cell_levels=model.cell_levels[kept]
     )

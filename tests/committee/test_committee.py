@@ -209,6 +209,12 @@ def test_a_few_mistyped_labels_do_not_hide_the_wrong_ones():
         assert kept.tolist() == [name not in CLASSES for name in result.summary["classes"]]
 
 
+def test_many_small_classes_that_mean_nothing_do_not_hide_the_wrong_labels():
+    frame, wrong = noisy_table(3000, classes=4, gap=3)
+    frame.loc[:79, "label"] = [f"misspelt {row % 8}" for row in range(80)]
+    assert f1(distnoise.scan(frame, "label").verdicts["is_label_issue"][80:], wrong[80:]) > 0.8
+
+
 def test_scores_of_many_classes_do_not_depend_on_the_batch(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     labels = random.integers(12, size=600)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 from distnoise.models import ridge
-from distnoise.models.anchors import anchor_counts, starting_model, vote_cells
+from distnoise.models.anchors import anchor_counts, one_way_confusion, starting_model, vote_cells
 from distnoise.models.noise import (
     Fit,
     NoiseModel,
@@ -81,7 +81,6 @@ def test_a_small_class_swamped_by_a_large_ones_labels_is_not_taken_to_lose_its_o
     random = np.random.default_rng(0)
     labels = (random.random(4000) < 0.25).astype(np.int32)
     votes = np.array([[0.75], [0.25]]) + np.array([[1], [-1]]) * random.normal(0, 0.05, 4000)
-    start = starting_model(anchor_counts(*vote_cells(votes, labels), 2), np.bincount(labels), starting_weights(1))
-    noise = start.matrices[0]
-    assert noise[0, 1] > 0.2
-    assert noise[1, 0] < noise[0, 1]
+    confusion = one_way_confusion(anchor_counts(*vote_cells(votes, labels), 2))
+    assert confusion[0, 1] > 0.2
+    assert confusion[1, 0] < 0.05

@@ -185,7 +185,7 @@ def _url(given: str, filesystem: fsspec.AbstractFileSystem, given_path: str, pat
 def _sources(urls: list[str], roots: list[str]) -> dict[str, str]:
     levels = zip(*(root.rstrip("/").split("/") for root in roots), strict=False)
     start = sum(len(names[0]) + 1 for names in takewhile(lambda names: len(set(names)) == 1, levels))
-    short = [url.partition("::")[0][start:] for url in urls]
+    short = [url.partition("::")[0][start:].lstrip("/") for url in urls]
     return dict(zip(urls, short if len(set(short)) == len(short) else urls, strict=True))
 
 
