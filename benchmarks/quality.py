@@ -17,10 +17,16 @@ from benchmarks import common
 PARTITIONS = 8
 
 
-def judged(frame: pd.DataFrame, options: argparse.Namespace) -> Iterator[tuple[str, pd.DataFrame, float]]:
+def tables(options: argparse.Namespace, **size: int) -> Iterator[tuple[int, str, pd.DataFrame]]:
+    for seed in options.seeds:
+        for name, frame in common.tables(options.folder, options.only, options.skip, seed=seed, **size):
+            yield seed, name, frame
+
+
+def judged(frame: pd.DataFrame, options: argparse.Namespace, seed: int) -> Iterator[tuple[str, pd.DataFrame, float]]:
     """Each tool's name, its verdicts and its estimate of the noise rate."""
     for method in options.methods:
-        result = distnoise.scan(frame, "label", method=method, random_state=options.seed)
+        result = distnoise.scan(frame, "label", method=method, random_state=seed)
         yield method, result.verdicts, result.summary["estimated_noise_rate"]
     for model in options.peers:
         flagged, scores = common.cleanlab_verdicts(common.as_matrix(frame.drop(columns="label")), frame["label"], model)
@@ -49,11 +55,11 @@ def calibration_error(scores: np.ndarray, wrong: np.ndarray) -> float:
 
 def added(options: argparse.Namespace) -> pd.DataFrame:
     runs, scores = [], {}
-    for name, frame in common.tables(options.folder, options.only, options.skip, seed=options.seed):
+    for seed, name, frame in tables(options):
         for noise, (kind, rate) in common.NOISES.items():
-            given = common.add_noise(frame["label"], kind, rate, options.seed)
+            given = common.add_noise(frame["label"], kind, rate, seed)
             wrong = (given != frame["label"]).to_numpy()
-            for tool, verdicts, estimate in judged(frame.assign(label=given), options):
+            for tool, verdicts, estimate in judged(frame.assign(label=given), options, seed):
                 runs.append({"tool": tool, "table": name, "noise": noise} | scored(verdicts, wrong, estimate))
                 scores.setdefault(tool, []).append((verdicts["noise_score"].to_numpy(), wrong))
     runs = pd.DataFrame(runs)
@@ -91,12 +97,12 @@ def split(options: argparse.Namespace) -> pd.DataFrame:
     import dask.dataframe as dd
 
     runs = []
-    for name, frame in common.tables(options.folder, options.only, options.skip, seed=options.seed):
-        noisy = frame.assign(label=common.add_noise(frame["label"], "uniform", 0.2, options.seed))
+    for seed, name, frame in tables(options):
+        noisy = frame.assign(label=common.add_noise(frame["label"], "uniform", 0.2, seed))
         wrong = (noisy["label"] != frame["label"]).to_numpy()
-        for how, parts in splits(noisy["label"], options.seed).items():
+        for how, parts in splits(noisy["label"], seed).items():
             data = dd.from_delayed([dask.delayed(noisy.iloc[rows]) for rows in parts], meta=noisy.iloc[:0])
-            verdicts = distnoise.scan(data, "label", random_state=options.seed).verdicts.compute().sort_index()
+            verdicts = distnoise.scan(data, "label", random_state=seed).verdicts.compute().sort_index()
             runs.append({"table": name, "split": how} | scored(verdicts, wrong, np.nan))
     runs = pd.DataFrame(runs)
     common.show(runs.pivot_table("F1", "table", "split", margins=True, margins_name="mean", sort=False), "F1")
@@ -105,9 +111,11 @@ def split(options: argparse.Namespace) -> pd.DataFrame:
 
 def human(options: argparse.Namespace) -> pd.DataFrame:
     runs = []
-    for name, frame in common.tables(options.folder, options.only, options.skip, most_rows=10**9, seed=options.seed):
+    for seed, name, frame in tables(options, most_rows=10**9):
         wrong = (frame["label"] != frame["true_label"]).to_numpy()
-        for tool, verdicts, rate in judged(frame.drop(columns=["true_label", "annotator"], errors="ignore"), options):
+        for tool, verdicts, rate in judged(
+            frame.drop(columns=["true_label", "annotator"], errors="ignore"), options, seed
+        ):
             runs.append({"tool": tool, "table": name} | scored(verdicts, wrong, rate))
     runs = pd.DataFrame(runs)
     for measure in ("AP", "F1", "F1 not kept"):
@@ -124,7 +132,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS))
     parser.add_argument("--only", nargs="*", default=[])
     parser.add_argument("--skip", nargs="*", default=[])
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each shuffles and draws the noise anew")
     parser.add_argument("--save", help="a CSV file for every run's measures")
     options = parser.parse_args()
     runs = {"added": added, "split": split, "human": human}[options.suite](options)
