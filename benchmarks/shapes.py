@@ -1,4 +1,4 @@
-"""Tables of many shapes for timing. No default was chosen by looking at them."""
+"""Tables of many shapes for timing. Only the long one was watched while choosing a default."""
 
 import numpy as np
 import pandas as pd
