@@ -84,8 +84,8 @@ class Grams(Part, frozen=True):
 
     @classmethod
     def of(cls, rows: Array, matrices: Array) -> Self:
-        width = matrices.shape[1]
-        return cls(rows, width, np.array([to_fixed(own[_upper(width)]) for own in matrices]))
+        upper = _upper(width := matrices.shape[1])
+        return cls(rows, width, np.array([to_fixed(own[upper]) for own in matrices]))
 
     def matrices(self) -> Array:
         matrices, upper = np.empty((len(self.rows), self.width, self.width)), _upper(self.width)

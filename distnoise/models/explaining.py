@@ -1,5 +1,7 @@
 """Every node of some shallow trees as a rule with class counts, and the choice of the most telling one."""
 
+from functools import cached_property
+
 import numpy as np
 
 from distnoise.models.kernel import Array, kernel
@@ -36,13 +38,17 @@ class RuleBook:
 
     def strongest(self, codes: Array, given: Array, other: Array) -> Array:
         """For each row, the node on its paths where class `other` most surely leads class `given`."""
+        best, leaves = np.zeros(len(codes), np.int64), self._forest.leaves(codes)
+        _strongest(leaves, self._parents, self.counts, *self._scales_and_costs, given, other, best)
+        return best
+
+    @cached_property
+    def _scales_and_costs(self) -> tuple[Array, Array]:
         depths, above = np.zeros(len(self.rows), np.float32), self._parents
         while (above >= 0).any():
             depths += above >= 0
             above = np.where(above >= 0, self._parents[above], -1)
-        best, weights = np.zeros(len(codes), np.int64), (1 / (self.rows + 8), depths * COST_OF_A_CONDITION)
-        _strongest(self._forest.leaves(codes), self._parents, self.counts, *weights, given, other, best)
-        return best
+        return 1 / (self.rows + 8), depths * COST_OF_A_CONDITION
 
 
 @kernel
