@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from distnoise.errors import DistnoiseError
-from distnoise.sites.authority import update_kits
-from distnoise.sites.kit import ANALYST, Kit
-from distnoise.sites.link import Link
+from distnoise.sites.identity.authority import update_kits
+from distnoise.sites.identity.kit import ANALYST, Kit
+from distnoise.sites.network.link import Link
 
 DISTNOISE = [sys.executable, "-m", "distnoise"]
 

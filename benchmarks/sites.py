@@ -21,8 +21,8 @@ import distnoise
 from benchmarks import common, synthetic
 from benchmarks.consortium import DISTNOISE, Consortium, free_port
 from benchmarks.quality import splits
-from distnoise.sites.audit import AuditLog
-from distnoise.sites.audit_view import exchanges
+from distnoise.sites.guard.audit import AuditLog
+from distnoise.sites.guard.audit_view import exchanges
 
 SITES = ("a", "b", "c")
 

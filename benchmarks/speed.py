@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 import distnoise
 from benchmarks import common, neighbour_speed, scale, shapes
 from benchmarks.consortium import Consortium
-from distnoise.table.files import open_files
+from distnoise.table.sources.files import open_files
 from distnoise.threads import in_threads, usable_cores
 
 SITES = ("a", "b", "c")

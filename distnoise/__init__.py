@@ -8,6 +8,7 @@ from distnoise.version import __version__
 
 if TYPE_CHECKING:
     from distnoise.api import scan
+    from distnoise.cleaning.apply import apply
     from distnoise.estimators.filters import (
         CNCNOS,
         ClassificationFilter,
@@ -18,16 +19,15 @@ if TYPE_CHECKING:
     )
     from distnoise.estimators.multilabel import MLKNN, MrKNN
     from distnoise.estimators.rate import estimate_noise_rate
-    from distnoise.report.apply import apply
-    from distnoise.report.result import ScanResult
-    from distnoise.sites.policy import Policy
+    from distnoise.results.result import ScanResult
+    from distnoise.sites.guard.policy import Policy
 
 # Imported on first use, so that `distnoise --help` loads no numerical library.
 _HOMES = {
     "scan": "api",
-    "apply": "report.apply",
-    "ScanResult": "report.result",
-    "Policy": "sites.policy",
+    "apply": "cleaning.apply",
+    "ScanResult": "results.result",
+    "Policy": "sites.guard.policy",
     "estimate_noise_rate": "estimators.rate",
     "CommitteeFilter": "estimators.filters",
     "PartitioningFilter": "estimators.filters",

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from distnoise.engine.inputs import Reading
+from distnoise.engine.data.inputs import Reading
 from distnoise.engine.job import Progress, no_progress
 from distnoise.engine.session import Where, open_session
 from distnoise.engine.settings import Settings
@@ -16,10 +16,10 @@ from distnoise.methods import make_method
 from distnoise.methods.base import Method
 from distnoise.methods.columns.roles import DATE_ORDERS
 from distnoise.methods.run import Plan, run_job
-from distnoise.report.folder import VERDICTS, scan_folder
-from distnoise.report.result import ScanResult
-from distnoise.report.stamp import data_version
-from distnoise.report.summary import describe_input, new_job_name, summarise
+from distnoise.results.folder import VERDICTS, scan_folder
+from distnoise.results.result import ScanResult
+from distnoise.results.summary import describe_input, new_job_name, summarise
+from distnoise.review.stamp import data_version
 from distnoise.table.options import ReadOptions
 
 Location = str | os.PathLike[str]
@@ -66,7 +66,7 @@ def scan(
     if kit is None and label is None:
         raise InputError("Name the label column with --label.")
     if not _is_names(label, data):
-        from distnoise.table.matrices import with_labels
+        from distnoise.table.sources.matrices import with_labels
 
         data, label = with_labels(data, label)
     settings = Settings(
@@ -87,12 +87,12 @@ def scan(
     if where != Where() or decisions is not None or pred_probs is not None:
         raise InputError("Sites take no cluster, decisions or probabilities from the analyst.")
     if kit is None:
-        from distnoise.sites.in_process import scan_sites
+        from distnoise.sites.analyst.in_process import scan_sites
 
         return scan_sites(data, plan, settings, reading, policy, out)
     if policy is not None or options != ReadOptions():
         raise InputError("Each site sets its own policy and how its files are read, with `distnoise site`.")
-    from distnoise.sites.analyst import scan_remote_sites
+    from distnoise.sites.analyst.remote import scan_remote_sites
 
     return scan_remote_sites(kit, data, plan, settings, out, storage_options, site_timeout, allow_missing_sites)
 
@@ -110,7 +110,7 @@ def _scan_own_data(
     with open_session(data, settings, reading, where) as session:
         files, settings, confirmed = session.input.files, session.input.settings, {}
         if decisions is not None:
-            from distnoise.report.decisions import confirmed_rows
+            from distnoise.review.decisions import confirmed_rows
 
             confirmed = confirmed_rows(decisions, files, settings.labels, reading.storage_options, data=data)
             session.confirm(confirmed)
@@ -145,7 +145,7 @@ def choose_method(method: Any, parameters: dict[str, Any]) -> Method:
             raise InputError("`method` takes a name or one of distnoise's estimators. Pass a classifier as `learner`.")
         method, parameters = method.method_name, method.method_parameters() | parameters
     if parameters.get("costs") is not None:
-        from distnoise.methods.costs import cost_table
+        from distnoise.methods.shared.costs import cost_table
 
         parameters["costs"] = cost_table(parameters["costs"])
     return make_method(method, parameters)

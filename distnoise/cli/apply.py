@@ -27,8 +27,8 @@ def apply(
     storage_options: o.StorageOptions = None,
 ) -> None:
     """Write the input again, with only labels changed or rows left out, and a log of the changes."""
+    from distnoise.cleaning.apply import apply as apply_scan
     from distnoise.cli import display
-    from distnoise.report.apply import apply as apply_scan
 
     with display.progress_bar() as progress:
         done = apply_scan(folder, out, decisions, o.storage(storage_options), data=data, progress=progress)
@@ -39,7 +39,7 @@ def apply(
 
 
 def _show(done: dict[str, Any]) -> None:
-    from distnoise.report.shown import counted
+    from distnoise.results.shown import counted
 
     say(f"{counted(done['rows'], 'row')}: {done['relabelled']:,} relabelled, {done['removed']:,} removed", bold=True)
     if done["left_for_review"]:

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from distnoise.cli.text import printable, say, warn
 from distnoise.engine.job import Progress, no_progress
-from distnoise.report.choices import as_texts
-from distnoise.report.result import ScanResult
-from distnoise.report.shown import counted, judged, noisiest_labels, percent, shortened, suspects
-from distnoise.report.summary import Summary
+from distnoise.results.result import ScanResult
+from distnoise.results.shown import counted, judged, noisiest_labels, percent, shortened, suspects
+from distnoise.results.summary import Summary
+from distnoise.review.choices import as_texts
 
 QUIET_SECONDS = 1.5
 SHOWN_ROWS = 5

@@ -58,7 +58,7 @@ def rate(
 
 def _show(summary: dict[str, Any]) -> None:
     from distnoise.cli.display import show_notes
-    from distnoise.report.shown import counted, percent, shortened
+    from distnoise.results.shown import counted, percent, shortened
 
     def shown(rate: float | None) -> str:
         return "unknown" if rate is None else percent(rate)

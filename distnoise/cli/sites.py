@@ -34,8 +34,8 @@ def kits(
     revoke: Annotated[list[str] | None, _names("--revoke", "A party whose kit no longer counts.")] = None,
 ) -> None:
     """Issue a certificate to each party of a multi-site service. Run it again to add or revoke one."""
-    from distnoise.sites.authority import update_kits
-    from distnoise.sites.kit import AUTHORITY, COORDINATOR, MEMBERS
+    from distnoise.sites.identity.authority import update_kits
+    from distnoise.sites.identity.kit import AUTHORITY, COORDINATOR, MEMBERS
 
     done = update_kits(folder, coordinator, sites or [], analysts or [], revoke or [])
     for name, what in done.items():
@@ -56,10 +56,10 @@ def coordinator(
     """Relay analysts' requests to the sites and add up the replies, until stopped."""
     import asyncio
 
-    from distnoise.sites.kit import COORDINATOR, Kit
+    from distnoise.sites.identity.kit import COORDINATOR, Kit
 
     own = Kit.load(kit, COORDINATOR)
-    from distnoise.sites.coordinator import serve
+    from distnoise.sites.network.coordinator import serve
 
     with _service():
         asyncio.run(serve(own, listen))
@@ -86,9 +86,9 @@ def site(
     file_format: o.Format = None,
 ) -> None:
     """Serve your data to the coordinator's jobs, until stopped. Rows stay here."""
-    from distnoise.sites import service
-    from distnoise.sites.kit import SITE, Kit
-    from distnoise.sites.policy import Policy
+    from distnoise.sites.guard.policy import Policy
+    from distnoise.sites.identity.kit import SITE, Kit
+    from distnoise.sites.owner import service
 
     own, rules = Kit.load(kit, SITE), Policy() if policy is None else Policy.load(policy)
     paths: dict[str, list[str]] = {}
@@ -97,9 +97,9 @@ def site(
             paths.setdefault(name, []).append(path)
     service.enable_bounds_checks()
 
-    from distnoise.engine.inputs import Reading
+    from distnoise.engine.data.inputs import Reading
     from distnoise.engine.settings import Settings
-    from distnoise.sites.site_job import Offer
+    from distnoise.sites.owner.site_job import Offer
     from distnoise.table.options import ReadOptions
 
     settings = Settings(labels=list(dict.fromkeys(label)), id_column=id_column, group=group, ignore=ignore or [])
@@ -129,8 +129,8 @@ def _service() -> Iterator[None]:
 @app.command()
 def status(kit: OwnKit, as_json: o.Json = False) -> None:
     """Show which sites are online."""
-    from distnoise.sites.kit import ANALYST, Kit
-    from distnoise.sites.link import Link
+    from distnoise.sites.identity.kit import ANALYST, Kit
+    from distnoise.sites.network.link import Link
 
     own = Kit.load(kit, ANALYST)
     with Link(own) as link:
@@ -151,8 +151,8 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print every number and name, as one object.")] = False,
 ) -> None:
     """Show a site's owner what was asked and what left."""
-    from distnoise.sites.audit import AuditLog
-    from distnoise.sites.audit_view import job_lines, jobs_in_full
+    from distnoise.sites.guard.audit import AuditLog
+    from distnoise.sites.guard.audit_view import job_lines, jobs_in_full
 
     log = AuditLog(folder)
     if not log.folder.is_dir():

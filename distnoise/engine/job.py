@@ -8,10 +8,10 @@ import numpy as np
 
 from distnoise.engine.messages import Fact, LearntClasses, Request
 from distnoise.engine.replies import Reply
-from distnoise.engine.runner import Runner
+from distnoise.engine.runners.base import Runner
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
-from distnoise.table.encoding import Encoding
+from distnoise.table.features.encoding import Encoding
 
 Progress = Callable[[str, float | None], None]
 """Told the stage, and the share of it that is done where that is known."""

@@ -11,11 +11,11 @@ import msgspec
 
 from distnoise.engine.replies import Reply
 from distnoise.models.kernel import Array
-from distnoise.table.encoding import Encoding
+from distnoise.table.features.encoding import Encoding
 
 if TYPE_CHECKING:
-    from distnoise.engine.partition import Partition
-    from distnoise.engine.rows import Rows
+    from distnoise.engine.data.partition import Partition
+    from distnoise.engine.data.rows import Rows
     from distnoise.engine.verdicts import Verdicts
 
 EVERY_TARGET = -1

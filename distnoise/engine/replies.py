@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from distnoise.models.kernel import Array
-from distnoise.models.trees import Tree
+from distnoise.models.trees.tree import Tree
 
 FIXED_POINT = 2.0**20
 ROWS_A_GRAM_COLUMN = 3

@@ -10,17 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distnoise.engine.cluster_start import Where as Where
-from distnoise.engine.cluster_start import connect
-from distnoise.engine.delivery import Destination
-from distnoise.engine.inputs import Input, Reading, open_input
+from distnoise.engine.data.inputs import Input, Reading, open_input
+from distnoise.engine.judging.delivery import Destination
 from distnoise.engine.messages import Fact
-from distnoise.engine.runner import EmbeddedRunner, OwnDataRunner, Runner
+from distnoise.engine.runners.base import EmbeddedRunner, OwnDataRunner, Runner
+from distnoise.engine.runners.connect import Where as Where
+from distnoise.engine.runners.connect import connect
 from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError
 
 if TYPE_CHECKING:
-    from distnoise.engine.cluster_crew import Crew
+    from distnoise.engine.runners.cluster_crew import Crew
 
 
 class Session:
@@ -42,7 +42,7 @@ class Session:
         if self._crew is None:
             self._runner = EmbeddedRunner(stores, self._settings, self._destination)
         else:
-            from distnoise.engine.cluster import ClusterRunner
+            from distnoise.engine.runners.cluster import ClusterRunner
 
             parcels_of = None if lazy is None else lazy.parcels_of
             self._runner = ClusterRunner(self._crew, stores, self._settings, self._destination, parcels_of)
@@ -95,7 +95,7 @@ def open_session(data: Any, settings: Settings, reading: Reading, where: Where) 
         if client is None:
             yield Session(open_input(data, settings, reading))
             return
-        from distnoise.engine.cluster_crew import Crew
+        from distnoise.engine.runners.cluster_crew import Crew
 
         is_local = where.workers is not None
         with closing(Crew(client, not is_local and where.scheduler is None, is_local)) as crew:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from distnoise.engine.messages import Spared
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.encoding import UNKNOWN_CLASS, UNLABELLED, Target
+from distnoise.table.features.encoding import UNKNOWN_CLASS, UNLABELLED, Target
 
 ACTIONS = ("keep", "review", "relabel", "remove")
 KEEP, REVIEW, RELABEL, REMOVE = range(len(ACTIONS))

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from distnoise import api
 from distnoise.errors import InputError
 from distnoise.models.kernel import Array
-from distnoise.table.frames import is_dask
-from distnoise.table.matrices import is_sparse, with_labels
+from distnoise.table.sources.frames import is_dask
+from distnoise.table.sources.matrices import is_sparse, with_labels
 
 
 class LabelFilter(BaseEstimator):  # type: ignore[misc]

@@ -15,8 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from distnoise.errors import InputError
 from distnoise.models.grid import grid_radius, squared_norms
 from distnoise.models.kernel import Array
-from distnoise.models.neighbours import NeighbourIndex, Neighbours
-from distnoise.models.relevance import (
+from distnoise.models.neighbours.relevance import (
     NEIGHBOUR_COUNTS,
     best_threshold,
     count_posteriors,
@@ -25,6 +24,7 @@ from distnoise.models.relevance import (
     soft_relevance,
     vote_scores,
 )
+from distnoise.models.neighbours.search import NeighbourIndex, Neighbours
 from distnoise.threads import one_native_thread, usable_cores
 
 HEADROOM = 4

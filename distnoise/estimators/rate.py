@@ -8,7 +8,7 @@ from typing import Any
 from distnoise import api
 from distnoise.methods import make_method
 from distnoise.methods.rate import NoiseRate
-from distnoise.report.summary import Summary
+from distnoise.results.summary import Summary
 from distnoise.table.options import ReadOptions
 
 FOR_VERDICTS_ONLY = {"method", "out", "decisions", "pred_probs", "parameters"}

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Judge
-from distnoise.engine.partition import Partition
-from distnoise.engine.rows import Rows
 from distnoise.engine.settings import SAMPLE_ROWS
 from distnoise.engine.verdicts import KEEP, Verdicts
 from distnoise.models.kernel import Array

@@ -5,15 +5,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Judge
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleCounts
-from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import spare_tiny_classes
-from distnoise.methods.clusterings import (
+from distnoise.methods.rate import NEIGHBOURS_DISAGREE, describe_rate, measure_agreement, own_poll
+from distnoise.methods.shared.checks import spare_tiny_classes
+from distnoise.methods.shared.clusterings import (
     CLUSTERINGS,
     MOST_CLUSTERS,
     Clusterings,
@@ -27,18 +28,17 @@ from distnoise.methods.clusterings import (
     own_clusters,
     require_few_classes,
 )
-from distnoise.methods.neighbourhood import (
+from distnoise.methods.shared.neighbourhood import (
     NEIGHBOUR_ROWS,
     NeighbourCount,
     StoreRequest,
     neighbourhood,
     word_rows,
 )
-from distnoise.methods.rate import NEIGHBOURS_DISAGREE, describe_rate, measure_agreement, own_poll
-from distnoise.models.confident import NO_CLASS, Poll
 from distnoise.models.kernel import Array
-from distnoise.models.kmeans import class_weights, commonest
-from distnoise.models.neighbours import NOBODY
+from distnoise.models.neighbours.confident import NO_CLASS, Poll
+from distnoise.models.neighbours.kmeans import class_weights, commonest
+from distnoise.models.neighbours.search import NOBODY
 
 CONFIDENCE_BINS = 1000
 NEIGHBOURS_LEAD = 0.2

@@ -10,15 +10,16 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Judge
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, Sums, from_fixed, to_fixed
-from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REMOVE, Verdicts
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import counts_by_store, spare_tiny_classes
-from distnoise.methods.clusterings import (
+from distnoise.methods.rate import NEIGHBOURS_DISAGREE, measure_agreement
+from distnoise.methods.shared.checks import counts_by_store, spare_tiny_classes
+from distnoise.methods.shared.clusterings import (
     CLUSTERINGS,
     ClusterLabels,
     CountClusters,
@@ -27,9 +28,9 @@ from distnoise.methods.clusterings import (
     find_clusterings,
     require_few_classes,
 )
-from distnoise.methods.neighbourhood import StoreRequest, neighbourhood, word_rows
-from distnoise.methods.rate import NEIGHBOURS_DISAGREE, measure_agreement
-from distnoise.models.cleaning import (
+from distnoise.methods.shared.neighbourhood import StoreRequest, neighbourhood, word_rows
+from distnoise.models.kernel import Array
+from distnoise.models.neighbours.cleaning import (
     CANDIDATES,
     MOST_NEIGHBOURS,
     REMOVED,
@@ -38,10 +39,9 @@ from distnoise.models.cleaning import (
     Round,
     spare_small_classes,
 )
-from distnoise.models.five_filters import FILTERS, Cases
-from distnoise.models.kernel import Array
-from distnoise.models.kmeans import commonest
-from distnoise.models.neighbours import NOBODY, NeighbourIndex
+from distnoise.models.neighbours.five_filters import FILTERS, Cases
+from distnoise.models.neighbours.kmeans import commonest
+from distnoise.models.neighbours.search import NOBODY, NeighbourIndex
 
 MOST_ROUNDS = 30
 TREE_BINS = 32
@@ -142,7 +142,7 @@ class Cleaned(Judge, frozen=True):
     steps: Steps
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
-        partition, local, labels = replace(partition, hand=0), neighbourhood(partition), rows.labels
+        partition, local, labels = replace(partition, shard=0), neighbourhood(partition), rows.labels
         known, own = local.positions(rows), _record(partition, self.k, self.steps)
         record = Record(*(np.r_[array, np.zeros(1, array.dtype)][known] for array in own))
         for some in local.in_steps(np.flatnonzero(known == NOBODY), max(partition.n_classes, 4 * CANDIDATES)):

@@ -11,26 +11,32 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import EVERY_TARGET, Fact, Judge
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Counts, Grams, Sums, from_fixed, to_fixed
-from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import require_mixed_neighbours
-from distnoise.methods.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood, word_rows
-from distnoise.models import flips
+from distnoise.methods.shared.checks import require_mixed_neighbours
+from distnoise.methods.shared.neighbourhood import (
+    NEIGHBOUR_ROWS,
+    NeighbourCount,
+    StoreRequest,
+    neighbourhood,
+    word_rows,
+)
 from distnoise.models.kernel import Array
-from distnoise.models.neighbours import Neighbours
-from distnoise.models.relevance import (
+from distnoise.models.neighbours.relevance import (
     NEIGHBOUR_COUNTS,
     label_counts,
     margin_ratios,
     soft_relevance,
     vote_scores,
 )
+from distnoise.models.neighbours.search import Neighbours
+from distnoise.models.noise import flips
 
 ABSENT = ("0", "-1", "false", "f", "no", "n")
 MOST_PARTNERS = 12

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
 from distnoise.engine.job import Job
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, Sums, add, from_fixed, to_fixed
-from distnoise.engine.runner import NO_SITE
+from distnoise.engine.runners.base import NO_SITE
 from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import counts_by_store, require_mixed_neighbours
-from distnoise.methods.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood
-from distnoise.models.confident import Poll, noise_rates
+from distnoise.methods.shared.checks import counts_by_store, require_mixed_neighbours
+from distnoise.methods.shared.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood
 from distnoise.models.kernel import Array
+from distnoise.models.neighbours.confident import Poll, noise_rates
 
 PURITY_BINS = 20
 CLEAR_SHARE = 1 / 3

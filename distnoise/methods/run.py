@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 
 from distnoise.engine.job import Channel, Job, Progress, no_progress
+from distnoise.engine.judging.totals import BY_CLASS, Totals
 from distnoise.engine.messages import Spared
 from distnoise.engine.replies import add
-from distnoise.engine.runner import Runner
-from distnoise.engine.totals import BY_CLASS, Totals
+from distnoise.engine.runners.base import Runner
 from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.columns.agree import agree_on_columns

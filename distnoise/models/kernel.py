@@ -46,5 +46,5 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _shared_sources() -> bytes:
-    paths = (Path(__file__).with_name(name) for name in ("kernel.py", "lanes.py", "nodes.py", "pruned_tree.py"))
+    paths = (Path(__file__).parent / name for name in ("kernel.py", "lanes.py", "trees/nodes.py", "trees/pruning.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()

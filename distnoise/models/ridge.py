@@ -10,7 +10,7 @@ PENALTIES = 10.0 ** np.arange(-4, 2.1, 0.25)
 TOGETHER = 32
 
 
-def random_creases(spread: Array, importance: Array, count: int, random: np.random.Generator) -> Array:
+def random_hyperplanes(spread: Array, importance: Array, count: int, random: np.random.Generator) -> Array:
     """(dimensions + 1, count) planes through centred points; the first row is their offsets.
 
     The distances to them span smooth functions and sharp bends alike. They lean on the important axes, and half of
@@ -26,12 +26,12 @@ def random_creases(spread: Array, importance: Array, count: int, random: np.rand
     return np.vstack([random.normal(size=count), normals]).astype(np.float32)
 
 
-def expand(points: Array, creases: Array, linear: int) -> Array:
-    """(rows, 1 + linear + creases): a constant, the first `linear` coordinates, and the distance to each crease."""
+def expand(points: Array, hyperplanes: Array, linear: int) -> Array:
+    """(rows, 1 + linear + hyperplanes): a constant, the first `linear` coordinates, and the distance to each hyperplane."""
     plain = 1 + points.shape[1]
-    features = np.empty((len(points), plain + creases.shape[1]), np.float32)
+    features = np.empty((len(points), plain + hyperplanes.shape[1]), np.float32)
     features[:, 0], features[:, 1:plain] = 1, points
-    np.matmul(features[:, :plain], creases, out=features[:, plain:])
+    np.matmul(features[:, :plain], hyperplanes, out=features[:, plain:])
     np.abs(features[:, plain:], out=features[:, plain:])
     return features if linear == points.shape[1] else np.delete(features, slice(1 + linear, plain), axis=1)
 
@@ -39,10 +39,10 @@ def expand(points: Array, creases: Array, linear: int) -> Array:
 class Predictor:
     """`expand(points, ...) @ weights`. BLAS would round a row differently at another place in a batch."""
 
-    def __init__(self, creases: Array, linear: int, weights: Array) -> None:
-        self._creases, self._outputs = _in_threes(creases), weights.shape[1]
-        spread = np.zeros((len(creases) + 3 * len(self._creases), weights.shape[1]), np.float32)
-        spread[: 1 + linear], spread[len(creases) :][: creases.shape[1]] = np.split(weights, [1 + linear])
+    def __init__(self, hyperplanes: Array, linear: int, weights: Array) -> None:
+        self._creases, self._outputs = _in_threes(hyperplanes), weights.shape[1]
+        spread = np.zeros((len(hyperplanes) + 3 * len(self._creases), weights.shape[1]), np.float32)
+        spread[: 1 + linear], spread[len(hyperplanes) :][: hyperplanes.shape[1]] = np.split(weights, [1 + linear])
         self._weights = _in_threes(spread)
 
     def __call__(self, points: Array) -> Array:
@@ -58,14 +58,14 @@ def _in_threes(matrix: Array) -> Array:
 
 
 @kernel
-def _predict(points: Array, creases: Array, weights: Array, terms: Array, out: Array) -> None:
-    """`terms` has a line for the constant, each coordinate, each crease and each output, and a lane for each row."""
+def _predict(points: Array, hyperplanes: Array, weights: Array, terms: Array, out: Array) -> None:
+    """`terms` has a line for the constant, each coordinate, each hyperplane and each output, and a lane for each row."""
     for start in range(0, len(points), TOGETHER):
         some = range(np.uint64(min(TOGETHER, len(points) - start)))
         for i in some:
             for axis in range(points.shape[1]):
                 terms[axis + 1, i] = points[np.uint64(start) + i, axis]
-        _combine(terms, creases, np.float32(-1))
+        _combine(terms, hyperplanes, np.float32(-1))
         _combine(terms, weights, np.float32(1))
         for i in some:
             for column in range(out.shape[1]):

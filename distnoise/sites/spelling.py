@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from distnoise.engine.inputs import column_meant
-from distnoise.table.encoding import Encoding
+from distnoise.engine.data.inputs import column_meant
+from distnoise.table.features.encoding import Encoding
 
 
 def in_jobs_spelling(by_label: dict[str, Any], labels: list[str]) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from sklearn.svm import LinearSVC
 
 import distnoise
 from distnoise.methods.classification.passes import next_training
-from distnoise.methods.costs import acceptance, cost_matrix, cost_table
-from distnoise.methods.learners import FoldModels
+from distnoise.methods.shared.costs import acceptance, cost_matrix, cost_table
+from distnoise.methods.shared.learners import FoldModels
 from tests.tables import f1, noisy_table
 
 COSTS = {"ash": {"birch": 10}, "birch": {"ash": 1}}

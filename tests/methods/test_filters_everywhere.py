@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 from sklearn.linear_model import LogisticRegression
 
 import distnoise
-from distnoise.engine import store
+from distnoise.engine.data import store
 from distnoise.methods import method_class
 from tests.tables import CLASSES, f1, noisy_table
 
@@ -30,7 +30,7 @@ def sorted_table(rows):
 
 @pytest.fixture
 def split_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "DEAL_ABOVE_ROWS", 1000)
+    monkeypatch.setattr(store, "SHARD_ABOVE_ROWS", 1000)
     frame, wrong = sorted_table(5000)
     frame.to_parquet(tmp_path / "sorted.parquet", row_group_size=500)
     return tmp_path / "sorted.parquet", wrong

@@ -6,7 +6,7 @@ import pytest
 import distnoise
 from distnoise.methods.partitioning.subsets import MOST_SEATED, deal_seats
 from distnoise.methods.partitioning.voting import best_rules, rules_above, set_aside_quotas, vote
-from distnoise.models.rule_lists import JoinedLists
+from distnoise.models.trees.rule_lists import JoinedLists
 from tests.tables import f1, noisy_table
 
 SITES = {

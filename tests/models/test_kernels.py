@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from distnoise.models import hashing, ridge
 from distnoise.models.binning import bin_values, edge_table, shared_bins, sketch
-from distnoise.models.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, SmallTrees, as_columns
-from distnoise.models.explaining import COST_OF_A_CONDITION, RuleBook
-from distnoise.models.forest import LeafShares, Nursery
-from distnoise.models.growing import ResidualGrower
 from distnoise.models.points import Space
-from distnoise.models.trees import Forest, branches, unpack
+from distnoise.models.trees.boosting import PLAIN_CURVATURE, BoostedModel, Residuals, SmallTrees, as_columns
+from distnoise.models.trees.explaining import COST_OF_A_CONDITION, RuleBook
+from distnoise.models.trees.forest import LeafShares, RandomTreeGrower
+from distnoise.models.trees.growing import ResidualGrower
+from distnoise.models.trees.tree import Forest, branches, unpack
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
 IS_CATEGORY = np.array([False, False, True, False])
@@ -27,8 +27,8 @@ def encoded(seed, classes=3, rows=700):
 
 def trees_on(random, codes, labels, **changes):
     options = {"tries": 3, "min_leaf": 5, "max_depth": 6, "split_pure": False} | changes
-    nursery = Nursery(codes, labels, IS_CATEGORY)
-    return [nursery.grow(np.ones(len(codes), bool), random=random, **options) for _ in range(3)]
+    grower = RandomTreeGrower(codes, labels, IS_CATEGORY)
+    return [grower.grow(np.ones(len(codes), bool), random=random, **options) for _ in range(3)]
 
 
 def forest_on(*arguments, **changes):
@@ -187,10 +187,10 @@ def test_points_add_up_their_codes_moves(seed):
 @pytest.mark.parametrize(("dimensions", "linear", "count"), [(9, 9, 100), (30, 30, 320), (7, 0, 11), (4, 4, 0)])
 def test_ridge_predicts_a_row_alike_wherever_it_lies(seed, dimensions, linear, count):
     random = np.random.default_rng(seed)
-    points, creases, weights = (
+    points, hyperplanes, weights = (
         random.standard_normal(shape, np.float32)
         for shape in ((333, dimensions), (dimensions + 1, count), (1 + linear + count, 10))
     )
-    predict, order = ridge.Predictor(creases, linear, weights), random.permutation(333)[:200]
-    assert_allclose(predict(points), ridge.expand(points, creases, linear) @ weights, atol=1e-3)
+    predict, order = ridge.Predictor(hyperplanes, linear, weights), random.permutation(333)[:200]
+    assert_allclose(predict(points), ridge.expand(points, hyperplanes, linear) @ weights, atol=1e-3)
     assert_array_equal(predict(points)[order], predict(points[order]))

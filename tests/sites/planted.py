@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from distnoise.methods import METHODS
-from distnoise.sites import wire
-from distnoise.sites.audit import AuditLog, Sent
-from distnoise.sites.comms import TESTED_VERSIONS
-from distnoise.sites.protocol import Answer
+from distnoise.sites.guard.audit import AuditLog, Sent
+from distnoise.sites.messages import wire
+from distnoise.sites.messages.protocol import Answer
+from distnoise.sites.network.comms import TESTED_VERSIONS
 from tests.tables import CLASSES, noisy_table
 
 WORDS = ["zqrarelevel", "zqpatient", "zqfreetext", "zqunparsed", "zqloneclass"]

@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from benchmarks.consortium import Consortium
-from distnoise.sites.comms import TESTED_VERSIONS
-from distnoise.sites.policy import Policy
+from distnoise.sites.guard.policy import Policy
+from distnoise.sites.network.comms import TESTED_VERSIONS
 from tests.sites.planted import require_tested_distributed
 
 DEPLOY = Path(__file__).parents[2] / "deploy/sites"

@@ -11,10 +11,10 @@ import pytest
 
 import distnoise
 from benchmarks.consortium import DISTNOISE
-from distnoise.sites import wire
-from distnoise.sites.audit import AuditLog
-from distnoise.sites.audit_view import exchanges, parts_of
-from distnoise.sites.protocol import Code, Refusal
+from distnoise.sites.guard.audit import AuditLog
+from distnoise.sites.guard.audit_view import exchanges, parts_of
+from distnoise.sites.messages import wire
+from distnoise.sites.messages.protocol import Code, Refusal
 from tests.sites.planted import (
     EVERY_METHOD,
     EXTREME,

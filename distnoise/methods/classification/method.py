@@ -5,22 +5,22 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Judge
-from distnoise.engine.partition import Partition
-from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, REMOVE, Verdicts
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import NO_SIGNAL, beats_chance, spare_tiny_classes
 from distnoise.methods.classification.passes import CountPass, GrowPass, Pass, TallyPass
-from distnoise.methods.costs import CostTable, acceptance, cost_matrix
-from distnoise.methods.forests import (
+from distnoise.methods.shared.checks import NO_SIGNAL, beats_chance, spare_tiny_classes
+from distnoise.methods.shared.costs import CostTable, acceptance, cost_matrix
+from distnoise.methods.shared.forests import (
     ForestPlan,
     pool_forests,
 )
-from distnoise.methods.learners import require_learner
-from distnoise.methods.reasons import explain, short_rules
+from distnoise.methods.shared.learners import require_learner
+from distnoise.methods.shared.reasons import explain, short_rules
 from distnoise.models.kernel import Array
 
 TREES = 32

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleCounts, Trees
-from distnoise.engine.rows import Rows
-from distnoise.methods.forests import CountRules, GrowRules, forest_votes
-from distnoise.methods.learners import NO_PREDICTION, CrossValidation
+from distnoise.methods.shared.forests import CountRules, GrowRules, forest_votes
+from distnoise.methods.shared.learners import NO_PREDICTION, CrossValidation
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 

@@ -14,8 +14,8 @@ from distnoise.errors import InputError, listing
 from distnoise.methods.columns import leaks, roles
 from distnoise.methods.columns.classes import agree_on_classes
 from distnoise.methods.columns.requests import Inspect, Profile, Survey
-from distnoise.table.encoding import Column, Encoding, NumberColumn, TextColumn
-from distnoise.table.traits import Traits
+from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
+from distnoise.table.features.traits import Traits
 
 MAX_FEATURES = 20_000
 ENCODED_SAMPLE_BYTES = 64_000_000

@@ -9,8 +9,8 @@ from distnoise.engine.job import Channel
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.table import values
-from distnoise.table.encoding import Target
-from distnoise.table.traits import Traits
+from distnoise.table.features.encoding import Target
+from distnoise.table.features.traits import Traits
 
 NO_LABEL_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?"}
 

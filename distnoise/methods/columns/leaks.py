@@ -7,8 +7,8 @@ import numpy as np
 from distnoise.engine.job import Job
 from distnoise.errors import listing
 from distnoise.models.kernel import Array
-from distnoise.table.encoding import NumberColumn
-from distnoise.table.traits import Traits
+from distnoise.table.features.encoding import NumberColumn
+from distnoise.table.features.traits import Traits
 
 COPY_REASON = "agrees one to one with the label, wrong labels included"
 SERIAL_REASON = "a serial number or time that puts the rows in the exact order of their labels"

@@ -6,22 +6,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.engine.data.partition import Partition
 from distnoise.engine.messages import Request
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch
 from distnoise.models import hashing
 from distnoise.models.binning import run_starts, sketch
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.encoding import CategoryColumn, Column, NumberColumn
-from distnoise.table.traits import Traits, measure
+from distnoise.table.features.encoding import CategoryColumn, Column, NumberColumn
+from distnoise.table.features.traits import Traits, measure
 
 MAX_CLASSES = 5_000
 LOOKED_AT_ROWS = 20_000
 LOOKED_AT_CELLS = 2_000_000
 OFFERED_LEVELS = 4096
 SKETCHED_BY_ALL = 128
-"""With more numbers a row, the first of a store's hands sketches them for all, as the hands are alike."""
+"""With more numbers a row, the first of a store's shards sketches them for all, as the shards are alike."""
 COMPARED_CELLS = 2_000_000
 _SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.int64) - 1
 
@@ -48,7 +48,7 @@ class Survey(Request[dict[str, Any]], frozen=True):
         features = [name for name in table.column_names if settings.is_feature(name)]
         allowed = settings.text_columns
         return {
-            "rows": Counts(np.array([store.rows if partition.hand == 0 else 0, table.num_rows])),
+            "rows": Counts(np.array([store.rows if partition.shard == 0 else 0, table.num_rows])),
             "columns": dict(zip(features, partition.map(traits, features, rows=looked_at.num_rows), strict=True)),
             "no_text": {name: () for name in features if allowed is not None and name not in allowed},
             "labels": {name: (traits(name), _classes(table[name])) for name in settings.labels},
@@ -57,7 +57,7 @@ class Survey(Request[dict[str, Any]], frozen=True):
 
 def _looked_at(partition: Partition, rows: int) -> pa.Table:
     table, positions = partition.drawn.table, partition.drawn.positions
-    rows = max(rows // partition.store.hands, 1000)
+    rows = max(rows // partition.store.shards, 1000)
     if table.num_rows <= rows:
         return table
     return table.filter(hashing.uniform(positions, "looked at") < rows / table.num_rows)
@@ -92,7 +92,7 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
 
         def profile(column: Column) -> Sketch | Levels:
             if isinstance(column, NumberColumn):
-                if numbers > SKETCHED_BY_ALL and partition.hand:
+                if numbers > SKETCHED_BY_ALL and partition.shard:
                     return Sketch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
                 matrix = column.numbers(values.plain(looked_at[column.name]))
                 return _sketch(matrix, partition.settings.min_rows)

@@ -11,8 +11,8 @@ from distnoise.errors import InputError
 from distnoise.methods.columns.classes import merge_spellings
 from distnoise.models.binning import run_starts, shared_bins
 from distnoise.table.cells import DATE_FORMATS
-from distnoise.table.encoding import LEVELS_A_FEATURE, Bins, CategoryColumn, Column, NumberColumn, TextColumn
-from distnoise.table.traits import Traits
+from distnoise.table.features.encoding import LEVELS_A_FEATURE, Bins, CategoryColumn, Column, NumberColumn, TextColumn
+from distnoise.table.features.traits import Traits
 
 MAX_LEVELS = 8 * LEVELS_A_FEATURE
 MAX_WORDS = 1024

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
-from distnoise.engine.rows import Rows
-from distnoise.methods.forests import take_turns
-from distnoise.models.boosting import BoostedModel, Residuals, SmallTrees, as_columns, newton_steps
-from distnoise.models.growing import ResidualGrower
+from distnoise.methods.shared.forests import take_turns
 from distnoise.models.kernel import Array
-from distnoise.models.trees import Tree, stump
+from distnoise.models.trees.boosting import BoostedModel, Residuals, SmallTrees, as_columns, newton_steps
+from distnoise.models.trees.growing import ResidualGrower
+from distnoise.models.trees.tree import Tree, stump
 
 PATIENCE = 4
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from distnoise.methods.committee.boosting import BoostingPlan
-from distnoise.methods.forests import ForestPlan, between_sizes, tries_among
+from distnoise.methods.shared.forests import ForestPlan, between_sizes, tries_among
 
 MOST_BOOSTED_CLASSES = 40
 
@@ -15,7 +15,7 @@ MOST_BOOSTED_CLASSES = 40
 class Effort:
     forest: ForestPlan
     boosting: BoostingPlan | None
-    creases: int
+    hyperplanes: int
     ridge_rows: int
 
 
@@ -41,5 +41,5 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
         grow_rows=by_rows(2_500, 40_000),
         watched_rows=max(200, 20_000 // partitions),
     )
-    creases = int(np.clip(rows // 2, 32, by_rows(384, 320) if features < 200 else 192))
-    return Effort(forest, boosting if classes <= MOST_BOOSTED_CLASSES else None, creases, 150_000)
+    hyperplanes = int(np.clip(rows // 2, 32, by_rows(384, 320) if features < 200 else 192))
+    return Effort(forest, boosting if classes <= MOST_BOOSTED_CLASSES else None, hyperplanes, 150_000)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Judge
-from distnoise.engine.partition import Partition
-from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.methods.committee.noise import weighed
-from distnoise.methods.reasons import explain
+from distnoise.methods.shared.reasons import explain
 from distnoise.models.kernel import Array
-from distnoise.models.noise import NoiseModel, adapted_to_site, posterior
+from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
 
 CLEARLY_AHEAD = 0.6
 """The probability that one other class needs for a row to be relabelled."""

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Fact
-from distnoise.engine.partition import Partition
-from distnoise.engine.rows import Rows
 from distnoise.methods.committee.boosting import BoostingEnd, boosting_votes
 from distnoise.methods.committee.ridge import ridge_votes
-from distnoise.methods.forests import Rules, forest_votes
+from distnoise.methods.shared.forests import Rules, forest_votes
 from distnoise.models.kernel import Array
-from distnoise.models.noise import evidence_of
+from distnoise.models.noise.model import evidence_of
 
 BLOCK_VOTES = 200_000
 
@@ -27,7 +27,7 @@ def first_votes(partition: Partition, rows: Rows) -> Array:
     if rows.probabilities.shape[1]:
         votes.append(rows.probabilities)
     for fact in partition.facts(UsersLearner):
-        from distnoise.methods.learners import out_of_fold_probabilities
+        from distnoise.methods.shared.learners import out_of_fold_probabilities
 
         votes.append(out_of_fold_probabilities(partition, rows, fact.learner, 5))
     return np.array([own.T for own in votes], np.float32)

@@ -7,20 +7,20 @@ import numpy as np
 from distnoise.engine.job import Job
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import SMALLEST_CLASS, spare_tiny_classes
 from distnoise.methods.committee.boosting import pool_boosting
 from distnoise.methods.committee.effort import effort_for
 from distnoise.methods.committee.judge import CommitteeJudge
 from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
 from distnoise.methods.committee.ridge import pool_ridge
-from distnoise.methods.costs import CostTable, cost_matrix
-from distnoise.methods.forests import pool_forests
-from distnoise.methods.reasons import feature_importance, short_rules
-from distnoise.models.anchors import one_way_confusion, starting_model
+from distnoise.methods.shared.checks import SMALLEST_CLASS, spare_tiny_classes
+from distnoise.methods.shared.costs import CostTable, cost_matrix
+from distnoise.methods.shared.forests import pool_forests
+from distnoise.methods.shared.reasons import feature_importance, short_rules
 from distnoise.models.kernel import Array
-from distnoise.models.noise import Fit, starting_weights
-from distnoise.models.noise_fitting import fit_noise_model, separation, without_reward
+from distnoise.models.noise.anchors import one_way_confusion, starting_model
+from distnoise.models.noise.fitting import fit_noise_model, separation, without_reward
+from distnoise.models.noise.model import Fit, starting_weights
 from distnoise.table.values import spelling_keys
 
 TREES_LAG_BY = 0.1
@@ -57,7 +57,7 @@ class Committee(Method, frozen=True):
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
         pool_forests(job, [effort.forest, short_rules(job)])
-        ridges = pool_ridge(job, feature_importance(job), creases=effort.creases, most_rows=effort.ridge_rows)
+        ridges = pool_ridge(job, feature_importance(job), hyperplanes=effort.hyperplanes, most_rows=effort.ridge_rows)
         members = 1 + ridges + users_members
         anchors = find_anchors(job, members)
         (of_forest,), of_ridges, of_users = np.split(anchors.accuracies, [1, 1 + ridges])
@@ -79,7 +79,7 @@ class Committee(Method, frozen=True):
 
     def _add_users_members(self, job: Job) -> int:
         if self.learner is not None:
-            from distnoise.methods.learners import require_learner
+            from distnoise.methods.shared.learners import require_learner
 
             require_learner(job, self.learner)
             job.publish(UsersLearner(self.learner))

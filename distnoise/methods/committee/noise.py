@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleCounts, Sums, from_fixed, to_fixed
-from distnoise.engine.rows import Rows
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.models import hashing
-from distnoise.models.anchors import VOTE_BINS, anchor_counts, vote_cells
 from distnoise.models.kernel import Array
-from distnoise.models.noise import Fit, NoiseModel, measure_fit
+from distnoise.models.noise.anchors import VOTE_BINS, anchor_counts, vote_cells
+from distnoise.models.noise.model import Fit, NoiseModel, measure_fit
 
 MOST_ROWS = 60_000
 MOST_VOTES = 3_000_000

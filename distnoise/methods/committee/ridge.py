@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Grams, Sums, from_fixed, to_fixed
-from distnoise.engine.rows import Rows
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
 from distnoise.models.points import Space
-from distnoise.table.geometry import moments_of, space_of
+from distnoise.table.features.geometry import moments_of, space_of
 from distnoise.threads import in_threads, usable_cores
 
 BLOCK_ROWS = 2048
@@ -20,11 +20,11 @@ class Basis(Fact, frozen=True):
     folds: int
     centre: Array
     linear: int
-    creases: Array
+    hyperplanes: Array
 
     @property
     def width(self) -> int:
-        return 1 + self.linear + int(self.creases.shape[1])
+        return 1 + self.linear + int(self.hyperplanes.shape[1])
 
     def points(self, space: Space, codes: Array) -> Array:
         points = space.points(codes)
@@ -64,7 +64,7 @@ class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
             gram, sums = np.zeros((basis.width, basis.width)), np.zeros((n_classes, basis.width))
             for start in range(0, len(rows), BLOCK_ROWS):
                 block = slice(start, start + BLOCK_ROWS)
-                features = ridge.expand(basis.points(space, codes[block]), basis.creases, basis.linear)
+                features = ridge.expand(basis.points(space, codes[block]), basis.hyperplanes, basis.linear)
                 gram += features.T @ features
                 present, firsts = np.unique(labels[rows[block]], return_index=True)
                 sums[present] += [own.sum(axis=0) for own in np.split(features, firsts[1:])]
@@ -87,7 +87,7 @@ def _blend_in_rare_codes(codes: Array, is_category: Array, min_rows: int) -> Non
             column[:] = commonest
 
 
-def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> int:
+def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int) -> int:
     """Return the number of members. `importance` has a number for each feature."""
     space = space_of(job.encoding, tame_tails=True)
     centre, spread = moments_of(job.encoding, space)
@@ -99,11 +99,11 @@ def pool_ridge(job: Job, importance: Array, *, creases: int, most_rows: int) -> 
         folds = 3
         room = max(2, int(0.8 * typical / folds / ROWS_A_GRAM_COLUMN) - 1)
         linear = linear if linear <= room else 0
-        creases = min(creases, room - linear)
+        hyperplanes = min(hyperplanes, room - linear)
     by_axis = np.zeros(space.dimensions)
     for axes, own in zip(space.axes, importance, strict=True):
         by_axis[np.unique(axes)] += own / len(np.unique(axes)) ** 0.5
-    basis = Basis(folds, centre, linear, ridge.random_creases(spread, by_axis, creases, job.random("creases")))
+    basis = Basis(folds, centre, linear, ridge.random_hyperplanes(spread, by_axis, hyperplanes, job.random("creases")))
     job.publish(basis)
 
     triangles, by_class = job.ask(SumFeatures(float(most_rows / rows)))
@@ -127,7 +127,7 @@ def ridge_votes(partition: Partition, rows: Rows) -> Array:
     """(members, rows, classes) between 0 and 1, each from the weights that did not see the row's fold."""
     basis, space, by_fold = partition.fact(Basis), _space(partition), partition.fact(RidgeWeights).by_fold
     predictors = partition.model(
-        "ridge", lambda: [ridge.Predictor(basis.creases, basis.linear, own) for own in by_fold]
+        "ridge", lambda: [ridge.Predictor(basis.hyperplanes, basis.linear, own) for own in by_fold]
     )
     votes = np.empty((len(rows), by_fold.shape[2]), np.float32)
     for predict, chosen in zip(predictors, rows.by_fold(basis.folds, "ridge"), strict=True):

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Judge
-from distnoise.engine.partition import Partition
-from distnoise.engine.rows import Rows
 from distnoise.engine.verdicts import KEEP, REMOVE, REVIEW, Verdicts, reasons_for
 from distnoise.methods.partitioning.rounds import RoundRules, SetAside
 from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, backers
-from distnoise.methods.reasons import rule_writer
+from distnoise.methods.shared.reasons import rule_writer
 from distnoise.models.kernel import Array
-from distnoise.table.wording import describe_counts
+from distnoise.table.features.wording import describe_counts
 
 
 class ReplayRounds(Judge, frozen=True):

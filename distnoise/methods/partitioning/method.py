@@ -7,13 +7,13 @@ from msgspec import Meta
 
 from distnoise.engine.job import Job
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.class_mix import NO_SIGNAL, beats_chance, require_fair_mix, spare_tiny_classes
 from distnoise.methods.partitioning.judge import ReplayRounds
 from distnoise.methods.partitioning.rounds import CheckSignal, CountVotes, InduceRules, RoundRules, SetAside
 from distnoise.methods.partitioning.subsets import deal_seats
 from distnoise.methods.partitioning.voting import Ranking, Scheme, best_rules, rules_above, set_aside_quotas
+from distnoise.methods.shared.checks import NO_SIGNAL, beats_chance, require_fair_mix, spare_tiny_classes
 from distnoise.models.kernel import Array
-from distnoise.models.rule_lists import no_rules
+from distnoise.models.trees.rule_lists import no_rules
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.partition import Partition
 from distnoise.engine.replies import Counts, RuleLists
-from distnoise.engine.rows import Rows
 from distnoise.methods.partitioning.subsets import Seats
 from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, Scheme, backers, vote
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
-from distnoise.models.rule_induction import induce_rules
-from distnoise.models.rule_lists import JoinedLists, RuleList
+from distnoise.models.trees.rule_induction import induce_rules
+from distnoise.models.trees.rule_lists import JoinedLists, RuleList
 
 SUBSET_ROWS = 25_000
 """A larger subset induces its rules from this many of its rows."""
@@ -79,18 +79,18 @@ class InduceRules(Request[RuleLists], frozen=True):
 
     def answer(self, partition: Partition) -> RuleLists:
         seats = partition.fact(Seats)
-        # A store's hands share its subsets out, and each subset draws on all the hands.
-        subsets = seats.of(partition)[partition.hand :: partition.store.hands]
+        # A store's shards share its subsets out, and each subset draws on all the shards.
+        subsets = seats.of(partition)[partition.shard :: partition.store.shards]
         if not subsets:
             return RuleLists({})
-        hands = [replace(partition, hand=hand) for hand in range(partition.store.hands)]
-        samples = [(hand.sample, _active(hand, self.number)) for hand in hands]
+        shards = [replace(partition, shard=shard) for shard in range(partition.store.shards)]
+        samples = [(shard.sample, _active(shard, self.number)) for shard in shards]
         homes = [seats.homes(partition, rows.keys[active], self.number) for rows, active in samples]
 
         def induce(subset: int) -> RuleList:
             parts = []
             for (rows, active), home in zip(samples, homes, strict=True):
-                own, most = active[home == subset], SUBSET_ROWS // len(hands)
+                own, most = active[home == subset], SUBSET_ROWS // len(shards)
                 if len(own) > most:
                     own = np.sort(partition.random("subset", self.number, subset).choice(own, most, replace=False))
                 parts.append((rows.codes[own], rows.labels[own]))

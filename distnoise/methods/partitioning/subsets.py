@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from distnoise.engine.data.partition import Partition, store_of
 from distnoise.engine.messages import Fact
-from distnoise.engine.partition import Partition, store_of
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from distnoise.models.kernel import Array
-from distnoise.models.rule_lists import JoinedLists
+from distnoise.models.trees.rule_lists import JoinedLists
 
 Scheme = Literal["majority", "peer-majority", "non-objection", "consensus"]
 Ranking = Literal["confidence", "precision"]

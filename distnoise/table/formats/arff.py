@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from distnoise.errors import InputError
 from distnoise.table.formats.base import MAX_COLUMNS, Hints, Index
 from distnoise.table.formats.delimited import parse_with_arrow, ragged, table_of_rows
-from distnoise.table.formats.header import column_names
-from distnoise.table.formats.lines import index_lines
-from distnoise.table.formats.records import BadRecordError, Block, Syntax, TextFile, matching_rows
+from distnoise.table.text.header import column_names
+from distnoise.table.text.lines import index_lines
+from distnoise.table.text.records import BadRecordError, Block, Syntax, TextFile, matching_rows
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = re.compile(rf"(?:^|,)\s*+({_QUOTED}(?=\s*(?:,|%|$))|[^,]*?(?=\s*(?:,|\s%|$)))\s*+(?:%.*)?")

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distnoise.errors import InputError, folded_name
-from distnoise.table.formats.storage import MEGABYTE, StoredFile
 from distnoise.table.options import ReadOptions
+from distnoise.table.storage.stored_file import MEGABYTE, StoredFile
 from distnoise.threads import Later
 
 MAX_COLUMNS = 20_000

@@ -10,11 +10,11 @@ from distnoise.table.formats import arff
 from distnoise.table.formats.base import Hints, Index
 from distnoise.table.formats.delimited import index_delimited
 from distnoise.table.formats.jsonl import index_jsonl
-from distnoise.table.formats.listing import FORMAT_OF_SUFFIX, suffix_of
 from distnoise.table.formats.parquet import index_parquet
-from distnoise.table.formats.records import TextFile
-from distnoise.table.formats.storage import StoredFile, failures_named, without_credentials
 from distnoise.table.options import ReadOptions
+from distnoise.table.storage.listing import FORMAT_OF_SUFFIX, suffix_of
+from distnoise.table.storage.stored_file import StoredFile, failures_named, without_credentials
+from distnoise.table.text.records import TextFile
 
 FORMATS = ("csv", "tsv", "parquet", "xlsx", "jsonl", "arff", "keel")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}

@@ -21,15 +21,15 @@ from numpy.typing import NDArray
 
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Hints, Index
-from distnoise.table.formats.header import (
+from distnoise.table.text.header import (
     SAMPLE_ROWS,
     column_names,
     find_header,
     holds_units,
     skipped_row_warning,
 )
-from distnoise.table.formats.lines import index_lines
-from distnoise.table.formats.records import (
+from distnoise.table.text.lines import index_lines
+from distnoise.table.text.records import (
     LINE_END,
     BadRecordError,
     Block,

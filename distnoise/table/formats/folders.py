@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Change, Edits, Hints
-from distnoise.table.formats.listing import NO_VALUE
-from distnoise.table.formats.survey import ColumnSurvey, converted
+from distnoise.table.storage.listing import NO_VALUE
+from distnoise.table.text.column_types import ColumnSurvey, converted
 
 
 def folder_columns(cells: Sequence[dict[str, str | None]], hints: Hints) -> pa.Table:

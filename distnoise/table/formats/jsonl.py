@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from distnoise.table.formats.base import MAX_COLUMNS, Hints, Index
 from distnoise.table.formats.delimited import empty_as_null
-from distnoise.table.formats.lines import index_lines
-from distnoise.table.formats.records import BadRecordError, Block, Syntax, TextFile
+from distnoise.table.text.lines import index_lines
+from distnoise.table.text.records import BadRecordError, Block, Syntax, TextFile
 
 # Numbers stay as they were typed, so that their columns are typed by the same rules as a CSV's.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from distnoise.errors import InputError
 from distnoise.table.formats import base
 from distnoise.table.formats.base import Change, Edits, Hints, Index, Reader, Span, check_cell_sizes
-from distnoise.table.formats.header import column_names
-from distnoise.table.formats.storage import MEGABYTE, Borrowed, StoredFile, failures_named
 from distnoise.table.piece import batch_rows
+from distnoise.table.storage.stored_file import MEGABYTE, Borrowed, StoredFile, failures_named
+from distnoise.table.text.header import column_names
 from distnoise.table.values import plain_type
 from distnoise.threads import Later
 

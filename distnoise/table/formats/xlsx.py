@@ -14,7 +14,9 @@ import pyarrow as pa
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Edits, Hints, Index, Span
 from distnoise.table.formats.delimited import table_of_rows
-from distnoise.table.formats.header import (
+from distnoise.table.formats.xlsx_edit import SheetEdits, rewrite_workbook
+from distnoise.table.storage.stored_file import StoredFile, failures_named
+from distnoise.table.text.header import (
     SAMPLE_ROWS,
     column_names,
     find_header,
@@ -22,9 +24,7 @@ from distnoise.table.formats.header import (
     holds_units,
     skipped_row_warning,
 )
-from distnoise.table.formats.storage import StoredFile, failures_named
-from distnoise.table.formats.text import TableSurvey, TextReader
-from distnoise.table.formats.xlsx_edit import SheetEdits, rewrite_workbook
+from distnoise.table.text.text_format import TableSurvey, TextReader
 
 _CELLS_AT_A_TIME = 500_000
 NumberedRow = tuple[int, list[str]]

@@ -1,0 +1,83 @@
+"""A pandas or Dask frame with a scan's changes made."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.cleaning.changes import changes_in, frame_verdicts, relabelled, removed_rows
+from distnoise.engine.data.inputs import column_meant
+from distnoise.engine.verdicts import typed_classes
+from distnoise.errors import InputError
+from distnoise.review.decisions import Place
+from distnoise.review.matching import Decision
+from distnoise.table import values
+from distnoise.table.sources import frames
+
+CHANGED = "The frame has changed, so the scan belongs to another version of the data. Scan it again."
+
+
+def partition_verdicts(verdicts: Any, labels: Sequence[str]) -> Iterator[pa.Table]:
+    for part in verdicts.to_delayed():
+        yield from frame_verdicts(part.compute(), labels)
+
+
+def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], decisions: dict[Place, Decision]) -> Any:
+    """Lazy: each partition meets its own verdicts where it lies."""
+    import dask
+    import dask.dataframe as dd
+
+    def clean(frame: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
+        return cleaned_frame(frame, list(frame_verdicts(own, labels)), labels, decisions)
+
+    pairs = zip(data.to_delayed(), verdicts.to_delayed(), strict=True)
+    parts = [dask.delayed(clean)(frame, own) for frame, own in pairs]  # type: ignore[attr-defined]
+    divisions = data.divisions if data.known_divisions else None
+    return dd.from_delayed(parts, data._meta, divisions, verify_meta=False)
+
+
+def cleaned_frame(
+    frame: pd.DataFrame, batches: list[pa.Table], labels: Sequence[str], decisions: dict[Place, Decision]
+) -> pd.DataFrame:
+    """A copy, on the frame's own index and in its own types."""
+    names = [str(name) for name in frame.columns]
+    # A site may spell its label columns otherwise than the job does.
+    columns = [own for label in labels if (own := column_meant(label, names)) is not None]
+    if len(columns) != len(labels) or sum(map(len, batches)) != len(frame) * len(labels):
+        raise InputError(CHANGED)
+    cleaned = frame.copy()
+    if not batches:
+        return cleaned
+    verdicts = pa.concat_tables(batches)
+    first = verdicts["row"][0].as_py()
+    changes, _ = changes_in(verdicts, decisions)
+    for number, column in enumerate(map(names.index, columns)):
+        cells = frame.iloc[:, column]
+        spelt = values.plain(pa.chunked_array(frames.label_column(cells)))
+        if not values.texts(spelt).equals(values.texts(values.plain(verdicts["given_label"])[number :: len(labels)])):
+            raise InputError(CHANGED)
+        rows, new = relabelled(changes, verdicts["label"][number].as_py())
+        if len(rows):
+            cleaned.isetitem(column, _with_labels(cells, spelt, rows - first, new))
+    kept = np.ones(len(frame), bool)
+    kept[removed_rows(changes) - first] = False
+    return cleaned[kept]
+
+
+def _with_labels(cells: pd.Series, spelt: pa.Array, rows: Any, new: pa.Array) -> pd.Series:
+    """Each new label is the very value of a row that has it, as labels may be any objects."""
+    like = pc.index_in(values.texts(new), values.texts(spelt)).fill_null(-1).to_numpy()
+    order = np.arange(len(cells))
+    order[rows[like >= 0]] = like[like >= 0]
+    changed = cells.take(order).set_axis(cells.index)
+    if np.any(absent := like < 0):
+        # A partition or a site may lack a class that the others have.
+        texts = new.filter(absent).cast(pa.string()).to_pylist()
+        others = typed_classes(texts, spelt.type).to_pylist()
+        if isinstance(changed.dtype, pd.CategoricalDtype):
+            changed = changed.cat.add_categories(pd.Index(others).difference(changed.cat.categories))
+        changed.iloc[rows[absent]] = others
+    return changed

@@ -1,0 +1,1 @@
+"""Where a job's rows lie, and the sample of them that a request sees."""

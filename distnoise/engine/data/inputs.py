@@ -1,0 +1,154 @@
+"""From what a user passes as data to stores."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from distnoise.engine.data.store import Store, whole_store
+from distnoise.engine.settings import Settings
+from distnoise.errors import InputError, folded_name, nearest
+from distnoise.table import values
+from distnoise.table.options import ReadOptions
+from distnoise.table.piece import Piece, in_pieces
+from distnoise.table.sources import frames
+from distnoise.table.sources.files import InputFile, open_files
+from distnoise.table.sources.matrices import LabelledMatrix, is_sparse
+from distnoise.table.sources.probabilities import in_sorted_order, open_probabilities
+from distnoise.threads import in_threads, usable_cores
+
+if TYPE_CHECKING:
+    from distnoise.engine.data.dask_frames import DaskInput
+    from distnoise.engine.runners.cluster_crew import Crew
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read the data."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    storage_options: dict[str, Any] | None = field(default=None, repr=False)
+    probabilities: Any = None
+    """The user's own out-of-fold probabilities, a row for each row of the data."""
+
+
+@dataclass(frozen=True)
+class Input:
+    stores: list[Store]
+    settings: Settings
+    """With the columns named exactly as the table names them."""
+    files: list[InputFile] = field(default_factory=list)
+    to_frame: Callable[[pa.Table], pd.DataFrame] = methodcaller("to_pandas")
+    """Turns all the verdicts into what `ScanResult.verdicts` holds."""
+    dask: "DaskInput | None" = None
+    warnings: list[str] = field(default_factory=list)
+    """Sentences about files and rows that were passed over."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.stores[0].schema
+
+
+def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | None" = None) -> Input:
+    """With a `crew`, whatever has to be read is read by its workers."""
+    if isinstance(data, pd.DataFrame):
+        settings = resolve_columns([str(name) for name in data.columns], settings)
+        table = frames.to_arrow(data, settings.labels)
+        opened = _in_memory(in_pieces(table), table.schema, data, settings)
+    elif isinstance(data, LabelledMatrix):
+        pieces, schema = data.open()
+        opened = _in_memory(pieces, schema, data.labels, resolve_columns(schema.names, settings))
+    elif frames.is_dask(data) and isinstance(getattr(data, "_meta", None), pd.DataFrame):
+        from distnoise.engine.data.dask_frames import DaskInput
+
+        settings = resolve_columns(frames.to_arrow(data._meta).column_names, settings)
+        lazy = DaskInput(data, settings, crew)
+        opened = Input(lazy.stores, settings, dask=lazy)
+    else:
+        opened = _from_files(_paths(data), settings, reading, crew)
+    return opened if reading.probabilities is None else _with_probabilities(opened, data, reading)
+
+
+def _from_files(
+    paths: list[str | os.PathLike[str]], settings: Settings, reading: Reading, crew: "Crew | None"
+) -> Input:
+    files = open_files(
+        paths,
+        labels=settings.labels,
+        as_text=[name for name in (settings.id_column, settings.group) if name is not None],
+        options=reading.options,
+        storage_options=reading.storage_options,
+        map_files=partial(in_threads, threads=usable_cores()) if crew is None else partial(crew.map, "open"),
+        read_here=crew is None,
+    )
+    resolved = resolve_columns(files.schema.names, settings)
+    if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:
+        # The readers type these columns in a way of their own, so they need the exact names.
+        del files
+        return _from_files(paths, resolved, reading, crew)
+    return Input([whole_store(files.pieces, files.schema)], resolved, files.files, warnings=files.warnings)
+
+
+def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, settings: Settings) -> Input:
+    to_frame = partial(frames.on_frame, frame=frame, labels=settings.labels)
+    return Input([whole_store(pieces, schema)], settings, to_frame=to_frame)
+
+
+def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
+    settings = opened.settings
+    if len(settings.labels) > 1:
+        raise InputError("Probabilities go with one label column. Scan the columns one at a time.")
+
+    def sorted_classes() -> list[str]:
+        if opened.dask is not None:
+            return in_sorted_order([opened.dask.distinct_labels()], from_text_file=False)
+        batches = (batch for piece in opened.stores[0].pieces for batch in piece.batches(settings.labels))
+        is_text = any(not file.stores_types for file in opened.files)
+        return in_sorted_order((values.plain(batch[0]) for batch in batches), is_text)
+
+    rows = sum(store.rows for store in opened.stores)
+    if rows == 0:
+        return opened
+    index = data.index if isinstance(data, pd.DataFrame) else None
+    given = open_probabilities(reading.probabilities, rows, index, sorted_classes, reading.storage_options)
+    return replace(opened, stores=[store.with_probabilities(given) for store in opened.stores])
+
+
+def _paths(data: Any) -> list[str | os.PathLike[str]]:
+    paths: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return paths
+    if isinstance(data, np.ndarray) or is_sparse(data):
+        raise InputError("A matrix has no label column to name. Pass its labels as an array: scan(X, np.array(y)).")
+    raise InputError(
+        f"Cannot scan this {type(data).__name__}. Pass a pandas or Dask DataFrame, a NumPy or SciPy matrix, "
+        "or one or more paths."
+    )
+
+
+def column_meant(name: str, columns: Collection[str]) -> str | None:
+    """A name may differ from its column's in case and outer spaces, if only one column then fits."""
+    alike = [name] if name in columns else [own for own in columns if folded_name(own) == folded_name(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
+    def resolved(role: str, name: str) -> str:
+        if (meant := column_meant(name, columns)) is None:
+            raise InputError(f"The {role} column {name!r} is not in the table. {nearest(name, columns)}")
+        return meant
+
+    return msgspec.structs.replace(
+        settings,
+        labels=list(dict.fromkeys(resolved("label", name) for name in settings.labels)),
+        id_column=None if settings.id_column is None else resolved("ID", settings.id_column),
+        group=None if settings.group is None else resolved("group", settings.group),
+        ignore=[resolved("ignored", name) for name in settings.ignore],
+    )

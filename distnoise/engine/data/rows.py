@@ -1,0 +1,84 @@
+"""Encoded rows, as methods see them. They never leave their partition."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from distnoise.engine.settings import PROBABILITIES, Settings
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.table.features.encoding import UNKNOWN_CLASS, Encoding, Target
+
+
+@dataclass(frozen=True)
+class Rows:
+    codes: Array
+    """(rows, features) bytes."""
+    all_labels: Array
+    """(rows, label columns) class numbers; negative where blank or of an unknown class."""
+    ids: Array
+    """Distinct random 64-bit numbers, drawn from the seed, the site and the row's position."""
+    keys: Array
+    """Equal for rows that must not vouch for each other: copies, or the rows of one group."""
+    probabilities: Array
+    """(rows, classes) from the user's own model; no columns if there is none."""
+    target: int = 0
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def labels(self) -> Array:
+        return np.ascontiguousarray(self.all_labels[:, self.target])
+
+    def take(self, chosen: Array | slice) -> Self:
+        arrays = (self.codes, self.all_labels, self.ids, self.keys, self.probabilities)
+        codes, labels, ids, keys, probabilities = (array[chosen] for array in arrays)
+        return type(self)(codes, labels, ids, keys, probabilities, self.target)
+
+    def folds(self, count: int, *purpose: object) -> Array:
+        """Each row's fold. Copies and groups share one, in whichever partition they lie."""
+        return hashing.buckets(self.keys, count, "folds", *purpose)
+
+    def by_fold(self, count: int, *purpose: object) -> list[Array]:
+        folds = self.folds(count, *purpose)
+        return [np.flatnonzero(folds == fold) for fold in range(count)]
+
+    def among(self, classes: Array, of_all: int) -> Self:
+        """With these classes numbered from 0, and any other unknown."""
+        numbers, labels = np.full(of_all, UNKNOWN_CLASS), self.all_labels.copy()
+        numbers[classes] = np.arange(len(classes))
+        labels[:, self.target] = np.where(self.labels < 0, self.labels, numbers[self.labels.clip(0)])
+        probabilities = self.probabilities[:, classes] if self.probabilities.shape[1] else self.probabilities
+        return replace(self, all_labels=labels, probabilities=probabilities)
+
+    def about(self, target: int, *, fold_by_row: bool) -> Self:
+        return replace(self, target=max(target, 0), keys=self.ids if fold_by_row else self.keys)
+
+
+def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Settings) -> Rows:
+    codes = encoding.encode(table)
+    compared = codes if encoding.stamp is None else np.ascontiguousarray(codes[:, encoding.is_compared])
+    keys = hashing.hash_rows(compared, settings.seed)
+    if settings.group is not None:
+        groups = values.texts(values.plain(table[settings.group])).dictionary_encode()
+        named = [hashing.salt(settings.seed, name) for name in groups.dictionary.to_pylist()]
+        has_group = groups.is_valid().to_numpy(zero_copy_only=False)
+        keys[has_group] = np.array(named, np.uint64)[groups.indices.drop_null().to_numpy()]
+    labels = np.column_stack([target.encode(table) for target in encoding.targets])
+    return Rows(codes, labels, ids, keys, _probabilities(table, encoding.targets[0]))
+
+
+def _probabilities(table: pa.Table, target: Target) -> Array:
+    names = [name for name in table.column_names if name.startswith(PROBABILITIES)]
+    if not names:
+        return np.empty((table.num_rows, 0), np.float32)
+    named = pa.array([name.removeprefix(PROBABILITIES) for name in names])
+    matrix = np.zeros((table.num_rows, len(target.classes)), np.float32)
+    for name, label in zip(names, values.positions_in(named, values.spelling_keys(target.classes)), strict=True):
+        if label >= 0:
+            matrix[:, label] += values.numbers(values.plain(table[name]))
+    return matrix

@@ -1,0 +1,145 @@
+"""The last pass: read, encode, judge and write each piece where it lies."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.judging.shortlist import merge_shortlists, shortlist_batch
+from distnoise.engine.judging.totals import Totals, totals_of
+from distnoise.engine.messages import Judge, LearntClasses, Spared
+from distnoise.engine.replies import add
+from distnoise.engine.settings import PROBABILITIES
+from distnoise.engine.verdicts import verdict_columns
+from distnoise.models import hashing
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.threads import in_threads
+
+VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
+VERDICT_NAMES |= {"action", "reason", "sampled", "cells"}
+
+
+@dataclass(frozen=True)
+class Destination:
+    filesystem: Any = None
+    """An fsspec file system; None writes nothing."""
+    folder: str = ""
+    """Gets one Parquet file for each piece, named so that they sort in input order."""
+    keep: bool = False
+    """Whether to hand the verdicts back in `Delivery.tables`."""
+    shortlist: bool = False
+    scratch: str = ""
+    """A folder on the same file system, for what a cluster's workers hand each other."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Only `totals` is a reply. The rest is per row, and a runner takes care where it goes."""
+
+    totals: Totals = field(default_factory=dict)
+    shortlist: pa.Table | None = None
+    tables: dict[tuple[int, int], pa.Table] = field(default_factory=dict)
+    """By (store, piece)."""
+    schema: pa.Schema | None = None
+    """Of the verdicts."""
+
+    def verdicts(self) -> pa.Table:
+        """All of them in input order, if the destination keeps them."""
+        return pa.concat_tables(self.tables[place] for place in sorted(self.tables))
+
+    def plus(self, other: Self) -> Self:
+        shortlists = [table for table in (self.shortlist, other.shortlist) if table is not None]
+        shortlist = merge_shortlists(shortlists) if shortlists else None
+        totals, tables = add(self.totals, other.totals), self.tables | other.tables
+        return type(self)(totals, shortlist, tables, self.schema or other.schema)
+
+
+def part_name(store: int, piece: int) -> str:
+    return f"part-{store:06d}-{piece:06d}.parquet"
+
+
+def deliver_piece(
+    partition: Partition, piece: int, destination: Destination, on_rows: Callable[[int], None] | None
+) -> Delivery:
+    def judge(batch: tuple[pa.Table, Array]) -> tuple[pa.Table, Delivery]:
+        # Batches run side by side, so each gets the cores in proportion to its rows.
+        threads = max(1, round(partition.threads * len(batch[1]) / partition.store.pieces[piece].rows))
+        return _judge_batch(replace(partition, threads=threads), piece, *batch, destination.shortlist)
+
+    kept: list[pa.Table] = []
+
+    def deliveries() -> Iterator[Delivery]:
+        with ExitStack() as stack:
+            writer = None
+            for table, delivery in in_threads(judge, partition.store.batches(piece), partition.threads):
+                if destination.filesystem is not None:
+                    if writer is None:
+                        path = f"{destination.folder}/{part_name(partition.store.number, piece)}"
+                        file = stack.enter_context(destination.filesystem.open(path, "wb"))
+                        repetitive = [name for name in table.column_names if name not in ("row", "noise_score")]
+                        writer = stack.enter_context(pq.ParquetWriter(file, table.schema, use_dictionary=repetitive))
+                    writer.write_table(table)
+                if destination.keep:
+                    kept.append(table)
+                if on_rows:
+                    on_rows(table.num_rows // len(partition.settings.labels))
+                yield delivery
+
+    delivery = reduce(Delivery.plus, deliveries(), Delivery())
+    return replace(delivery, tables={(partition.store.number, piece): pa.concat_tables(kept)} if kept else {})
+
+
+def _judge_batch(
+    partition: Partition, piece: int, batch: pa.Table, positions: Array, shortlist: bool
+) -> tuple[pa.Table, Delivery]:
+    settings, read = partition.settings, partition.store.pieces[piece]
+    encoded = partition.encode(batch, positions)
+    row = positions - partition.store.starts[piece] + read.first_row
+    place = {"row": pa.array(row)}
+    if read.source:
+        place["source"] = pa.repeat(read.source, len(row))
+    if (name := settings.id_column) is not None:
+        place[f"{name}_id" if name in VERDICT_NAMES else name] = values.plain(batch[name])
+
+    tables, totals = [], {}
+    for number, target in enumerate(partition.encoding.targets):
+        about = replace(partition, target=number)
+        labels, verdicts = encoded.all_labels[:, number], about.fact(Judge).verdicts(about, about.for_method(encoded))
+        if about.facts(LearntClasses):
+            verdicts.predicted = about.fact(LearntClasses).numbers[verdicts.predicted]
+        verdicts.spare(labels, about.facts(Spared))
+        if confirmed := settings.confirmed.get((read.source, target.column)):
+            verdicts.overrule(np.isin(row, confirmed) & (labels >= 0), "confirmed by a reviewer", score=0.0)
+        given = values.plain(batch[target.column])
+        which = {"label": pa.repeat(target.column, len(row))} if len(settings.labels) > 1 else {}
+        tables.append(pa.table(place | which | verdict_columns(verdicts, given, labels, target)))
+        totals[target.column] = totals_of(verdicts, given, labels, len(target.classes))
+
+    table = tables[0] if len(tables) == 1 else _interleave(tables)
+    if not shortlist:
+        return table, Delivery(totals, schema=table.schema)
+    own_row, label = np.divmod(np.arange(table.num_rows), len(tables))
+    order = positions[own_row] * len(tables) + label
+    cells = batch.select([name for name in batch.column_names if not name.startswith(PROBABILITIES)])
+    draws = hashing.uniform(order, settings.seed, settings.site, "review")
+    return table, Delivery(totals, shortlist_batch(table, order, draws, cells, own_row), schema=table.schema)
+
+
+def _interleave(tables: list[pa.Table]) -> pa.Table:
+    """One verdict per (row, label column), row by row. Label columns of several types all become text."""
+    if len({table["given_label"].type for table in tables}) > 1:
+        labels = ("given_label", "predicted_label")
+        tables = [
+            table.cast(pa.schema(own.with_type(pa.string()) if own.name in labels else own for own in table.schema))
+            for table in tables
+        ]
+    # A column that cannot be judged lacks the method's own verdict columns.
+    stacked = pa.concat_tables(tables, promote_options="default")
+    return stacked.take(np.arange(stacked.num_rows).reshape(len(tables), -1).T.ravel())

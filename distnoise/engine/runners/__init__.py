@@ -1,0 +1,1 @@
+"""How a job reaches its partitions: in this process, or on a Dask cluster."""

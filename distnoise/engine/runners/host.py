@@ -1,0 +1,80 @@
+"""The partitions of one job in one process. Every runner ends up calling this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from distnoise.engine.data.partition import Cache, Partition
+from distnoise.engine.data.store import Store
+from distnoise.engine.judging.delivery import Delivery, Destination, deliver_piece
+from distnoise.engine.messages import EVERY_TARGET, Fact, Request
+from distnoise.engine.replies import Reply, add
+from distnoise.engine.settings import Settings
+from distnoise.threads import in_threads, one_native_thread
+
+THREADED_CELLS = 40_000
+Seat = tuple[Store, int]
+"""A store, and the number of one of its shards or pieces."""
+
+
+def shards_of(stores: Sequence[Store]) -> list[Seat]:
+    return [(store, shard) for store in stores if store.learns for shard in range(store.shards)]
+
+
+def pieces_of(stores: Sequence[Store]) -> list[Seat]:
+    return [(store, piece) for store in stores for piece in range(len(store.pieces))]
+
+
+def _is_small(partition: Partition) -> bool:
+    """Work on it is so short that threads would only queue for the interpreter."""
+    return partition.store.rows * len(partition.encoding.features) < THREADED_CELLS
+
+
+class Host:
+    def __init__(self, settings: Settings, threads: int) -> None:
+        self.settings = settings
+        self.threads = threads
+        self.facts: list[Fact] = []
+        self._cache = Cache()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached holds rows, so it never travels."""
+        return vars(self) | {"_cache": Cache()}
+
+    def answer(self, request: Request[Reply], shards: Sequence[Seat]) -> Reply:
+        """The sum of the answers of these partitions."""
+        return reduce(add, self.answers(request, shards))
+
+    def answers(self, request: Request[Reply], shards: Sequence[Seat]) -> Iterator[Reply]:
+        if request.target != EVERY_TARGET:
+            # The columns are agreed by now, so the rows as they were read have served.
+            self._cache.drop(lambda key: key[0] == "drawn" and self._is_encoded(key[1], shards))
+        partitions = [replace(self._partition(*seat, len(shards)), target=request.target) for seat in shards]
+        threads = 1 if request.target != EVERY_TARGET and all(map(_is_small, partitions)) else self.threads
+        with one_native_thread():
+            yield from in_threads(request.answer, partitions, min(threads, len(shards)))
+
+    def _is_encoded(self, number: int, shards: Sequence[Seat]) -> bool:
+        return all(self._partition(*seat, 1).is_encoded for seat in shards if seat[0].number == number)
+
+    def deliver(
+        self, destination: Destination, pieces: Sequence[Seat], on_rows: Callable[[int], None] | None = None
+    ) -> Delivery:
+        """Judge every row of these pieces, and write or keep the verdicts."""
+
+        def deliver_one(seat: Seat) -> Delivery:
+            store, piece = seat
+            partition = self._partition(store, 0, len(pieces))
+            delivery = deliver_piece(partition, piece, destination, on_rows)
+            if not store.learns:
+                # A judge may have read this store's sample, and there can be any number of such stores.
+                self._cache.drop(lambda key: key == ("drawn", store.number) or key[0] == partition.name)
+            return delivery
+
+        with one_native_thread():
+            return reduce(Delivery.plus, in_threads(deliver_one, pieces, min(self.threads, len(pieces))))
+
+    def _partition(self, store: Store, shard: int, among: int) -> Partition:
+        share = max(1, self.threads // among)
+        return Partition(store, shard, self.settings, self.facts, self._cache, EVERY_TARGET, share, self.threads)

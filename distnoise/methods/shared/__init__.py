@@ -1,0 +1,1 @@
+"""The requests, models and checks that several methods use."""

@@ -1,0 +1,70 @@
+"""Short rules with their pooled counts: they explain verdicts, and show which features matter."""
+
+import numpy as np
+
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
+from distnoise.engine.job import Job
+from distnoise.engine.verdicts import reasons_for
+from distnoise.methods.shared.forests import (
+    ForestPlan,
+    PooledCounts,
+    Rules,
+    between_sizes,
+    forest_named,
+    pooled_counts,
+    tries_among,
+)
+from distnoise.models.kernel import Array
+from distnoise.models.trees.explaining import RuleBook
+from distnoise.models.trees.tree import Forest
+from distnoise.table.features.wording import RuleWriter, describe_counts
+
+SHORT_RULES = "short rules"
+
+
+def short_rules(job: Job) -> ForestPlan:
+    rows, features, classes = int(job.class_counts.sum()), len(job.encoding.features), len(job.classes)
+    return ForestPlan(
+        SHORT_RULES,
+        repeats=int(np.clip(20_000 // classes, 4, between_sizes(rows, 12 if features > 256 else 24, 12))),
+        folds=1,
+        tries=3 * min(tries_among(features), features),
+        min_leaf=max(5, min(rows // len(job.partitions), 30_000) // (100 * min(classes, 10))),
+        max_depth=5 if classes <= 8 else 8,
+    )
+
+
+def feature_importance(job: Job) -> Array:
+    own = [fact for fact in job.facts if fact.target == job.target]
+    rules = next(fact for fact in own if isinstance(fact, Rules) and fact.plan.name == SHORT_RULES)
+    pooled = next(fact for fact in own if isinstance(fact, PooledCounts) and fact.name == SHORT_RULES)
+    book = RuleBook(Forest(rules.trees), pooled.cells, pooled.counts, len(job.classes))
+    return book.importance(len(job.encoding.features))
+
+
+def explain(partition: Partition, rows: Rows, predicted: Array, wanted: Array, *, sampled: bool) -> Array:
+    """For each `wanted` row, the short rule that it meets which best speaks for `predicted` against its label."""
+    _, forest = forest_named(partition, SHORT_RULES)
+    pooled, classes = pooled_counts(partition, SHORT_RULES), partition.classes
+    book = partition.model("short rules", lambda: RuleBook(forest, pooled.cells, pooled.counts, len(classes)))
+    texts: dict[int, str] = partition.model("short rules' texts", dict)
+    given, other = rows.labels[wanted], predicted[wanted].astype(np.int32)
+    nodes, writer = book.strongest(rows.codes[wanted], given, other), rule_writer(partition)
+    # Where no short rule has the predicted class in the majority, how rare the given one is says more.
+    named = np.where(2 * book.counts[nodes, other] >= book.rows[nodes], other, given)
+    causes = np.zeros(len(rows), np.int64)
+    causes[wanted] = nodes * len(classes) + named
+
+    def describe(cause: int) -> str:
+        if cause not in texts:
+            node, label = divmod(cause, len(classes))
+            rule, hits = writer.describe(book.conditions(node)), int(book.counts[node, label])
+            texts[cause] = describe_counts(rule, classes[label], hits, int(book.rows[node]), sampled=sampled)
+        return texts[cause]
+
+    return reasons_for(causes, wanted, describe)
+
+
+def rule_writer(partition: Partition) -> RuleWriter:
+    return partition.model("rule writer", lambda: RuleWriter(partition.encoding))

@@ -1,0 +1,1 @@
+"""Nearest-neighbour search, K-means, and the methods' mathematics that rest on them."""

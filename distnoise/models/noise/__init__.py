@@ -1,0 +1,1 @@
+"""Models of how true classes turn into given labels."""

@@ -1,0 +1,1 @@
+"""Decision trees on binned features: random forests, gradient boosting and rule lists."""

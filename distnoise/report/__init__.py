@@ -1,1 +1,0 @@
-"""What a scan leaves behind, and applying it to the input."""

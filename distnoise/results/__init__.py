@@ -1,0 +1,1 @@
+"""What a scan returns and leaves behind: its result, summary, folder and report."""

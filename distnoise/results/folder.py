@@ -1,0 +1,196 @@
+"""A scan's folder, which is written whole or not at all.
+
+Everything is first written to a hidden folder inside it. Then the earlier scan's entries are moved aside
+and the new ones moved in, with the summary first out and last in: a folder with a summary holds one whole
+scan.
+"""
+
+import glob
+import io
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import pyarrow as pa
+
+from distnoise.engine.judging.delivery import Destination
+from distnoise.errors import DistnoiseError, InputError
+from distnoise.results.summary import FORMAT_VERSION, Summary
+from distnoise.table.storage.locations import is_local, lies_under_file, locate, missing_folders
+from distnoise.table.storage.stored_file import without_credentials
+from distnoise.threads import in_threads
+
+VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
+_ENTRIES = (VERDICTS, REPORT, SHEET, SUMMARY)
+_STAGING = re.compile(r"\.distnoise-[0-9a-f]{8}")
+_STARTED, _SWAPPING, _EARLIER = "started", "swapping", "earlier-"
+_TRANSFERS = 16
+
+
+@dataclass(frozen=True)
+class ScanFolder:
+    filesystem: Any
+    path: str
+    staging: str
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(self.filesystem, f"{self.staging}/{VERDICTS}", shortlist=True, scratch=self.staging)
+
+    def finish(self, summary: Summary, shortlist: pa.Table | None) -> None:
+        """Write the rest beside the verdicts, and put it all in place. No shortlist means only totals."""
+        from distnoise.results.report import render_report
+
+        written = {
+            SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
+            REPORT: render_report(summary, shortlist).encode(),
+        }
+        if shortlist is not None:
+            from distnoise.review.sheet import write_sheet
+
+            write_sheet(summary, shortlist, sheet := io.BytesIO())
+            written[SHEET] = sheet.getvalue()
+        self.filesystem.invalidate_cache()
+        if not self.filesystem.exists(f"{self.staging}/{_STARTED}"):
+            raise DistnoiseError(f"Another scan finished in {self.path} meanwhile. Give each its own --out.")
+        for name, content in written.items():
+            self.filesystem.pipe_file(f"{self.staging}/{name}", content)
+        # A reviewer may have saved decisions while the scan ran.
+        _require_replaceable(self.filesystem, self.path)
+        self._swap([name for name in _ENTRIES if shortlist is not None or name in written])
+        for name in filter(_STAGING.fullmatch, _names_in(self.filesystem, self.path)):
+            _remove(self.filesystem, f"{self.path}/{name}")
+
+    def _swap(self, new: list[str]) -> None:
+        files, there = self.filesystem, _names_in(self.filesystem, self.path)
+        earlier = [name for name in reversed(_ENTRIES) if name in there]
+        moves = [(f"{self.path}/{name}", f"{self.staging}/{_EARLIER}{name}") for name in earlier]
+        moves += [(f"{self.staging}/{name}", f"{self.path}/{name}") for name in new]
+        begun = []
+        files.pipe_file(f"{self.staging}/{_SWAPPING}", b"")
+        try:
+            for source, target in moves:
+                begun.append((source, target))
+                _move(files, source, target)
+        except BaseException:
+            for source, target in reversed(begun):
+                _move(files, target, source)
+            files.rm_file(f"{self.staging}/{_SWAPPING}")
+            raise
+        files.rm_file(f"{self.staging}/{_SWAPPING}")
+
+
+@contextmanager
+def scan_folder(
+    out: str | os.PathLike[str], inputs: Sequence[str], storage_options: dict[str, Any] | None = None
+) -> Iterator[ScanFolder]:
+    """`inputs` are the URLs or paths of the files being scanned."""
+    files, path = locate(os.fspath(out), storage_options)
+    _require_apart(files, path, inputs)
+    _require_replaceable(files, path)
+    missing = missing_folders(files, Path(path))
+    staging = f"{path}/.distnoise-{secrets.token_hex(4)}"
+    try:
+        # Object stores have no folders, and asking for one can create a misspelt bucket.
+        if not files.async_impl:
+            files.makedirs(f"{staging}/{VERDICTS}")
+        files.pipe_file(f"{staging}/{_STARTED}", b"")
+        yield ScanFolder(files, path, staging)
+    except OSError as error:
+        cause = without_credentials(str(error))
+        raise DistnoiseError(f"The scan into {path} failed, and nothing was changed: {cause}") from None
+    finally:
+        # A failure to tidy up must not hide the cause, and what is left over blocks nothing.
+        with suppress(OSError):
+            # If a swap could not be undone, the earlier scan is still in there.
+            if not files.exists(f"{staging}/{_SWAPPING}"):
+                _remove(files, staging)
+            for folder in missing:
+                folder.rmdir()
+
+
+def _names_in(files: Any, path: str) -> set[str]:
+    files.invalidate_cache()
+    try:
+        listed = files.ls(path, detail=False)
+    except FileNotFoundError:
+        return set()
+    return {entry.rstrip("/").rpartition("/")[2] for entry in listed if entry.rstrip("/") != path}
+
+
+def _require_apart(files: Any, path: str, inputs: Sequence[str]) -> None:
+    protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
+    for url in (url for url in inputs if fsspec.utils.get_protocol(url) in protocols):
+        given = files._strip_protocol(url)
+        real = os.path.realpath(given) if is_local(files) else given
+        if real == path or any(f"{real}/".startswith(f"{path}/{name}/") for name in _ENTRIES):
+            raise InputError(f"Writing to {path} would replace the input {given}. Choose another --out.")
+
+
+def _require_replaceable(files: Any, path: str) -> None:
+    files.invalidate_cache()
+    if files.isfile(path) or lies_under_file(files, path):
+        raise InputError(f"{path} is a file or lies under one, and --out names a folder. Choose another.")
+    names = _names_in(files, path)
+    leftovers = set(filter(_STAGING.fullmatch, names))
+    if names == leftovers:
+        return
+    killed_in_swap = any(files.exists(f"{path}/{name}/{_SWAPPING}") for name in leftovers)
+    if not (_is_summary(files, f"{path}/{SUMMARY}") if SUMMARY in names else killed_in_swap):
+        raise InputError(f"{path} is not empty and holds no earlier scan. Choose another --out.")
+    if SHEET in names:
+        from distnoise.review.decisions import holds_decisions
+
+        if holds_decisions(io.BytesIO(files.cat_file(f"{path}/{SHEET}"))):
+            raise InputError(
+                f"{path}/{SHEET} holds decisions, which a new scan would replace. "
+                "Choose another --out, or move the sheet away."
+            )
+
+
+def _is_summary(files: Any, path: str) -> bool:
+    try:
+        summary = json.loads(files.cat_file(path))
+    except (ValueError, IsADirectoryError):
+        return False
+    if not (isinstance(summary, dict) and {"format_version", "job", "method", "rows"} <= summary.keys()):
+        return False
+    if summary["format_version"] not in range(FORMAT_VERSION + 1):
+        raise InputError(f"{path} is from a newer distnoise. Choose another --out.")
+    return True
+
+
+def _each_file(files: Any, path: str, action: Callable[[str], object]) -> None:
+    """fsspec's own recursive calls would take brackets in a name for a pattern."""
+    files.invalidate_cache()
+    list(in_threads(action, files.find(path), _TRANSFERS if files.async_impl else 1))
+
+
+def _move(files: Any, source: str, target: str) -> None:
+    """Does nothing if there is no `source`, and can undo a move that broke off."""
+    if is_local(files):
+        if os.path.lexists(source):
+            os.rename(source, target)
+    elif files.async_impl:
+        _each_file(files, source, lambda path: files.cp_file(path, target + path.removeprefix(source)))
+        _remove(files, source)
+    elif files.exists(source):
+        files.mv(source, target, recursive=True)
+
+
+def _remove(files: Any, path: str) -> None:
+    files.invalidate_cache()
+    if is_local(files):
+        shutil.rmtree(path, ignore_errors=True)
+    elif files.async_impl and glob.has_magic(path):
+        _each_file(files, path, files.rm_file)
+    elif files.exists(path):
+        files.rm(path, recursive=True)

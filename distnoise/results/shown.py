@@ -1,0 +1,59 @@
+"""The rows and figures that the report, the sheet, a notebook and a terminal all show."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distnoise.results.summary import Summary
+from distnoise.review.choices import about_label, folded
+
+OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
+OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
+
+
+def suspects(shortlist: pa.Table) -> pa.Table:
+    return shortlist.filter(pc.not_equal(shortlist["action"], "keep"))
+
+
+def user_columns(summary: Summary, shortlist: pa.Table) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The ID column if there is one, and the rows' other cells, under names that none of ours has."""
+    if "cells" not in shortlist.column_names:
+        return {}, {}
+    cells = pa.Table.from_struct_array(shortlist["cells"].combine_chunks())
+    labels, identifier = summary["labels"], summary.get("id_column")
+    columns = dict(zip(cells.column_names, cells.columns, strict=True))
+    if len(labels) == 1:
+        columns.pop(labels[0], None)
+    first = {}
+    if identifier is not None:
+        columns.pop(identifier, None)
+        # It follows `row` and `source`, also where the table is too wide for `cells` to hold it.
+        first[identifier] = shortlist.column(2 if shortlist.column_names[1] == "source" else 1)
+    return _renamed(first), _renamed(columns)
+
+
+def _renamed(columns: dict[str, Any]) -> dict[str, Any]:
+    return {f"{name} (data)" if folded(name) in OWN_COLUMNS else name: c for name, c in columns.items()}
+
+
+def judged(summary: Summary) -> bool:
+    return any(about_label(summary, label).get("judged", True) for label in summary["labels"])
+
+
+def noisiest_labels(summary: Summary, most: int) -> list[str]:
+    return sorted(summary["labels"], key=lambda name: -about_label(summary, name)["estimated_noise_rate"])[:most]
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "n/a"
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,141 @@
+"""review.xlsx: the rows that a person should look at, with a drop-down for each decision."""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import xlsxwriter
+
+from distnoise.models.kernel import Array
+from distnoise.results.shown import shortened, user_columns
+from distnoise.results.summary import Summary
+from distnoise.review.choices import as_texts, classes_of, drop_down
+from distnoise.review.decisions import CONFIRMED_SHEET
+from distnoise.review.stamp import stamp_of
+
+REVIEW, GUIDE, CHOICES = "Review", "How to review", "Choices"
+LONGEST_CELL = 32_000
+EXACT_INTEGERS = 10**15
+SUSPECTS_FIRST = 20
+SAMPLE_SPACING = 4
+RANKS_KEPT = 300
+HOW_TO_REVIEW = (
+    "Fill in the column `decision` of the first sheet, save, and run: distnoise apply DIR --out FILE",
+    "keep: the given label is right.",
+    "remove: leave the row out.",
+    "A class: the row gets that label.",
+    "Empty: what the column `action` says is done. Rows marked `review` or `keep` stay as they are.",
+    "Rows with `sampled` = yes were drawn at random. Decide them all to measure the noise.",
+    "Sort and filter as you like. Leave the columns `source`, `row`, `sampled` and `scan` as they are.",
+)
+
+
+def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
+    rows = shortlist.take(_review_order(shortlist))
+    book = xlsxwriter.Workbook(file, {"in_memory": True})
+    review = book.add_worksheet(REVIEW)
+    columns = _columns(summary, rows)
+    _write_table(book, review, columns)
+
+    guide = book.add_worksheet(GUIDE)
+    guide.set_column(0, 0, 110)
+    guide.write_column(0, 0, HOW_TO_REVIEW)
+
+    # A list inside the rule itself is limited to 255 characters, and cannot hold a comma.
+    classes = dict.fromkeys(name for label in summary["labels"] for name in classes_of(summary, label))
+    choices, listed = drop_down(list(classes)), book.add_worksheet(CHOICES)
+    _write_cells(listed, 0, 0, choices, book.add_format({"num_format": "@"}))
+    listed.hide()
+    decision = list(columns).index("decision")
+    rule = {"validate": "list", "source": f"={CHOICES}!$A$1:$A${len(choices)}", "error_type": "warning"}
+    rule["error_message"] = "A decision is keep, remove or a class."
+    review.data_validation(1, decision, max(rows.num_rows, 1), decision, rule)
+
+    if any(entry["rows"] for entry in summary.get("confirmed", [])):
+        _write_table(book, book.add_worksheet(CONFIRMED_SHEET), _confirmed_earlier(summary))
+    book.close()
+
+
+def _review_order(shortlist: pa.Table) -> Array:
+    """Most suspect first, with the sample spread among them, so that a reviewer meets it before tiring."""
+    place = np.arange(shortlist.num_rows, dtype=float)
+    kept = shortlist["action"].to_numpy() == "keep"
+    moved = np.flatnonzero(shortlist["sampled"].to_numpy() & (kept | (place >= RANKS_KEPT)))
+    # In random order, so that whoever stops early has still seen a fair sample.
+    moved = moved[np.argsort(shortlist["_draw"].to_numpy()[moved])]
+    place = np.cumsum(~kept) - 1.0
+    place[moved] = SUSPECTS_FIRST - 0.5 + SAMPLE_SPACING * np.arange(len(moved))
+    return np.argsort(place, kind="stable")
+
+
+def _columns(summary: Summary, rows: pa.Table) -> dict[str, list[Any]]:
+    identifier, cells = user_columns(summary, rows)
+    several = len(summary["labels"]) > 1
+    labels = rows["label"].to_pylist() if several else summary["labels"] * rows.num_rows
+    stamps = {label: str(stamp_of(summary, label)) for label in summary["labels"]}
+    blank = [""] * rows.num_rows
+    return {
+        "source": rows["source"].to_pylist() if "source" in rows.column_names else blank,
+        "row": rows["row"].to_pylist(),
+        **{name: _cells(column) for name, column in identifier.items()},
+        **({"label": labels} if several else {}),
+        "given_label": as_texts(rows["given_label"]),
+        "predicted_label": as_texts(rows["predicted_label"]),
+        "decision": blank,
+        "noise_score": rows["noise_score"].to_pylist(),
+        "action": rows["action"].to_pylist(),
+        "sampled": ["yes" if sampled else "no" for sampled in rows["sampled"].to_pylist()],
+        "reason": rows["reason"].to_pylist(),
+        **{name: _cells(column) for name, column in cells.items()},
+        "scan": [stamps[label] for label in labels],
+    }
+
+
+def _confirmed_earlier(summary: Summary) -> dict[str, list[Any]]:
+    stamps = {label: str(stamp_of(summary, label)) for label in summary["labels"]}
+    rows = [
+        (entry["source"], row, entry["label"], stamps[entry["label"]])
+        for entry in summary["confirmed"]
+        for row in entry["rows"]
+    ]
+    return dict(zip(("source", "row", "label", "scan"), map(list, zip(*rows, strict=True)), strict=True))
+
+
+def _cells(column: pa.ChunkedArray) -> list[Any]:
+    """Numbers where a spreadsheet holds them exactly, and otherwise text."""
+    if pa.types.is_integer(column.type):
+        return [n if n is None or abs(n) < EXACT_INTEGERS else str(n) for n in column.to_pylist()]
+    if pa.types.is_floating(column.type):
+        # By way of text, or a 32-bit 0.1 would show as 0.100000001.
+        numbers = column.cast(pa.string()).cast(pa.float64()).to_pylist()
+        return [n if n is None or math.isfinite(n) else "" if math.isnan(n) else str(n) for n in numbers]
+    return as_texts(column)
+
+
+def _write_table(book: Any, sheet: Any, columns: dict[str, list[Any]]) -> None:
+    heading = book.add_format({"bold": True, "bg_color": "#E9EDF1", "bottom": 1})
+    styles = {
+        # As text, or a spreadsheet would read the class 007 as 7, 1-2 as a date and =x as a formula.
+        "decision": book.add_format({"num_format": "@", "bg_color": "#FFF6D6", "border": 1, "border_color": "#D9CFA8"}),
+        "noise_score": book.add_format({"num_format": "0.000"}),
+        "scan": book.add_format({"font_color": "#8A929B"}),
+    }
+    for number, (name, cells) in enumerate(columns.items()):
+        longest = max((len(str(cell)) for cell in cells[:50]), default=0)
+        width = {"decision": 18, "noise_score": 14}.get(name, max(len(name) + 4, longest + 2))
+        sheet.set_column(number, number, min(width, 70 if name == "reason" else 32), styles.get(name))
+        _write_cells(sheet, 0, number, [name], heading)
+        _write_cells(sheet, 1, number, cells, None)
+    sheet.freeze_panes(1, list(columns).index("decision") + 1 if "decision" in columns else 0)
+    sheet.autofilter(0, 0, len(columns["row"]), len(columns) - 1)
+    sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
+
+
+def _write_cells(sheet: Any, first_row: int, column: int, cells: list[Any], style: Any) -> None:
+    for row, cell in enumerate(cells, first_row):
+        if not isinstance(cell, str):
+            if cell is not None:
+                sheet.write_number(row, column, cell, style)
+        elif cell:
+            sheet.write_string(row, column, shortened(cell, LONGEST_CELL), style)

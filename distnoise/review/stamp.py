@@ -1,0 +1,72 @@
+"""What ties a review sheet to the scan and the version of the data that it was made from."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from distnoise.results.summary import Summary
+from distnoise.table.sources.files import InputFile
+
+SHEET_FORMAT = 1
+
+
+class ScannedFile(NamedTuple):
+    """An input as the summary remembers it."""
+
+    source: str
+    url: str
+    rows: int
+    fingerprint: str
+
+
+Files = Sequence[InputFile | ScannedFile]
+
+
+class Stamp(NamedTuple):
+    """It stands in every row, so that it survives sorting, filtering and saving as CSV."""
+
+    format: str
+    job: str
+    data: str
+    label: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+def stamp_of(summary: Summary, label: str) -> Stamp:
+    return Stamp(f"v{SHEET_FORMAT}", summary["job"], scanned_version(summary), label_digest(label))
+
+
+def input_files(summary: Summary) -> list[ScannedFile]:
+    return [ScannedFile(*(file[key] for key in ScannedFile._fields)) for file in summary.get("inputs", [])]
+
+
+def scanned_version(summary: Summary) -> str:
+    return summary.get("data_version") or data_version(input_files(summary))
+
+
+def data_version(files: Files, data: Any = None) -> str:
+    """A digest of the content, whatever the files are called. Without files, of the frame or matrix."""
+    if files or data is None:
+        return _digest([[file.fingerprint, file.rows] for file in files])
+    if isinstance(data, pd.DataFrame):
+        content = hashlib.sha256()
+        for _, cells in data.items():
+            hashable = cells.map(str) if cells.dtype.kind == "O" and cells.dtype != "str" else cells
+            content.update(pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
+        return _digest(content.hexdigest())
+    from dask.tokenize import tokenize
+
+    return _digest(tokenize(data))
+
+
+def label_digest(label: str) -> str:
+    return _digest(label)[:4]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]

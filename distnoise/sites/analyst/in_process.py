@@ -1,0 +1,124 @@
+"""Sites in this process: the same bytes, policy and audit log as over a network, without the network."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from distnoise.engine.data.inputs import Input, Reading
+from distnoise.engine.settings import Settings
+from distnoise.errors import InputError
+from distnoise.methods.run import Plan
+from distnoise.results.folder import scan_folder
+from distnoise.results.result import ScanResult
+from distnoise.results.summary import Summary
+from distnoise.sites.analyst.runner import SitesRunner, run_across, terms_of
+from distnoise.sites.guard.policy import Policy
+from distnoise.sites.identity.kit import NAME_RULE, is_name
+from distnoise.sites.messages.protocol import pooled
+from distnoise.sites.owner.site import Site
+from distnoise.sites.owner.site_job import Offer, SiteJob
+from distnoise.table.sources import frames
+
+DATASET = "data"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OpenOffer(Offer):
+    """Opened beforehand, as here the caller owns the data and may be told what is wrong with it."""
+
+    opened: Input
+
+    def open(self) -> Input:
+        return self.opened
+
+
+def scan_sites(
+    data: Mapping[Any, Any],
+    plan: Plan,
+    settings: Settings,
+    reading: Reading,
+    policy: Policy | str | os.PathLike[str] | None,
+    out: str | os.PathLike[str] | None,
+) -> ScanResult:
+    terms, rules = terms_of(DATASET, plan.method, settings), _policy(policy)
+    written = os.fspath(out) if out is not None and plan.method.judges else None
+    keys = _keys_by_name(data, as_folders=written is not None)
+    offers = {name: _offer(name, data[key], settings, reading) for name, key in keys.items()}
+    rules.require_columns([name for offer in offers.values() for name in offer.opened.schema.names])
+
+    warnings = [f"Site {name!r}: {text}" for name, offer in offers.items() for text in offer.opened.warnings]
+    verdicts: dict[str, pd.DataFrame] = {}
+
+    def keep(job: SiteJob) -> None:
+        verdicts[job.site] = job.input.to_frame(job.verdicts())
+
+    def run(folder: Path | None) -> Summary:
+        everyone = {
+            name: Site(name, {DATASET: offer}, rules, folder and folder / name, keep) for name, offer in offers.items()
+        }
+
+        def transport(sites: list[str], message: bytes, *, pool: bool) -> dict[str, bytes]:
+            answers = {name: everyone[name].handle(message) for name in sites}
+            return pooled(answers) if pool else answers
+
+        return run_across(SitesRunner(transport, list(everyone), terms), plan, warnings)
+
+    inputs = [file.url for offer in offers.values() for file in offer.opened.files]
+    summary = run(None) if written is None else _run_into(written, inputs, run)
+    return ScanResult(summary, lambda: _by_site(verdicts, keys), written, data=data)
+
+
+def _run_into(out: str, inputs: list[str], run: Callable[[Path], Summary]) -> Summary:
+    """The totals go to `out`, and beneath it each site gets a folder as `distnoise site --out` writes one."""
+    if "://" in out:
+        raise InputError("Sites keep their audit logs on a local disk, so `out` cannot be a URL.")
+    with scan_folder(out, inputs) as folder, TemporaryDirectory() as scratch:
+        summary = run(Path(scratch))
+        folder.finish(summary, None)
+        for site in Path(scratch).iterdir():
+            shutil.copytree(site, Path(folder.path, site.name), dirs_exist_ok=True)
+    return summary
+
+
+def _policy(policy: object) -> Policy:
+    if isinstance(policy, str | os.PathLike):
+        return Policy.load(policy)
+    if not isinstance(policy, Policy | None):
+        raise InputError("`policy` takes a distnoise.Policy, or the path of a policy file.")
+    return policy or Policy()
+
+
+def _keys_by_name(data: Mapping[Any, Any], as_folders: bool) -> dict[str, Any]:
+    keys = {str(key): key for key in data}
+    if not keys or "" in keys or len(keys) < len(data):
+        raise InputError("Pass one or more sites, each under a name of its own.")
+    for name in keys:
+        if as_folders and not is_name(name):
+            raise InputError(f"With `out` each site gets a folder, so {name!r} needs another name: {NAME_RULE}.")
+    return keys
+
+
+def _offer(site: str, data: Any, settings: Settings, reading: Reading) -> _OpenOffer:
+    # A site is one store, and need not have every column that is ignored.
+    offer = Offer(
+        data.compute() if frames.is_dask(data) else data,
+        msgspec.structs.replace(settings, ignore=[]),
+        reading,
+    )
+    try:
+        return _OpenOffer(**vars(offer), opened=offer.open())
+    except InputError as error:
+        raise InputError(f"Site {site!r}: {error}") from None
+
+
+def _by_site(verdicts: dict[str, pd.DataFrame], keys: dict[str, Any]) -> pd.DataFrame:
+    if not verdicts:
+        raise InputError("This method gives no verdicts.")
+    return pd.concat({key: verdicts[name] for name, key in keys.items() if name in verdicts}, names=["site"])

@@ -1,0 +1,1 @@
+"""Certificates: each party's kit, and the authority that issues them."""

@@ -1,0 +1,1 @@
+"""What the parties send each other, and its encoding."""

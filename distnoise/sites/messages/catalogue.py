@@ -1,0 +1,53 @@
+"""The fixed list of what a site can be sent: the requests and facts that distnoise itself defines."""
+
+import pkgutil
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TypeVar
+
+import msgspec
+
+from distnoise import methods
+from distnoise.sites.messages import wire
+
+Message = TypeVar("Message")
+_HOMES = ("distnoise.engine.", "distnoise.methods.")
+
+
+class Sealed(msgspec.Struct, frozen=True):
+    """A request or a fact, not yet decoded. `kind` is only ever compared with the list, never imported."""
+
+    kind: str
+    fields: msgspec.Raw
+
+
+def import_every_method() -> None:
+    """A process that does not run the method itself needs this before it can read any message."""
+    for module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
+        import_module(module.name)
+
+
+def is_own(kind: type) -> bool:
+    return kind.__module__.startswith(_HOMES)
+
+
+def own_kinds(base: type[Message]) -> Iterator[type[Message]]:
+    for kind in base.__subclasses__():
+        if is_own(kind):
+            yield kind
+            yield from own_kinds(kind)
+
+
+def _name(kind: type) -> str:
+    return f"{kind.__module__.removeprefix('distnoise.')}.{kind.__name__}"
+
+
+def seal(message: object) -> Sealed:
+    return Sealed(_name(type(message)), msgspec.Raw(wire.encode(message)))
+
+
+def read(sealed: Sealed, base: type[Message]) -> Message:
+    for kind in own_kinds(base):
+        if _name(kind) == sealed.kind:
+            return wire.decode(sealed.fields, kind)
+    raise wire.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")

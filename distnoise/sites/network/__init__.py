@@ -1,0 +1,1 @@
+"""The coordinator, the locked worker, and the TLS connections between the parties."""

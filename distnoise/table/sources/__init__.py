@@ -1,0 +1,1 @@
+"""The kinds of input that users pass: files, frames, matrices and probabilities."""

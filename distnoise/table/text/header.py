@@ -1,0 +1,92 @@
+"""Tell a table from what people put around it: a title, a row of units, a row of totals."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from distnoise.errors import InputError
+from distnoise.table.formats.base import Hints, check_width
+from distnoise.table.storage.stored_file import StoredFile
+from distnoise.table.text.column_types import MISSING_MARKS
+
+SAMPLE_ROWS = 100
+Row = Sequence[str]
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, map(str.strip, row)))
+
+
+def _cell(row: Row, column: int) -> str:
+    return row[column].strip() if column < len(row) else ""
+
+
+def find_header(rows: Sequence[Row], hints: Hints) -> int:
+    """The header's position among the first rows that are not empty."""
+    usual = sorted(map(_filled, rows[-10:]))[len(rows[-10:]) // 2]
+    wide = [position for position, row in enumerate(rows) if _filled(row) >= min(usual, max(2, 0.6 * usual))]
+    for position in wide if hints.labels else ():
+        row = rows[position]
+        for column in (column for column, cell in enumerate(row) if hints.is_label(cell)):
+            # A name that recurs in its column, among numbers or often, is a class given as the label.
+            repeats = sum(_cell(other, column) == _cell(row, column) for other in rows if other != row)
+            if repeats + any(map(_NUMBER.fullmatch, row)) < 2:
+                return position
+    for position in wide:
+        row = rows[position]
+        if _filled(row) + (not _cell(row, 0)) >= usual or not any(map(_NUMBER.fullmatch, row)):
+            return position
+    return 0
+
+
+def holds_units(rows: Sequence[Row], names: Sequence[str], hints: Hints) -> bool:
+    """Whether the first of the rows below a header has words where all others have numbers, and no class."""
+    if len(rows) < 4 or any(map(_NUMBER.fullmatch, rows[0])):
+        return False
+    first, *others = rows
+    numeric = [
+        column for column in range(len(names)) if all(_NUMBER.fullmatch(_cell(row, column)) for row in others[:20])
+    ]
+    worded = [column for column in numeric if _cell(first, column) not in MISSING_MARKS]
+    has_class = any(
+        _cell(first, column) and _cell(row, column) == _cell(first, column)
+        for column, name in enumerate(names)
+        if hints.is_label(name)
+        for row in others
+    )
+    says_nothing_else = _filled(first) == sum(
+        _cell(first, column) == "-" or _cell(first, column) not in MISSING_MARKS for column in numeric
+    )
+    return (says_nothing_else or len(worded) > max(1, len(numeric) / 2)) and not has_class
+
+
+def holds_totals(last_row: Row, names: Sequence[str], hints: Hints) -> bool:
+    """A row that starts with the word Total, has no class, and holds nothing else but numbers."""
+    cells = [(name, cell.strip()) for name, cell in zip(names, last_row, strict=False) if cell.strip()]
+    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0][1]) or hints.is_label(cells[0][0]):
+        return False
+    return all(_NUMBER.fullmatch(cell) and not hints.is_label(name) for name, cell in cells[1:])
+
+
+def skipped_row_warning(file: StoredFile, what: str) -> str:
+    return f"{file.name}: {what} was not taken as data."
+
+
+def column_names(header: Row, hints: Hints, file: StoredFile) -> tuple[tuple[str, ...], frozenset[str]]:
+    """Return a distinct name for each column, and those that had to be made up for a blank."""
+    check_width(len(header), file)
+    counts = Counter(header)
+    for name, count in counts.items():
+        if count > 1 and (name in hints.labels or name in hints.as_text):
+            raise InputError(f"{file.name} has {count} columns named {name!r}. Rename all but one.")
+    names: dict[str, bool] = {}
+    copies: Counter[str] = Counter()
+    for position, typed in enumerate(header, 1):
+        name = stem = typed or f"column_{position}"
+        while name in names or (name != typed and name in counts):
+            copies[stem] += 1
+            name = f"{stem}_{copies[stem] + 1}"
+        names[name] = not typed
+    return tuple(names), frozenset(name for name, is_blank in names.items() if is_blank)

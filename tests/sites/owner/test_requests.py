@@ -1,0 +1,194 @@
+"""A site's handling of what it is sent, sound or not."""
+
+import struct
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from msgspec.structs import replace
+
+from distnoise.engine.messages import Agreed, Fact, Request
+from distnoise.engine.replies import Counts, Part
+from distnoise.engine.settings import Settings
+from distnoise.methods.columns.requests import Inspect, Profile, Survey
+from distnoise.methods.shared.forests import ForestPlan, GrowRules, Rules
+from distnoise.models.trees.tree import Tree
+from distnoise.sites.analyst.runner import WORDING
+from distnoise.sites.guard.audit import NO_JOB, AuditLog
+from distnoise.sites.guard.audit_view import exchanges, in_full, in_words
+from distnoise.sites.guard.policy import Policy
+from distnoise.sites.messages import catalogue, wire
+from distnoise.sites.messages.catalogue import Sealed, seal
+from distnoise.sites.messages.protocol import Ask, Call, Code, Hello, Refusal, Terms
+from distnoise.sites.owner.site import MAX_OPEN_JOBS, Site
+from distnoise.sites.owner.site_job import Offer
+from distnoise.table.features.encoding import CategoryColumn, Encoding, NumberColumn, Target, TextColumn
+from distnoise.version import __version__
+from tests.sites.planted import body_of
+from tests.tables import noisy_table
+
+FRAME = noisy_table(60)[0].assign(patient="zqpatient", secret=1)
+TERMS = Terms(dataset="d", method="committee", labels=[], ignore=[], seed=0, sample_rows=1000)
+HELLO = Call(version=__version__, job="20300101-000000-abcdef", sites=["a"], terms=TERMS, action=Hello())
+ENCODING = Encoding([CategoryColumn("soil", ["clay", "loam"])], [Target("label", ["ash", "birch"])])
+SOUND = replace(HELLO, facts=[seal(Agreed(ENCODING))], action=Ask(seal(Inspect([0], target=0))))
+
+
+def new_site(folder=None, data=FRAME, **policy):
+    offer = Offer(data, Settings(labels=["label"], id_column="patient", ignore=["secret"]))
+    return Site("a", {"d": offer}, Policy(**policy), folder)
+
+
+def code_of(site, call):
+    body = body_of(site.handle(call if isinstance(call, bytes) else wire.pack(call)))
+    return body.code if isinstance(body, Refusal) else None
+
+
+def asking(request):
+    return replace(HELLO, action=Ask(seal(request)))
+
+
+def telling(fact):
+    return replace(HELLO, facts=[seal(fact)])
+
+
+def job(number):
+    return replace(HELLO, job=f"20300101-000000-{number:06d}")
+
+
+@pytest.mark.parametrize(
+    ("call", "code"),
+    [
+        (replace(HELLO, job="../../etc"), Code.MALFORMED),
+        (replace(HELLO, job=HELLO.job + "\n"), Code.MALFORMED),
+        (replace(HELLO, sites=["b"]), Code.OTHER_SITE),
+        (replace(HELLO, version="0"), Code.OTHER_VERSION),
+        (replace(HELLO, first_fact=3), Code.LACKS_FACTS),
+        (replace(HELLO, terms=replace(TERMS, labels=["soil"])), Code.NO_LABEL),
+        (replace(HELLO, action=Ask(Sealed("os.system", msgspec.Raw(b"\x80")))), Code.MALFORMED),
+        (asking(Agreed(ENCODING)), Code.MALFORMED),
+        (asking(Profile([CategoryColumn("patient")])), Code.NOT_OFFERED),
+        (asking(Profile([NumberColumn("secret", "number")])), Code.NOT_OFFERED),
+        (asking(Profile([CategoryColumn("label")])), Code.NOT_OFFERED),
+        (asking(Profile([TextColumn("soil")])), Code.NOT_OFFERED),
+        (telling(Agreed(Encoding([], [Target("soil", ["clay"])]))), Code.NOT_OFFERED),
+        (telling(Agreed(replace(ENCODING, columns=[CategoryColumn("patient", ["x"])]))), Code.NOT_OFFERED),
+        (asking(Profile([NumberColumn("height", "vector", length=10**7)])), Code.OUT_OF_BOUNDS),
+        (asking(GrowRules([ForestPlan("f", 10**7, 2, 1)], [], False)), Code.OUT_OF_BOUNDS),
+        (
+            telling(Rules(ForestPlan("f", 1, 1, 1), [Tree(np.array([1 << 32, 0], np.uint64), np.zeros(2))])),
+            Code.OUT_OF_BOUNDS,
+        ),
+        (asking(Inspect([0])), Code.FAILED),
+        (wire.pack(bytes(2 << 20)), Code.TOO_LARGE),
+        (struct.pack("<BQ", 1, 100) + pa.compress(bytes(10**8), "zstd", asbytes=True), Code.MALFORMED),
+    ],
+    ids=lambda value: value.value if isinstance(value, Code) else "",
+)
+def test_a_bad_request_gets_its_code_and_the_site_keeps_serving(call, code, tmp_path):
+    site = new_site(tmp_path, max_megabytes=1)
+    assert code_of(site, call) == code
+    assert code_of(site, replace(SOUND, job=job(1).job)) is None
+    assert [path.name for path in tmp_path.iterdir()] == ["audit"]
+
+
+PLAIN = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(max_size=5)
+    | st.binary(max_size=9) | st.builds(msgspec.msgpack.Ext, st.integers(-1, 9), st.binary(max_size=20)),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=6,
+)  # fmt: skip
+
+
+def with_one_value_replaced(value, data):
+    if isinstance(value, dict | list) and value and data.draw(st.integers(0, 9)):
+        key = data.draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+        value[key] = with_one_value_replaced(value[key], data)
+        return value
+    return data.draw(PLAIN)
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.data())
+def test_whatever_comes_in_the_site_answers_and_keeps_serving(data):
+    plain = bytearray(wire.encode(SOUND))
+    damage = data.draw(st.sampled_from(["a value", "a value", "a byte", "cut short", "noise"]))
+    if damage == "a value":
+        plain = wire.encode(with_one_value_replaced(msgspec.msgpack.decode(plain), data))
+    elif damage == "a byte":
+        plain[data.draw(st.integers(0, len(plain) - 1))] = data.draw(st.integers(0, 255))
+    message = wire.pack(msgspec.Raw(bytes(plain)))
+    if damage == "cut short":
+        message = message[: data.draw(st.integers(0, len(message) - 1))]
+    elif damage == "noise":
+        message = data.draw(st.binary(max_size=40))
+    site = new_site()
+    answer = site.handle(message)
+    assert isinstance(body_of(answer), Refusal) or damage in ("a value", "a byte")
+    assert b"zqpatient" not in wire.encode(body_of(answer))
+    assert code_of(site, replace(SOUND, job=job(1).job)) is None
+
+
+@settings(derandomize=True, deadline=None)
+@given(arrays.arrays(st.sampled_from(["?", "i1", "u8", "i8", "f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)))
+def test_arrays_cross_the_wire_unchanged(array):
+    crossed = wire.unpack(wire.pack(Counts(array.T)), Counts).values
+    np.testing.assert_array_equal(crossed, array.T, strict=True)
+    assert crossed.flags.writeable
+
+
+def test_every_message_and_part_has_a_place_on_the_wire_and_every_code_its_words():
+    catalogue.import_every_method()
+    kinds = [*catalogue.own_kinds(Request), *catalogue.own_kinds(Fact)]
+    assert Survey in kinds
+    for kind in kinds:
+        msgspec.msgpack.Decoder(kind)
+    assert set(catalogue.own_kinds(Part)) <= set(wire.Node.__args__)
+    assert set(WORDING) == set(Code)
+
+
+def test_limits_outlast_a_restart_and_a_torn_line(tmp_path):
+    limits = {"max_requests": 3, "max_jobs_a_day": 2}
+    assert [code_of(new_site(tmp_path, **limits), HELLO) for _ in range(2)] == [None, None]
+    with (tmp_path / "audit" / f"{HELLO.job}.jsonl").open("ab") as log:
+        log.write(b'{"event":"sent","mess')
+    codes = [code_of(new_site(tmp_path, **limits), call) for call in (HELLO, HELLO, job(1), job(2))]
+    assert codes == [None, Code.TOO_MANY_REQUESTS, None, Code.TOO_MANY_JOBS]
+    found, damaged = exchanges(AuditLog(tmp_path), HELLO.job)
+    assert (len(found), damaged) == (3, 1)
+    assert next(in_words(found[0])) == "counts 60 5"
+    assert in_full(found[0])["reply"][0] == {"type": "Counts", "values": [60, 5]}
+    assert [own.reply.code for own in exchanges(AuditLog(tmp_path), NO_JOB)[0]] == codes[1::2]
+
+
+def test_a_job_cannot_go_on_under_other_terms_or_on_other_data(tmp_path):
+    site, reseeded = new_site(tmp_path), replace(HELLO, terms=replace(TERMS, seed=1))
+    assert [code_of(site, call) for call in (HELLO, reseeded)] == [None, Code.CHANGED]
+    assert code_of(new_site(tmp_path), reseeded) == Code.CHANGED
+    assert code_of(new_site(tmp_path, FRAME[1:]), HELLO) == Code.CHANGED
+
+
+def test_jobs_in_memory_are_bounded_and_expire(monkeypatch):
+    site, going_on = new_site(), replace(SOUND, first_fact=1, facts=[])
+    assert [code_of(site, call) for call in (SOUND, going_on)] == [None, None]
+    for number in range(MAX_OPEN_JOBS):
+        code_of(site, job(number))
+    assert [code_of(site, call) for call in (going_on, SOUND, going_on)] == [Code.LACKS_FACTS, None, None]
+    monkeypatch.setattr("distnoise.sites.owner.site.IDLE_SECONDS", 0)
+    site.drop_idle_jobs()
+    assert code_of(site, going_on) == Code.LACKS_FACTS
+
+
+def test_the_cause_of_a_failure_stays_in_the_sites_own_log(tmp_path, caplog):
+    (tmp_path / "rows.csv").write_text("zqheader,secret,patient\n1,2,3\n")
+    assert body_of(new_site(data=tmp_path / "rows.csv").handle(wire.pack(HELLO))) == Refusal(Code.UNREADABLE)
+    assert "zqheader" in caplog.text
+
+
+def test_nothing_leaves_that_cannot_be_recorded(tmp_path):
+    (tmp_path / "audit").write_text("a file where the folder should be")
+    assert code_of(new_site(tmp_path), HELLO) == Code.FAILED
