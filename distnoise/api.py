@@ -131,7 +131,7 @@ def _scan_own_data(
         written = None if out is None else os.fspath(out)
         if not plan.method.judges:
             return ScanResult(summary, lambda: None)
-        verdicts = session.verdicts(outcome.channel.facts, written and f"{written}/{VERDICTS}")
+        verdicts = session.verdicts(outcome.channel.facts, None if folder is None else f"{folder.path}/{VERDICTS}")
         return ScanResult(summary, verdicts, written, shortlist, data=data)
 
 

@@ -20,16 +20,16 @@ from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError
 
 if TYPE_CHECKING:
-    from distnoise.engine.runners.cluster_crew import Crew
+    from distnoise.engine.runners.workers import Workers
 
 
 class Session:
     _runner: OwnDataRunner
 
-    def __init__(self, opened: Input, crew: "Crew | None" = None) -> None:
+    def __init__(self, opened: Input, workers: "Workers | None" = None) -> None:
         self.input = opened
         self._settings = opened.settings
-        self._crew = crew
+        self._workers = workers
 
     def confirm(self, rows: dict[tuple[str, str], list[int]]) -> None:
         """Rows that a reviewer found right, by (source, label column). Call it before `start`."""
@@ -39,28 +39,29 @@ class Session:
         """With a destination the verdicts are written there, and otherwise kept for `verdicts`."""
         stores, lazy = self.input.stores, self.input.dask
         self._destination = destination or Destination(keep=lazy is None)
-        if self._crew is None:
+        if self._workers is None:
             self._runner = EmbeddedRunner(stores, self._settings, self._destination)
         else:
             from distnoise.engine.runners.cluster import ClusterRunner
 
-            parcels_of = None if lazy is None else lazy.parcels_of
-            self._runner = ClusterRunner(self._crew, stores, self._settings, self._destination, parcels_of)
+            partitions = None if lazy is None else lazy.partitions
+            self._runner = ClusterRunner(self._workers, stores, self._settings, self._destination, partitions)
         return self._runner
 
     def shortlist(self) -> pa.Table | None:
         return self._runner.delivery.shortlist
 
     def verdicts(self, facts: Sequence[Fact], written_to: str | None) -> Callable[[], Any]:
-        """A function that gives the result's verdicts, also after the session has ended."""
+        """A function that gives the result's verdicts, also after the session has ended.
+
+        `written_to` is their path on the destination's file system.
+        """
         if (lazy := self.input.dask) is not None:
             return partial(lazy.verdicts, self.input.stores, self._settings, facts, self._runner.delivery.schema)
         if written_to is None:
             return partial(_as_it_is, self.input.to_frame(self._runner.delivery.verdicts()))
         files = self._destination.filesystem
-        out, _, name = written_to.rpartition("/")
-        folder = f"{files._strip_protocol(out).rstrip('/')}/{name}"
-        read = partial(_read_verdicts, files, folder, _parts(files, folder), self.input.to_frame)
+        read = partial(_read_verdicts, files, written_to, _parts(files, written_to), self.input.to_frame)
         if self.input.files:
             return read
         # A frame's verdicts borrow its index and labels, which the user is free to change afterwards.
@@ -95,8 +96,8 @@ def open_session(data: Any, settings: Settings, reading: Reading, where: Where) 
         if client is None:
             yield Session(open_input(data, settings, reading))
             return
-        from distnoise.engine.runners.cluster_crew import Crew
+        from distnoise.engine.runners.workers import Workers
 
-        is_local = where.workers is not None
-        with closing(Crew(client, not is_local and where.scheduler is None, is_local)) as crew:
-            yield Session(open_input(data, settings, reading, crew), crew)
+        started = where.workers is not None
+        with closing(Workers(client, not started and where.scheduler is None, started)) as workers:
+            yield Session(open_input(data, settings, reading, workers), workers)

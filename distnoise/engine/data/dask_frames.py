@@ -1,4 +1,4 @@
-"""A Dask frame as stores, and its verdicts as a Dask frame. Partitions are never dealt again."""
+"""A Dask frame as stores, and its verdicts as a Dask frame. The frame's partitions are taken as they are."""
 
 import operator
 import pickle
@@ -9,25 +9,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask._task_spec import Alias, DataNode, Task, TaskRef, convert_legacy_graph
+from dask.dataframe.dispatch import make_meta
+from dask.optimization import cull
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from distnoise.engine.data.store import Store
 from distnoise.engine.judging.delivery import Destination
 from distnoise.engine.messages import Fact
-from distnoise.engine.runners.cluster_parcels import Parcel, dumps
 from distnoise.engine.runners.host import Host
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError
 from distnoise.table.sources import frames
 from distnoise.table.sources.dask_partitions import FramePiece, PartitionInfo, Recipe, common_schema, partition_info
-from distnoise.threads import in_threads, usable_cores
 
 if TYPE_CHECKING:
-    from distnoise.engine.runners.cluster_crew import Crew
+    from distnoise.engine.runners.workers import Workers
 
 LEARNING_PARTITIONS = 64
 ROWS_TO_COVER_A_CLASS = 50
@@ -37,45 +38,43 @@ MOST_COVERED_CLASSES = 10_000
 
 
 class DaskInput:
-    def __init__(self, frame: Any, settings: Settings, crew: "Crew | None" = None) -> None:
+    def __init__(self, frame: Any, settings: Settings, workers: "Workers | None", map_partitions: Any) -> None:
         self._settings = settings
         # Optimising may merge partitions, so it is done once, before they are counted.
         self._frame = frame.optimize()
-        self._sources = self._find_sources(crew)
-        self._parcels = [Parcel(source, is_input=True) for source in self._sources]
+        self.partitions = self._find_partitions(workers)
+        """For each partition its recipe or, if it lies on the cluster, its future."""
         look = partial(partition_info, [str(name) for name in frame.columns], settings.labels)
-        if crew is None:
-            self._infos = list(in_threads(look, self._sources, usable_cores()))
-        else:
-            self._infos = crew.map("open", look, self._parcels)
-        self.stores = self._stores(lying=any(parcel.stays for parcel in self._parcels))
+        self._infos = list(map_partitions(look, self.partitions))
+        self.stores = self._stores()
 
-    def _find_sources(self, crew: "Crew | None") -> list[Any]:
-        """For each partition a recipe, or if partitions depend on each other, its rows or their future."""
-        graph = convert_legacy_graph(dict(self._frame.__dask_graph__()))
-        if (recipes := _recipes(graph, self._frame.__dask_keys__())) is not None:
+    def _find_partitions(self, workers: "Workers | None") -> list[Any]:
+        """A frame whose partitions depend on each other is persisted first."""
+        graph = dict(self._frame.__dask_graph__())
+        owners = {node.client for node in graph.values() if hasattr(node, "client")}
+        if not owners and (recipes := _recipes(graph, self._frame.__dask_keys__())) is not None:
             return recipes
-        owners = {node.client for node in self._frame.__dask_graph__().values() if hasattr(node, "client")}
-        if owners - {crew and crew.client}:
+        if owners - {workers and workers.client}:
             raise InputError("The Dask frame is persisted on a cluster. Pass that cluster's client as `client`.")
-        if crew is None or crew.is_local:
+        if workers is None or workers.started_by_scan:
             self._frame = self._frame.persist(scheduler="threads", optimize_graph=False)
-            return self._find_sources(None)
-        persisted = crew.client.persist(self._frame, optimize_graph=False)
-        if crew.is_users:
+            return self._find_partitions(None)
+        persisted = workers.client.persist(self._frame, optimize_graph=False)
+        if workers.outlive_scan:
             self._frame = persisted
         graph = persisted.__dask_graph__()
         return [_behind_aliases(graph, key) for key in persisted.__dask_keys__()]
 
-    def _stores(self, lying: bool) -> list[Store]:
+    def _stores(self) -> list[Store]:
         infos, labels = self._infos, self._settings.labels
         schema = common_schema([own.schema for own in infos])
         learners = choose_learners(infos)
         learnt_from = max(1, sum(infos[number].rows for number in learners))
+        recipes = [own if isinstance(own, Recipe) else None for own in self.partitions]
         starts = np.cumsum([0, *(own.rows for own in infos)]).tolist()
         return [
             Store(
-                [FramePiece("", start, own.rows, schema, labels, own.checksum, None if lying else source)],
+                [FramePiece("", start, own.rows, schema, labels, own.checksum, recipe)],
                 schema,
                 number,
                 start,
@@ -83,12 +82,9 @@ class DaskInput:
                 learns=number in learners,
                 mixed=False,
             )
-            for number, (own, start, source) in enumerate(zip(infos, starts, self._sources, strict=False))
+            for number, (own, start, recipe) in enumerate(zip(infos, starts, recipes, strict=False))
             if own.rows or number in learners
         ]
-
-    def parcels_of(self, store: Store) -> list[Parcel]:
-        return [Parcel(store.holding(None), is_input=True), self._parcels[store.number]]
 
     def distinct_labels(self) -> pa.Array:
         label = self._settings.labels[0]
@@ -102,18 +98,18 @@ class DaskInput:
         judge = _Judge(host, schema, self._label_type(schema))
         name = f"distnoise-verdicts-{uuid.uuid4().hex}"
         graph = dict(self._frame.__dask_graph__())
-        graph[name] = Task(name, pickle.loads, dumps(judge))
+        graph[name] = Task(name, pickle.loads, cloudpickle.dumps(judge))
         by_number = {store.number: replace(store.holding(None), learns=False) for store in stores}
-        keys = [(name, number) for number in range(len(self._sources))]
+        keys = [(name, number) for number in range(len(self.partitions))]
         for key, rows in zip(keys, self._frame.__dask_keys__(), strict=True):
             store = pickle.dumps(by_number.get(key[1]))
             graph[key] = Task(key, operator.call, TaskRef(name), store, TaskRef(rows))
-        meta = judge.on_index(schema.empty_table(), self._frame._meta.index)
+        meta = judge.on_index(schema.empty_table(), make_meta(self._frame).index)
         return dd.from_graph(graph, meta, self._frame.divisions, keys, "distnoise-verdicts")
 
     def _label_type(self, schema: pa.Schema) -> Any:
         """The pandas type that the frame declares for its labels, if every partition can have it."""
-        meta, labels = self._frame._meta.rename(columns=str), self._settings.labels
+        meta, labels = make_meta(self._frame).rename(columns=str), self._settings.labels
         declared = meta[labels[0]].dtype
         if isinstance(declared, pd.CategoricalDtype):
             classes = self.distinct_labels().to_pylist()
@@ -145,18 +141,12 @@ class _Judge:
 
 
 def _recipes(graph: dict[Any, Any], keys: list[Any]) -> list[Recipe] | None:
-    """None if partitions share a task, as after a shuffle, or need something that lies on a cluster."""
+    """None if partitions share a task, as after a shuffle."""
     recipes, taken = [], set[Any]()
     for key in keys:
-        own, needed = {}, [key]
-        while needed:
-            if (name := needed.pop()) in own:
-                continue
-            node = graph.get(name)
-            if node is None or hasattr(node, "client") or (name in taken and not isinstance(node, DataNode)):
-                return None
-            own[name] = node
-            needed += node.dependencies
+        own, _ = cull(graph, [key])
+        if not all(isinstance(own[name], DataNode | pd.DataFrame) for name in own.keys() & taken):
+            return None
         taken.update(own)
         recipes.append(Recipe(own, key))
     return recipes

@@ -1,7 +1,7 @@
 """From what a user passes as data to stores."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import methodcaller
@@ -26,7 +26,7 @@ from distnoise.threads import in_threads, usable_cores
 
 if TYPE_CHECKING:
     from distnoise.engine.data.dask_frames import DaskInput
-    from distnoise.engine.runners.cluster_crew import Crew
+    from distnoise.engine.runners.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Input:
         return self.stores[0].schema
 
 
-def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | None" = None) -> Input:
-    """With a `crew`, whatever has to be read is read by its workers."""
+def open_input(data: Any, settings: Settings, reading: Reading, workers: "Workers | None" = None) -> Input:
+    """With `workers`, whatever has to be read is read by them."""
     if isinstance(data, pd.DataFrame):
         settings = resolve_columns([str(name) for name in data.columns], settings)
         table = frames.to_arrow(data, settings.labels)
@@ -65,19 +65,21 @@ def open_input(data: Any, settings: Settings, reading: Reading, crew: "Crew | No
     elif isinstance(data, LabelledMatrix):
         pieces, schema = data.open()
         opened = _in_memory(pieces, schema, data.labels, resolve_columns(schema.names, settings))
-    elif frames.is_dask(data) and isinstance(getattr(data, "_meta", None), pd.DataFrame):
+    elif frames.is_dask(data) and hasattr(data, "columns"):
+        from dask.dataframe.dispatch import make_meta
+
         from distnoise.engine.data.dask_frames import DaskInput
 
-        settings = resolve_columns(frames.to_arrow(data._meta).column_names, settings)
-        lazy = DaskInput(data, settings, crew)
+        settings = resolve_columns(frames.to_arrow(make_meta(data)).column_names, settings)
+        lazy = DaskInput(data, settings, workers, opening_map(workers))
         opened = Input(lazy.stores, settings, dask=lazy)
     else:
-        opened = _from_files(_paths(data), settings, reading, crew)
+        opened = _from_files(_paths(data), settings, reading, workers)
     return opened if reading.probabilities is None else _with_probabilities(opened, data, reading)
 
 
 def _from_files(
-    paths: list[str | os.PathLike[str]], settings: Settings, reading: Reading, crew: "Crew | None"
+    paths: list[str | os.PathLike[str]], settings: Settings, reading: Reading, workers: "Workers | None"
 ) -> Input:
     files = open_files(
         paths,
@@ -85,15 +87,24 @@ def _from_files(
         as_text=[name for name in (settings.id_column, settings.group) if name is not None],
         options=reading.options,
         storage_options=reading.storage_options,
-        map_files=partial(in_threads, threads=usable_cores()) if crew is None else partial(crew.map, "open"),
-        read_here=crew is None,
+        map_files=opening_map(workers),
+        read_here=workers is None,
     )
     resolved = resolve_columns(files.schema.names, settings)
     if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:
         # The readers type these columns in a way of their own, so they need the exact names.
         del files
-        return _from_files(paths, resolved, reading, crew)
+        return _from_files(paths, resolved, reading, workers)
     return Input([whole_store(files.pieces, files.schema)], resolved, files.files, warnings=files.warnings)
+
+
+def opening_map(workers: "Workers | None") -> Callable[..., Iterable[Any]]:
+    """A `map` for the first pass over the input's files or partitions."""
+    if workers is None:
+        return partial(in_threads, threads=usable_cores())
+    from distnoise.engine.runners.placement import map_on
+
+    return partial(map_on, workers, "open")
 
 
 def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, settings: Settings) -> Input:

@@ -1,4 +1,4 @@
-"""The runner for a user's own Dask cluster: one task for each worker and round."""
+"""The runner for a Dask cluster."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -9,91 +9,107 @@ from typing import Any
 
 import pyarrow as pa
 
-from distnoise.engine.data.store import Store
+from distnoise.engine.data.store import BYTES_A_CELL, SHARDS, Store
 from distnoise.engine.judging.delivery import Delivery, Destination, part_name
 from distnoise.engine.judging.shortlist import merge_shortlists
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
 from distnoise.engine.runners.base import NO_SITE, OwnDataRunner
-from distnoise.engine.runners.cluster_crew import Crew, Unit
-from distnoise.engine.runners.cluster_parcels import Parcel, Units
-from distnoise.engine.runners.host import Host, Seat, pieces_of, shards_of
-from distnoise.engine.settings import Settings
+from distnoise.engine.runners.host import Host, StorePart
+from distnoise.engine.runners.placement import TASKS_A_WORKER, Placement, Unit, map_on
+from distnoise.engine.runners.resident import Units
+from distnoise.engine.runners.workers import Workers
+from distnoise.engine.settings import SAMPLE_CELLS, Settings
 from distnoise.errors import DistnoiseError
+from distnoise.threads import in_threads
 
-ROWS_A_TASK = 500_000
-"""For each thread. It bounds what a lost worker costs, and how long Ctrl-C waits."""
+MOST_ROWS_A_TASK = 500_000
+"""It bounds what a lost worker costs, and how long Ctrl-C waits."""
 SHORTLISTS_A_TASK = 64
+TRANSFERS = 16
 
 
 class ClusterRunner(OwnDataRunner):
     def __init__(
         self,
-        crew: Crew,
+        workers: Workers,
         stores: Sequence[Store],
         settings: Settings,
         destination: Destination,
-        parcels_of: Callable[[Store], list[Parcel]] | None = None,
+        partitions: Sequence[Any] | None = None,
     ) -> None:
-        """`parcels_of` gives a store without its rows, and then what its one piece takes them from."""
+        """For a Dask frame, `partitions` has what gives each store its rows, by the store's number."""
         super().__init__(stores, destination)
-        self._crew = crew
-        self._shared = [Parcel(Host(settings, 1))]
-        self._parcels = {
-            store.number: parcels_of(store) if parcels_of else [Parcel(store, True, store.shards)] for store in stores
-        }
-        shards = shards_of(stores)
-        self._shards = [Unit(self._parcels[store.number], shard) for store, shard in shards]
-        self._places = {(store.number, shard): place for place, (store, shard) in enumerate(shards)}
+        self._workers, self._facts_shared = workers, 0
+        # A store stands once for each of its shards, so that they can go to different workers.
+        self._shards = [(store, shard) for store in stores for shard in range(store.shards)]
+        sources: list[tuple[Any, ...]] = [
+            (store,) if partitions is None else (store.holding(None), partitions[store.number])
+            for store, _ in self._shards
+        ]
+        cells = min(sum(store.rows for store in stores), settings.sample_rows) * len(stores[0].schema)
+        self._placement = Placement(workers, sources, min(cells, SAMPLE_CELLS) * BYTES_A_CELL)
+        self._placement.share(Host(settings, 1))
 
-    def _shared_with(self, facts: Sequence[Fact]) -> list[Parcel]:
-        self._shared += map(Parcel, facts[len(self._shared) - 1 :])
-        return self._shared
+    def _publish(self, facts: Sequence[Fact]) -> None:
+        for fact in facts[self._facts_shared :]:
+            self._placement.share(fact)
+        self._facts_shared = len(facts)
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
-        sums: dict[int, Reply] = {}
-        work = partial(_answer, request, self._places)
-        with closing(self._crew.run(request.stage, work, self._shared_with(facts), self._shards)) as results:
-            for _, own in results:
-                sums |= own
+        self._publish(facts)
+        units = [Unit(source, shard) for source, (store, shard) in enumerate(self._shards) if store.learns]
+        places = {(self._shards[unit.source][0].number, unit.number): place for place, unit in enumerate(units)}
+        size = len(units) / max(SHARDS, len(self._workers.running()))
+        with closing(self._placement.run(request.stage, partial(_answer, request, places), units, size)) as results:
+            sums = {place: reply for _, own in results for place, reply in own.items()}
         return {NO_SITE: reduce(add, (sums[place] for place in sorted(sums)))}
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
-        destination = self._destination
-        seats = [(store, piece) for store, piece in pieces_of(self._stores) if store.pieces[piece].rows]
-        units = [Unit(self._parcels[store.number], piece, store.pieces[piece].rows) for store, piece in seats]
-        delivery, shortlists = Delivery(), []
-        work = partial(_deliver, destination)
-        with closing(self._crew.run("judge", work, self._shared_with(facts), units, ROWS_A_TASK)) as results:
+        destination, delivery, shortlists = self._destination, Delivery(), []
+        units = [
+            Unit(source, piece, store.pieces[piece].rows)
+            for source, (store, shard) in enumerate(self._shards)
+            for piece in range(shard, len(store.pieces), store.shards)
+            if store.pieces[piece].rows
+        ]
+        self._publish(facts)
+        # The last facts can be large, and would otherwise travel with every task.
+        list(self._placement.run("publish", _do_nothing, units, float("inf")))
+        tasks = TASKS_A_WORKER * len(self._workers.running())
+        size = min(MOST_ROWS_A_TASK, sum(unit.size for unit in units) / tasks)
+        with closing(self._placement.run("judge", partial(_deliver, destination), units, size)) as results:
             for batch, (own, shortlist) in results:
                 delivery = delivery.plus(own)
                 shortlists += [shortlist] if shortlist else []
                 on_rows(sum(unit.size for unit in batch))
         if destination.filesystem is not None:
-            _require_parts(destination, {part_name(store.number, piece) for store, piece in seats})
+            _require_parts(destination, {part_name(self._shards[own.source][0].number, own.number) for own in units})
         self.delivery = replace(delivery, shortlist=self._merged(shortlists))
         return {NO_SITE: delivery.totals}
 
     def _merged(self, paths: list[str]) -> pa.Table | None:
-        """Shortlists hold cells, so they meet in storage, and only the last reaches the client."""
-        while len(paths) > 1:
+        """Shortlists hold cells, so they meet in storage. The client reads only the last few."""
+        while len(paths) > SHORTLISTS_A_TASK:
             groups = [paths[i : i + SHORTLISTS_A_TASK] for i in range(0, len(paths), SHORTLISTS_A_TASK)]
-            paths = self._crew.map("shortlist", partial(_merge, self._destination), groups)
-        return _load(self._destination, paths[0]) if paths else None
+            paths = map_on(self._workers, "shortlist", partial(_merge, self._destination), groups)
+        return _load(self._destination, paths) if paths else None
 
 
-def _seated(threads: int, shared: list[Any], units: Units) -> tuple[Host, list[Seat]]:
-    host, *facts = shared
-    host.threads, host.facts[:] = threads, facts
-    return host, [(store.holding(*rows) if rows else store, number) for (store, *rows), number in units]
+def _host_and_parts(context: list[Any], units: Units, threads: int, sharing: int) -> tuple[Host, list[StorePart]]:
+    host, *facts = context
+    parts = [(store.holding(*rows) if rows else store, number) for (store, *rows), number in units]
+    return host.for_task(facts, threads, sharing), parts
 
 
-def _answer(
-    request: Request[Reply], places: dict[tuple[int, int], int], threads: int, shared: list[Any], units: Units
-) -> dict[int, Reply]:
+def _do_nothing(*_: Any) -> None:
+    pass
+
+
+def _answer(request: Request[Reply], places: dict[tuple[int, int], int], *task: Any) -> dict[int, Reply]:
     """A sum for each run of neighbours, so that the client can add in the same order as one process would."""
-    host, shards = _seated(threads, shared, units)
+    host, shards = _host_and_parts(*task)
     sums: dict[int, Reply] = {}
     for (store, shard), reply in zip(shards, host.answers(request, shards), strict=True):
         place = places[store.number, shard]
@@ -101,8 +117,8 @@ def _answer(
     return sums
 
 
-def _deliver(destination: Destination, threads: int, shared: list[Any], units: Units) -> tuple[Delivery, str]:
-    host, pieces = _seated(threads, shared, units)
+def _deliver(destination: Destination, *task: Any) -> tuple[Delivery, str]:
+    host, pieces = _host_and_parts(*task)
     try:
         delivery = host.deliver(destination, pieces)
     except FileNotFoundError as error:
@@ -136,9 +152,10 @@ def _save(destination: Destination, shortlist: pa.Table) -> str:
     return path
 
 
-def _load(destination: Destination, path: str) -> pa.Table:
-    return pa.ipc.open_stream(destination.filesystem.cat_file(path)).read_all()
+def _load(destination: Destination, paths: list[str]) -> pa.Table:
+    contents = in_threads(destination.filesystem.cat_file, paths, TRANSFERS)
+    return merge_shortlists([pa.ipc.open_stream(content).read_all() for content in contents])
 
 
 def _merge(destination: Destination, paths: list[str]) -> str:
-    return _save(destination, merge_shortlists([_load(destination, path) for path in paths]))
+    return _save(destination, _load(destination, paths))

@@ -12,6 +12,10 @@ from typing import Any
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.threads import usable_cores
 
+_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_REUSE_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": 32 * 2**20, "MALLOC_TRIM_THRESHOLD_": 64 * 2**20}
+"""The limits that glibc would reach by itself. Under Dask's, every temporary array is mapped and zeroed afresh."""
+
 
 @dataclass(frozen=True)
 class Where:
@@ -74,28 +78,26 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     from distributed import LocalCluster
 
     # A nanny sets these in this process too, each time that it starts a worker.
-    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    environment = dask.config.get(_WORKER_ENVIRONMENT) | _REUSE_FREED_MEMORY
     with ExitStack() as stack:
-        stack.callback(_restore, {name: os.environ.get(name) for name in names})
-        cluster = LocalCluster(
-            n_workers=0,
-            threads_per_worker=max(1, usable_cores() // workers),
-            memory_limit=0,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            silence_logs=logging.CRITICAL,
-            preload=[__name__],
-        )
-        stack.enter_context(cluster)
+        stack.callback(_restore, {name: os.environ.get(name) for name in (*environment, "PYTHONHASHSEED")})
         try:
-            cluster.scale(workers)
-            cluster.sync(cluster._correct_state)
+            with dask.config.set({_WORKER_ENVIRONMENT: environment}):
+                cluster = LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=max(1, usable_cores() // workers),
+                    memory_limit=0,
+                    host="127.0.0.1",
+                    dashboard_address="127.0.0.1:0",
+                    worker_dashboard_address="127.0.0.1:0",
+                    silence_logs=logging.CRITICAL,
+                    preload=[__name__],
+                )
         except RuntimeError as error:
             raise DistnoiseError(
                 "The workers did not start. A script must call distnoise under `if __name__ == '__main__':`."
             ) from error
-        yield cluster
+        yield stack.enter_context(cluster)
 
 
 def _restore(environment: dict[str, str | None]) -> None:

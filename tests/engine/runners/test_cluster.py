@@ -2,7 +2,6 @@
 
 import gc
 import os
-import platform
 import random
 import re
 import signal
@@ -21,6 +20,7 @@ from pandas.testing import assert_frame_equal
 import distnoise
 from benchmarks.traffic import transfers_between_workers, watching
 from distnoise import DistnoiseError, InputError
+from distnoise.engine.runners.workers import WATCH_SECONDS
 
 pytestmark = pytest.mark.usefixtures("_sharded")
 METHODS = ("committee", "partitioning")
@@ -46,8 +46,8 @@ def resize(client, workers):
 
 def is_idle(client):
     gc.collect()
-    desks = client.run(lambda: sum(type(one).__name__ in ("Desk", "Host") for one in gc.get_objects()))
-    return not client.cluster.scheduler.tasks and not any(desks.values())
+    kept = client.run(lambda: sum(type(one).__name__ in ("Resident", "Host") for one in gc.get_objects()))
+    return not client.cluster.scheduler.tasks and not any(kept.values())
 
 
 @pytest.fixture(scope="module")
@@ -83,12 +83,13 @@ def test_a_late_third_worker_gets_work_and_changes_nothing(client, folder, expec
     def join_midway(stage, done):
         if stage == "inspect":
             resize(client, 3)
+            time.sleep(2 * WATCH_SECONDS)
 
     with watching(client.cluster.scheduler) as traffic:
         verdicts = scan(folder, "committee", client=client, progress=join_midway).verdicts
     assert_frame_equal(verdicts, expected["committee"], check_exact=True)
     late_work = {name for name, worker in traffic.ran if worker not in early}
-    assert late_work - {"distnoise-greet", "distnoise-desk"}
+    assert {"distnoise-boost", "distnoise-judge"} <= late_work
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -269,8 +270,7 @@ def test_only_one_place_to_run_can_be_named(folder):
         scan(folder, workers=2, scheduler="tcp://127.0.0.1:1")
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask's setting affects only glibc")
-def test_workers_reuse_freed_memory_during_a_scan_and_only_then(client, folder):
+def test_workers_that_the_scan_did_not_start_keep_their_allocator(client, folder):
     def page_faults():
         import resource
 
@@ -281,9 +281,8 @@ def test_workers_reuse_freed_memory_during_a_scan_and_only_then(client, folder):
 
     def progress(stage, done):
         if stage == "inspect":
-            during.append(min(client.run(page_faults).values()))
+            during.extend(client.run(page_faults).values())
 
-    during = []
+    during, before = [], min(client.run(page_faults).values())
     scan(folder, client=client, progress=progress)
-    assert eventually(lambda: is_idle(client))
-    assert min(during) < max(client.run(page_faults).values())
+    assert min(during) >= 0.9 * before
