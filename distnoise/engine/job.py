@@ -1,4 +1,4 @@
-"""What a method sees on the coordinator."""
+"""A method's view of a job on the coordinator: it asks the partitions, and publishes facts to them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from distnoise.models.kernel import Array
 from distnoise.table.features.encoding import Encoding
 
 Progress = Callable[[str, float | None], None]
-"""Told the stage, and the share of it that is done where that is known."""
+"""Called with the stage, and with the share of it that is done where that is known."""
 
 
 def no_progress(stage: str, done: float | None) -> None:
@@ -23,7 +23,7 @@ def no_progress(stage: str, done: float | None) -> None:
 
 @dataclass
 class Channel:
-    """The line to the partitions, and what has been said on it."""
+    """The connection to the partitions, with the facts and warnings of the job so far."""
 
     runner: Runner
     seed: int
@@ -48,7 +48,7 @@ class Channel:
         return msgspec.structs.replace(request, target=self.target)
 
     def publish(self, fact: Fact) -> None:
-        """Costs no round: the fact travels with the next request."""
+        """Tell every partition a fact. This costs no round, as it travels with the next request."""
         self.facts.append(msgspec.structs.replace(fact, target=self.target))
 
     def warn(self, sentence: str) -> None:
@@ -67,7 +67,7 @@ class Job(Channel):
     partitions: dict[str, Array] = field(default_factory=dict)
     """For each partition that has labelled rows to learn from, by name in order: its class counts."""
     rows: int
-    """Of the whole input."""
+    """The number of rows in the whole input."""
     sampled: bool
     """Whether the partitions learn from fewer rows than the input has."""
     copies: float = 1.0
@@ -87,6 +87,6 @@ class Job(Channel):
 
     @property
     def class_counts(self) -> Array:
-        """Of the rows to learn from."""
+        """The rows to learn from, by class."""
         counts: Array = np.sum(list(self.partitions.values()), axis=0)
         return counts

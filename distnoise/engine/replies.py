@@ -1,12 +1,12 @@
 """Everything that a partition can send back: rules and sums, never a row.
 
-A reply is one of the parts below, or a tuple or a string-keyed dict of replies. Each part says how many rows
-stand behind its numbers, which is what a site's disclosure policy acts on. All sums are integers, so the total
-does not depend on the order of adding.
+A reply is one of the parts below, or a dict of replies, which a TypedDict beside the request describes. Each part
+says how many rows stand behind its numbers, which is what a site's disclosure policy acts on. All sums are
+integers, so the total does not depend on the order of adding.
 """
 
 from collections import Counter
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, SupportsInt, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -17,13 +17,12 @@ from distnoise.models.trees.tree import Tree
 
 FIXED_POINT = 2.0**20
 ROWS_A_GRAM_COLUMN = 3
-"""At a site. A Gram matrix that is about as wide as its rows are many gives them away."""
+"""The fewest rows a site sums for each column of a Gram matrix. From fewer, the rows could be worked out."""
 Reply = TypeVar("Reply")
 
 
 def to_fixed(values: ArrayLike) -> Array:
-    fixed: Array = np.rint(np.asarray(values, np.float64) * FIXED_POINT).astype(np.int64)
-    return fixed
+    return np.rint(np.asarray(values, np.float64) * FIXED_POINT).astype(np.int64)
 
 
 def from_fixed(values: Array) -> Array:
@@ -40,6 +39,14 @@ class Counts(Part, frozen=True):
 
     values: Array
 
+    @classmethod
+    def of(cls, number: SupportsInt) -> Self:
+        """A single count, which `int` reads back."""
+        return cls(np.array([int(number)]))
+
+    def __int__(self) -> int:
+        return int(self.values.item())
+
     def plus(self, other: Self) -> Self:
         return type(self)(self.values + other.values)
 
@@ -52,7 +59,7 @@ class Sums(Part, frozen=True):
     values: Array
     """(groups, ...) integers: class counts, or `to_fixed` sums."""
     families: Array | None = None
-    """Where each run of groups that share out the same rows starts, such as one tree. None: all are one run."""
+    """The first group of each family: groups that divide the same rows, like one tree's leaves. None: one family."""
 
     def plus(self, other: Self) -> Self:
         return type(self)(self.rows + other.rows, self.values + other.values, self.families)
@@ -111,7 +118,7 @@ class Levels(Part, frozen=True):
 
 
 class Sketch(Part, frozen=True):
-    """The spread of a column's numbers: rounded points, each the middle of `rows` values of one `part`."""
+    """Quantiles of a column: rounded points, each the middle of `rows` values of one part (such as a vector's axis)."""
 
     parts: Array
     points: Array
@@ -124,7 +131,7 @@ class Sketch(Part, frozen=True):
 
 
 class Trees(Part, frozen=True):
-    """Rules induced in partitions, under numbers that the request dealt out."""
+    """Decision trees grown in partitions, keyed by the numbers that the request assigned."""
 
     by_number: dict[int, Tree]
 
@@ -133,7 +140,7 @@ class Trees(Part, frozen=True):
 
 
 class RuleLists(Part, frozen=True):
-    """Ordered lists of rules that may overlap, under numbers that the request dealt out.
+    """Ordered lists of rules that may overlap, keyed by the numbers that the request assigned.
 
     Each list is (rules, 3) of class, rows covered and rows right, with (conditions, 5) of the rule's position,
     feature, low, high and inside.
@@ -146,10 +153,10 @@ class RuleLists(Part, frozen=True):
 
 
 def add(first: Reply, second: Reply) -> Reply:
-    """Add two replies to one request. A key that only one of two dicts has is kept."""
+    """Add two replies to one request. An empty dict adds nothing, and a key that only one dict has is kept."""
     left, right = cast(Any, first), cast(Any, second)
+    if {} in (left, right):
+        return first or second
     if isinstance(left, Part):
         return cast(Reply, left.plus(right))
-    if isinstance(left, dict):
-        return cast(Reply, left | right | {key: add(left[key], right[key]) for key in left if key in right})
-    return cast(Reply, tuple(add(one, other) for one, other in zip(left, right, strict=True)))
+    return cast(Reply, left | right | {key: add(left[key], right[key]) for key in left if key in right})

@@ -1,5 +1,6 @@
 """A method's findings for a batch of rows, and the table that users get from them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -49,11 +50,19 @@ class Verdicts:
 
 
 def reasons_for(causes: Array, wanted: Array, describe: Callable[[int], str]) -> Array:
-    """Word each distinct cause among the `wanted` rows once."""
+    """A reason for each `wanted` row. `describe` is called once for each distinct cause."""
     reasons = np.full(len(causes), "", object)
     distinct, position = np.unique(causes[wanted], return_inverse=True)
     reasons[wanted] = np.array(list(map(describe, distinct.tolist())), object)[position]
     return reasons
+
+
+def row_reasons(wanted: Array, describe: Callable[..., str], *columns: Array) -> Array:
+    """A reason for each `wanted` row: `describe` of its entries in `columns`, which are small whole numbers."""
+    causes, shape = np.zeros(len(wanted), np.int64), [int(column.max(initial=0)) + 1 for column in columns]
+    causes[wanted] = np.ravel_multi_index(tuple(column[wanted] for column in columns), shape)
+    steps = [(math.prod(shape[position + 1 :]), size) for position, size in enumerate(shape)]
+    return reasons_for(causes, wanted, lambda cause: describe(*(cause // step % size for step, size in steps)))
 
 
 def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: Target) -> dict[str, pa.Array]:

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 METHODS = {
     "committee": "committee.method.Committee",
-    "partitioning": "partitioning.Partitioning",
-    "classification": "classification.Classification",
-    "cost-guided": "classification.CostGuided",
+    "partitioning": "partitioning.method.Partitioning",
+    "classification": "classification.method.Classification",
+    "cost-guided": "classification.method.CostGuided",
     "cnc-nos": "cnc_nos.CncNos",
     "cluster": "cluster.ClusterCorrection",
     "mr-knn": "mr_knn.MrKnnScan",

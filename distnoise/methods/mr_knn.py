@@ -6,7 +6,7 @@ row's other labels, and allows for flipped cells. All label columns are learnt i
 
 import threading
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import msgspec
 import numpy as np
@@ -16,25 +16,13 @@ from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import EVERY_TARGET, Fact, Judge
 from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Counts, Grams, Sums, from_fixed, to_fixed
-from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
+from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts, row_reasons
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.shared.checks import require_mixed_neighbours
-from distnoise.methods.shared.neighbourhood import (
-    NEIGHBOUR_ROWS,
-    NeighbourCount,
-    StoreRequest,
-    neighbourhood,
-    word_rows,
-)
+from distnoise.methods.shared.checks import beats_chance, require_mixed_neighbours
+from distnoise.methods.shared.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood
 from distnoise.models.kernel import Array
-from distnoise.models.neighbours.relevance import (
-    NEIGHBOUR_COUNTS,
-    label_counts,
-    margin_ratios,
-    soft_relevance,
-    vote_scores,
-)
+from distnoise.models.neighbours import relevance
 from distnoise.models.neighbours.search import Neighbours
 from distnoise.models.noise import flips
 
@@ -45,7 +33,7 @@ CLEARLY_MORE = 0.04
 FITTED_ROWS = 30_000
 MOST_STEPS = 25
 SETTLED_GAIN, SETTLED_GAIN_A_CELL = 0.05, 1e-4
-"""Nats for each label, and for each cell."""
+"""Fitting stops when a step gains fewer nats than this for each label, or for each cell."""
 FLAG_ABOVE = 1 / 3
 RELABEL_ABOVE = 2 / 3
 
@@ -63,11 +51,11 @@ class FlipModel(msgspec.Struct, frozen=True):
 
 
 class Votes(NamedTuple):
-    """(labels, rows) each."""
+    """What the neighbours say about some rows. The arrays are (labels, rows)."""
 
     labels: Array
     scores: Array
-    """Mr.KNN's."""
+    """Mr.KNN's voting scores."""
     having: Array
     """How many neighbours have the label."""
     voters: Array
@@ -97,22 +85,22 @@ class _Voters:
         self.local = neighbourhood(partition, all_targets=True)
         labels = np.ascontiguousarray(self.local.rows.all_labels)
         self.has, self._known = labels == 1, labels >= 0
-        self._relevance = soft_relevance(self.local.points, self.has, 2, rounds=10, tolerance=0.01)[0]
+        self._relevance = relevance.soft_relevance(self.local.points, self.has, 2, rounds=10, tolerance=0.01)[0]
         self._latest = threading.local()
 
     def scores(self, near: Neighbours, counts: list[int]) -> Any:
-        return vote_scores(Neighbours(near.rows, near.distances / self.local.scale), self._relevance, counts)
+        return relevance.vote_scores(Neighbours(near.rows, near.distances / self.local.scale), self._relevance, counts)
 
     def votes(self, rows: Rows, near: Neighbours) -> Votes:
         scores = next(self.scores(near, [near.rows.shape[1]])).astype(np.float32)
-        counts = (label_counts(near, which).astype(np.int16) for which in (self.has, self._known))
+        counts = (relevance.label_counts(near, which).astype(np.int16) for which in (self.has, self._known))
         labels, scores, having, voters = (np.ascontiguousarray(a.T) for a in (rows.all_labels, scores, *counts))
         return Votes(labels, scores, having, voters, np.count_nonzero(labels == 1, axis=0))
 
     def batch_votes(self, rows: Rows, k: int, among: int) -> Votes:
         """A batch is judged for one label column after another, in one thread; it is searched only once."""
         if getattr(self._latest, "ids", None) is not rows.ids:
-            near = self.local.around(rows, k, among).first(self.local.affordable(k))
+            near = self.local.around(rows, k, among).first(self.local.cap_neighbours(k))
             self._latest.votes, self._latest.ids = self.votes(rows, near), rows.ids
         votes: Votes = self._latest.votes
         return votes
@@ -122,38 +110,50 @@ def _voters(partition: Partition) -> _Voters:
     return partition.store_memo("voters", lambda: _Voters(partition), all_targets=True)
 
 
-class TryNeighbourCounts(StoreRequest, frozen=True):
+class LabelSums(TypedDict):
+    ratios: Sums
+    rows: Counts
+    together: Counts
+    stores: dict[str, Counts]
+
+
+class TryNeighbourCounts(StoreRequest[LabelSums], frozen=True):
     """The voting-margin ratio for each count of neighbours, and how often labels come together."""
 
     stage = "neighbours"
     counts: Annotated[list[NeighbourCount], msgspec.Meta(min_length=1, max_length=20)]
 
-    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+    def answer_for_store(self, partition: Partition) -> LabelSums:
         voters = _voters(partition)
         local, fitted = voters.local, slice(FITTED_ROWS)
         near = local.own(self.counts[-1], partition.threads).take(fitted)
-        scores = voters.scores(near, [local.affordable(k) for k in self.counts])
-        ratios = np.array([to_fixed(margin_ratios(own, voters.has[fitted])).sum() for own in scores])
+        scores = voters.scores(near, [local.cap_neighbours(k) for k in self.counts])
+        ratios = np.array([to_fixed(relevance.margin_ratios(own, voters.has[fitted])).sum() for own in scores])
         has = voters.has.astype(np.float32)
         by_value = np.column_stack([np.sum(local.rows.all_labels == value, axis=0) for value in (0, 1)])
         return {
             "ratios": Sums(np.array([len(near.rows)]), ratios[None]),
-            "rows": Counts(np.array([len(has)])),
+            "rows": Counts.of(len(has)),
             "together": Counts((has.T @ has).astype(np.int64)),
             "stores": {partition.name: Counts(by_value)},
         }
 
 
-class FitFlips(StoreRequest, frozen=True):
+class FlipSums(TypedDict):
+    grams: Grams
+    gain: Sums
+
+
+class FitFlips(StoreRequest[FlipSums], frozen=True):
     stage = "noise model"
     model: FlipModel
 
-    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+    def answer_for_store(self, partition: Partition) -> FlipSums:
         model, voters, fitted = self.model, _voters(partition), slice(FITTED_ROWS)
 
         def own_votes() -> Votes:
             near = voters.local.own(model.among, partition.threads).take(fitted)
-            return voters.votes(voters.local.rows.take(fitted), near.first(voters.local.affordable(model.k)))
+            return voters.votes(voters.local.rows.take(fitted), near.first(voters.local.cap_neighbours(model.k)))
 
         votes = partition.memo(("votes", model.k, model.among), own_votes)
         counted = (votes.labels >= 0) & (votes.voters > 0)
@@ -166,7 +166,7 @@ class FitFlips(StoreRequest, frozen=True):
 
         grams, gains = zip(*partition.map(sums, range(len(counted)), rows=counted.shape[1]), strict=True)
         return {
-            "sums": Grams.of(counted.sum(axis=1), np.array(grams)),
+            "grams": Grams.of(counted.sum(axis=1), np.array(grams)),
             "gain": Sums(np.array([counted.any(axis=0).sum()]), to_fixed(np.array([sum(gains)]))),
         }
 
@@ -195,7 +195,7 @@ class JudgeLabel(Judge, frozen=True):
             )
 
         percents = np.rint(100 * present).astype(np.int64)
-        reasons = word_rows(flagged, describe, given, votes.having[label], votes.voters[label], percents)
+        reasons = row_reasons(flagged, describe, given, votes.having[label], votes.voters[label], percents)
         actions = np.where(flagged, np.where(scores > RELABEL_ABOVE, RELABEL, REVIEW), KEEP)
         verdicts = Verdicts(predicted, scores, flagged, actions, reasons)
         verdicts.overrule(votes.voters[label] == 0, "cannot judge: it has no neighbour to ask", score=0.0)
@@ -232,12 +232,12 @@ class MrKnnScan(Method, frozen=True):
                     f"mr-knn takes label columns of 0 and 1, but {target.column!r} has "
                     f"{listing(target.classes)}. Give each label a column, or use the method committee."
                 )
-        counts = [self.n_neighbors] if self.n_neighbors else list(NEIGHBOUR_COUNTS)
+        counts = [self.n_neighbors] if self.n_neighbors else list(relevance.NEIGHBOUR_COUNTS)
         reply = job.ask(TryNeighbourCounts(counts))
         by_label = np.stack([own.values for _, own in sorted(reply["stores"].items())], axis=1)
         require_mixed_neighbours(job, self.name, list(by_label))
         affordable = (by_label.sum(axis=2).max() // ROWS_A_GRAM_COLUMN - OWN_TERMS - 5) // 2
-        partners = _partners(reply["together"].values, reply["rows"].values[0], min(MOST_PARTNERS, affordable))
+        partners = _partners(reply["together"].values, int(reply["rows"]), min(MOST_PARTNERS, affordable))
         k = counts[int(np.argmax(reply["ratios"].values[0]))]
 
         def fit(reads_row: bool) -> FittedFlips:
@@ -247,9 +247,11 @@ class MrKnnScan(Method, frozen=True):
 
         # Where a row's labels go wrong together, as when one is put for another, they vouch for each other.
         # The neighbours alone then find clearly more noise.
-        whole, blind = fit(reads_row=True), fit(reads_row=False)
-        together = blind.informed and blind.model.rates.sum() > 2 * whole.model.rates.sum() + CLEARLY_MORE
-        job.publish(blind if together else whole)
+        with_row, without_row = fit(reads_row=True), fit(reads_row=False)
+        together = (
+            without_row.informed and without_row.model.rates.sum() > 2 * with_row.model.rates.sum() + CLEARLY_MORE
+        )
+        job.publish(without_row if together else with_row)
 
 
 def _partners(together: Array, rows: int, most: int) -> Array:
@@ -261,16 +263,17 @@ def _partners(together: Array, rows: int, most: int) -> Array:
 
 
 def _fit(job: Job, model: FlipModel) -> FittedFlips:
-    reach, last_gain = 1.0, np.inf
+    stride, last_gain = 1.0, np.inf
     for step in range(MOST_STEPS):
         reply = job.ask(FitFlips(model))
-        grams = reply["sums"]
+        grams = reply["grams"]
         weights, rates, gain = flips.improve(grams.matrices(), model.weights, model.rates, hold_rates=step < 2)
         # Where a few cells decide a weight, whole steps swing back and forth.
-        reach, last_gain = reach / 2 if step > 5 and gain > last_gain else reach, gain
-        weights, rates = model.weights + reach * (weights - model.weights), model.rates + reach * (rates - model.rates)
+        stride, last_gain = stride / 2 if step > 5 and gain > last_gain else stride, gain
+        weights = model.weights + stride * (weights - model.weights)
+        rates = model.rates + stride * (rates - model.rates)
         model = msgspec.structs.replace(model, weights=weights, rates=rates)
-        if step >= 2 and reach * gain < max(SETTLED_GAIN * len(weights), SETTLED_GAIN_A_CELL * grams.rows.sum()):
+        if step >= 2 and stride * gain < max(SETTLED_GAIN * len(weights), SETTLED_GAIN_A_CELL * grams.rows.sum()):
             break
-    # Each idle weight gains a half on average.
-    return FittedFlips(model, grams.rows, bool(from_fixed(reply["gain"].values[0]) > weights.size))
+    # A weight that predicts nothing still gains half a nat on average.
+    return FittedFlips(model, grams.rows, beats_chance(from_fixed(reply["gain"].values).item(), margin=weights.size))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from distnoise.engine.replies import Counts, Sums, add, from_fixed, to_fixed
 from distnoise.engine.runners.base import NO_SITE
 from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.shared.checks import counts_by_store, require_mixed_neighbours
+from distnoise.methods.shared.checks import beats_chance, counts_by_store, require_mixed_neighbours
 from distnoise.methods.shared.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood
 from distnoise.models.kernel import Array
 from distnoise.models.neighbours.confident import Poll, noise_rates
@@ -25,23 +25,32 @@ NEIGHBOURS_DISAGREE = "rows that are alike share a label no more often than chan
 
 
 def own_poll(partition: Partition, k: int, among: int = 1) -> Poll:
-    """Of the sampled rows. `among` is the size of a wider search that the caller needs anyway."""
+    """The labels of each sampled row's `k` neighbours, cut from a search for `among` if the caller needs that too."""
     local = neighbourhood(partition)
-    k = local.affordable(k)
+    k = local.cap_neighbours(k)
     return partition.memo(("poll", k, among), lambda: local.poll(local.own(max(k, among), partition.threads).first(k)))
 
 
-class PollNeighbours(StoreRequest, frozen=True):
-    """Wrong labels by class, and how far neighbours agree with the labels and with each other.
+class PollSums(TypedDict):
+    wrong_by_class: Sums
+    wrong: Sums
+    votes: Counts
+    agreeing: Counts
+    agreeing_by_chance: Counts
+    by_purity: Counts
 
-    Thresholds and calibration are the store's own: pooled ones mislead where the mix of classes differs.
+
+class PollNeighbours(StoreRequest[PollSums], frozen=True):
+    """Estimate the wrong labels by class, and sum how far neighbours agree with the labels and with each other.
+
+    Each store sets its own thresholds and calibration, as pooled ones mislead where the mix of classes differs.
     """
 
     stage = "neighbours"
     k: NeighbourCount
     among: NeighbourCount = 1
 
-    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+    def answer_for_store(self, partition: Partition) -> PollSums:
         local, poll = neighbourhood(partition), own_poll(partition, self.k, self.among)
         labels, winners, heard = local.rows.labels, poll.winners(), poll.voters > 0
         rates = noise_rates(poll, labels, partition.n_classes)
@@ -50,10 +59,12 @@ class PollNeighbours(StoreRequest, frozen=True):
         agreeing, by_chance = poll.share(labels).sum(), counts @ (counts - 1) / max(counts.sum() - 1, 1)
         cells = 2 * np.rint(poll.share(winners) * PURITY_BINS).astype(np.int64) + (winners == labels)
         return {
-            "by_class": Sums(rows, wrong),
-            "overall": Sums(rows.sum(keepdims=True), wrong.sum(keepdims=True)),
-            "agreement": Counts(np.r_[poll.voters.sum(), to_fixed(np.r_[agreeing, by_chance])]),
-            "purity": Counts(np.bincount(cells[heard], minlength=2 * PURITY_BINS + 2).reshape(-1, 2)),
+            "wrong_by_class": Sums(rows, wrong),
+            "wrong": Sums(rows.sum(keepdims=True), wrong.sum(keepdims=True)),
+            "votes": Counts.of(poll.voters.sum()),
+            "agreeing": Counts.of(to_fixed(agreeing)),
+            "agreeing_by_chance": Counts.of(to_fixed(by_chance)),
+            "by_purity": Counts(np.bincount(cells[heard], minlength=2 * PURITY_BINS + 2).reshape(-1, 2)),
         }
 
 
@@ -68,7 +79,7 @@ class NeighbourAgreement:
     by_class: Sums
     by_site: dict[str, Sums]
     by_purity: Array
-    """(bins, 2) rows whose neighbours' commonest label is not, and is, their own."""
+    """(bins, 2) rows by how far their neighbours agree: those that the majority disputes, and those it confirms."""
     above_chance: bool
 
     def where_clear(self) -> tuple[float, int]:
@@ -80,7 +91,7 @@ class NeighbourAgreement:
 
     @property
     def overlap(self) -> bool:
-        """Random noise is as common where neighbours agree as anywhere else, but overlap is not."""
+        """Whether overlapping classes inflate the rate. Unlike overlap, noise is as common where neighbours agree."""
         rate, rows = self.where_clear()
         doubt = 2 * np.sqrt(self.rate * (1 - self.rate) / max(rows, 1))
         return bool(self.rate - rate > np.clip(self.rate / 4, *TOLERATED_OVERLAP) + doubt) or not self.above_chance
@@ -90,13 +101,14 @@ def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> Neighbou
     require_mixed_neighbours(job, method, [counts_by_store(job)])
     by_site = job.ask_by_site(PollNeighbours(k, among))
     reply = reduce(add, by_site.values())
-    rows, votes = reply["purity"].values.sum(), reply["agreement"].values[0]
-    agreeing, by_chance = from_fixed(reply["agreement"].values[1:])
-    # Without signal, the share won of what chance leaves has a deviation of about 1.4 / sqrt(votes).
-    above_chance = rows > 0 and agreeing - by_chance > (rows - by_chance) * min(0.5, 4 / np.sqrt(votes))
-    sites = {site: own["overall"] for site, own in by_site.items() if site != NO_SITE}
-    rate = _rates(reply["overall"])[0] or 0.0
-    return NeighbourAgreement(rate, reply["by_class"], sites, reply["purity"].values, bool(above_chance))
+    rows, votes = reply["by_purity"].values.sum(), int(reply["votes"])
+    agreeing, by_chance = from_fixed(np.r_[reply["agreeing"].values, reply["agreeing_by_chance"].values])
+    # Without signal, the share of the possible gain has a standard deviation of about 1.4 / sqrt(votes).
+    least_share = min(0.5, 4 / np.sqrt(max(votes, 1)))
+    above_chance = rows > 0 and beats_chance(agreeing - by_chance, share=least_share, possible=rows - by_chance)
+    sites = {site: own["wrong"] for site, own in by_site.items() if site != NO_SITE}
+    rate = _rates(reply["wrong"])[0] or 0.0
+    return NeighbourAgreement(rate, reply["wrong_by_class"], sites, reply["by_purity"].values, bool(above_chance))
 
 
 def describe_rate(job: Job, agreement: NeighbourAgreement) -> dict[str, Any]:

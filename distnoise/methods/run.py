@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from distnoise.engine.job import Channel, Job, Progress, no_progress
-from distnoise.engine.judging.totals import BY_CLASS, Totals
+from distnoise.engine.judging.totals import Totals, verdict_sums
 from distnoise.engine.messages import Spared
 from distnoise.engine.replies import add
 from distnoise.engine.runners.base import Runner
@@ -19,7 +19,7 @@ from distnoise.threads import one_native_thread
 
 @dataclass(frozen=True)
 class Plan:
-    """The coordinator's side of a job."""
+    """What the coordinator needs to run a job."""
 
     method: Method
     seed: int = 0
@@ -72,14 +72,14 @@ def _deliver(channel: Channel, jobs: list[Job]) -> dict[str, Totals]:
     pooled = reduce(add, totals.values())
     for own in pooled.values():
         warn_of_unknown_classes(channel, list(own["unknown_classes"].rows))
-    # Only the totals can show that a class would vanish. It is rare, so judging again costs less than a rehearsal.
+    # Only the totals can show that a class would vanish. It is rare, so judging again beats a dry run each time.
     spared = [_spare_emptied_classes(job, pooled) for job in jobs]
     return judge_all() if any(spared) else totals
 
 
 def _spare_emptied_classes(job: Job, pooled: Totals) -> bool:
     by_class = pooled[job.encoding.targets[job.target].column]["by_class"]
-    leaving = by_class.values[:, BY_CLASS.index("leaving")]
+    leaving = verdict_sums(by_class).relabelled_or_removed
     emptied = np.flatnonzero((leaving == by_class.rows) & (leaving > 0)).tolist()
     if emptied:
         reason = "disputed, like every row of its class; a class is never emptied"

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,13 +14,14 @@ import pyarrow as pa
 from distnoise.engine.data.inputs import Reading
 from distnoise.engine.job import Job
 from distnoise.engine.judging.shortlist import SCORE_BANDS
-from distnoise.engine.judging.totals import Totals
+from distnoise.engine.judging.totals import LabelTotals, Totals, verdict_sums
 from distnoise.engine.replies import add, from_fixed
 from distnoise.engine.runners.base import NO_SITE
 from distnoise.engine.settings import Settings
 from distnoise.engine.verdicts import ACTIONS, typed_classes
 from distnoise.methods.base import Findings
 from distnoise.methods.run import Outcome
+from distnoise.models.kernel import Array
 from distnoise.table.sources.files import InputFile
 from distnoise.table.values import kind_of, plain_type
 from distnoise.version import __version__
@@ -89,30 +90,29 @@ def _plain(value: Any) -> Any:
 
 
 def _overall(totals: Totals, findings: Findings) -> Summary:
-    """Over the label columns, so with several of them all but `rows` count verdicts."""
+    """Totals over all label columns. With several, each figure but `rows` counts labels, not rows."""
 
-    def total(part: str) -> Any:
-        return sum(own[part].values for own in totals.values())
+    def total(part: Literal["rows", "unlabelled", "flagged", "actions", "scores", "bands"]) -> Array:
+        return reduce(add, (own[part] for own in totals.values())).values
 
-    verdicts, unlabelled, flagged = total("rows")
-    summed_flags, _, score, flagged_score = total("all_classes")[0]
-    summed = sum(own["all_classes"].rows[0] for own in totals.values())
-    calibrated = findings.scores_are_probabilities
+    verdicts, unlabelled, flagged = total("rows").item(), total("unlabelled").item(), total("flagged").item()
+    all_classes = reduce(add, (own["all_classes"] for own in totals.values()))
+    sums, calibrated = verdict_sums(all_classes), findings.scores_are_probabilities
+    mean_score = _share(from_fixed(sums.score).item(), all_classes.rows.item())
+    precision = _share(from_fixed(sums.flagged_score).item(), sums.flagged.item())
     return {
         "rows": verdicts // len(totals),
         "unlabelled": unlabelled,
         "flagged": flagged,
         "actions": dict(zip(ACTIONS, total("actions"), strict=True)),
-        "estimated_noise_rate": _share(from_fixed(score), summed)
-        if calibrated
-        else _share(flagged, verdicts - unlabelled),
-        "expected_precision": _share(from_fixed(flagged_score), summed_flags) if calibrated and summed_flags else None,
+        "estimated_noise_rate": mean_score if calibrated else _share(flagged, verdicts - unlabelled),
+        "expected_precision": precision if calibrated and sums.flagged.any() else None,
         "score_histogram": total("scores"),
         "score_bands": [{"from": low, "rows": rows} for low, rows in zip(SCORE_BANDS, total("bands"), strict=True)],
     }
 
 
-def _about_label(job: Job, findings: Findings, totals: dict[str, Any] | None, schema: pa.Schema | None) -> Summary:
+def _about_label(job: Job, findings: Findings, totals: LabelTotals | None, schema: pa.Schema | None) -> Summary:
     column = job.encoding.targets[job.target].column
     classes: list[Any] = job.classes
     if schema is not None:
@@ -122,25 +122,17 @@ def _about_label(job: Job, findings: Findings, totals: dict[str, Any] | None, sc
     about: Summary = {"classes": classes, "judged": findings.judged, "estimated_noise_rate": 0.0}
     if totals is not None:
         about |= _overall({column: totals}, findings)
-        rows, (flagged, _, score, _) = totals["by_class"].rows, totals["by_class"].values.T
-        wrong = from_fixed(score) if findings.scores_are_probabilities else flagged
+        rows, sums = totals["by_class"].rows, verdict_sums(totals["by_class"])
+        wrong = from_fixed(sums.score) if findings.scores_are_probabilities else sums.flagged
+        rates = list(map(_share, wrong, rows))
         about["by_class"] = [
-            {
-                "class": name,
-                "rows": rows[i],
-                "flagged": flagged[i],
-                "estimated_noise_rate": _share(wrong[i], rows[i]),
-            }
+            {"class": name, "rows": rows[i], "flagged": sums.flagged[i], "estimated_noise_rate": rates[i]}
             for i, name in enumerate(classes)
         ]
         about["noise_matrix"] = _noise_matrix(findings, totals) if len(classes) <= MATRIX_CLASSES else None
         moves = totals["moves"]
         about["commonest_errors"] = [
-            {
-                "given": classes[cell // moves.classes],
-                "predicted": classes[cell % moves.classes],
-                "rows": count,
-            }
+            {"given": classes[cell // moves.classes], "predicted": classes[cell % moves.classes], "rows": count}
             for count, cell in sorted(zip(moves.counts, moves.cells, strict=True), reverse=True)[:20]
         ]
     if findings.noise_rate is not None:
@@ -148,7 +140,7 @@ def _about_label(job: Job, findings: Findings, totals: dict[str, Any] | None, sc
     return about | {"details": findings.details}
 
 
-def _noise_matrix(findings: Findings, totals: dict[str, Any]) -> Any:
+def _noise_matrix(findings: Findings, totals: LabelTotals) -> Any:
     """True class by row, given label by column."""
     if findings.noise_matrix is not None:
         return findings.noise_matrix.round(6)

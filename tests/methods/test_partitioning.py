@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distnoise
-from distnoise.methods.partitioning.subsets import MOST_SEATED, deal_seats
+from distnoise.methods.partitioning.subsets import MOST_INDUCING_STORES, assign_subsets
 from distnoise.methods.partitioning.voting import best_rules, rules_above, set_aside_quotas, vote
 from distnoise.models.trees.rule_lists import JoinedLists
 from tests.tables import f1, noisy_table
@@ -21,14 +21,14 @@ def worked_example(theta):
     names = np.array([f"{site}:{row}" for site, (rows, _, _) in SITES.items() for row in rows.split()])
     x = np.array([int(name[2:-1]) for name in names])
     labels = np.array(["ab".index(name[-1]) for name in names])
-    homes = np.array(["ABC".index(name[0]) for name in names])
+    own_subsets = np.array(["ABC".index(name[0]) for name in names])
     lists = []
     for home, (_, below, above) in enumerate(SITES.values()):
-        covers = [(homes == home) & (x <= below), (homes == home) & (x >= above)]
+        covers = [(own_subsets == home) & (x <= below), (own_subsets == home) & (x >= above)]
         rules = [(label, rows.sum(), np.sum(labels[rows] == label)) for label, rows in enumerate(covers)]
         lists.append((np.array(rules), np.array([(0, 0, 0, below, 1), (1, 0, above, 255, 1)])))
     good = best_rules([rules for rules, _ in lists], theta, "precision")
-    ballot = vote(JoinedLists(lists), good, x.astype(np.uint8)[:, None], np.arange(len(x)), labels, homes)
+    ballot = vote(JoinedLists(lists), good, x.astype(np.uint8)[:, None], np.arange(len(x)), labels, own_subsets)
     counts = zip(ballot.local_errors, ballot.global_errors, ballot.agreeing, strict=True)
     disputed = {name: own for name, own in zip(names, counts, strict=True) if own[0] or own[1]}
     return names, labels, good, ballot, disputed
@@ -83,12 +83,12 @@ def test_set_aside_takes_equal_numbers_while_a_class_lasts():
     [([900], [5]), ([600, 400], [3, 2]), ([500, 30, 500], [3, 0, 2]), ([100] * 8, [1] * 8)],
 )
 def test_stores_are_seated_by_their_rows(sizes, expected):
-    seats = deal_seats({f"/{i}.0": np.array([rows]) for i, rows in enumerate(sizes)}, 5)
-    assert [len(seats.by_store.get(f"/{i}", [])) for i in range(len(sizes))] == expected
+    subsets = assign_subsets({f"/{i}.0": np.array([rows]) for i, rows in enumerate(sizes)}, 5)
+    assert [len(subsets.by_store.get(f"/{i}", [])) for i in range(len(sizes))] == expected
 
 
 def test_the_committee_is_capped():
-    assert deal_seats({f"/{i}.0": np.array([100]) for i in range(500)}, 5).count == MOST_SEATED
+    assert assign_subsets({f"/{i}.0": np.array([100]) for i in range(500)}, 5).count == MOST_INDUCING_STORES
 
 
 def scan(frame, **parameters):

@@ -13,18 +13,15 @@ from distnoise.engine.verdicts import KEEP, REMOVE, Verdicts
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.classification.passes import CountPass, GrowPass, Pass, TallyPass
-from distnoise.methods.shared.checks import NO_SIGNAL, beats_chance, spare_tiny_classes
+from distnoise.methods.shared.checks import NO_SIGNAL, accuracy_beats_chance, spare_tiny_classes
 from distnoise.methods.shared.costs import CostTable, acceptance, cost_matrix
-from distnoise.methods.shared.forests import (
-    ForestPlan,
-    pool_forests,
-)
+from distnoise.methods.shared.forests import ForestPlan, pool_forests
 from distnoise.methods.shared.learners import require_learner
 from distnoise.methods.shared.reasons import explain, short_rules
 from distnoise.models.kernel import Array
 
 TREES = 32
-"""That vote on a row."""
+"""How many trees vote on each row."""
 DRAWS = 4
 """A cost-guided pass shares its trees among this many samples, as one alone may hold few cheap rows."""
 MIN_LEAF = 5
@@ -58,10 +55,10 @@ class Classification(Method, frozen=True, kw_only=True):
         rows, passes = int(job.class_counts.sum()), []
         for number in range(1 + max_rounds):
             self._train(job, number, chances)
-            counts, predicted = job.ask(TallyPass())
-            flagged, changed = counts.values.tolist()
+            reply = job.ask(TallyPass())
+            flagged, changed = int(reply["flagged"]), int(reply["changed"])
             passes.append({"flagged": flagged, "changed": changed})
-            if number == 0 and not beats_chance(rows - flagged, job.class_counts, predicted.values):
+            if number == 0 and not accuracy_beats_chance(rows - flagged, job.class_counts, reply["predicted"].values):
                 if self.learner is None:
                     return cannot_judge(job, NO_SIGNAL)
                 job.warn(f"With this learner {NO_SIGNAL}, so its flags say little.")

@@ -1,7 +1,7 @@
 """One pass of cross-validation: which rows it trains on, and what its models say of any row."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -18,7 +18,7 @@ VOTES_AT_ONCE = 4_000_000
 
 
 class Pass(Fact, frozen=True):
-    """The first trains on every row, a later one on a sample of those that the one before let stand."""
+    """One pass. The first trains on every row, a later one on a sample of the rows that the last did not flag."""
 
     number: int
     folds: int
@@ -63,8 +63,7 @@ class Pass(Fact, frozen=True):
 
 def next_training(labels: Array, flagged: Array, draws: Array, acceptance: Array) -> Array:
     """Cost-proportionate rejection sampling among the unflagged rows; `draws` are uniform on [0, 1)."""
-    kept: Array = ~flagged & (draws < acceptance[labels])
-    return kept
+    return ~flagged & (draws < acceptance[labels])
 
 
 def _trained_on(partition: Partition, forest: str) -> Partition:
@@ -88,14 +87,20 @@ class CountPass(CountRules, frozen=True):
         return {name: CountRules([name]).answer(_trained_on(partition, name))[name] for name in self.names}
 
 
-class TallyPass(Request[tuple[Counts, Counts]], frozen=True):
-    """[rows flagged, rows whose status the latest pass changed], and how often each class was predicted."""
+class PassCounts(TypedDict):
+    flagged: Counts
+    changed: Counts
+    predicted: Counts
+
+
+class TallyPass(Request[PassCounts], frozen=True):
+    """Count the latest pass's flags and predictions, and the rows whose flag differs from the pass before."""
 
     stage = "cross-validate"
 
-    def answer(self, partition: Partition) -> tuple[Counts, Counts]:
-        labels, passes = partition.sample.labels, partition.facts(Pass)[-2:]
+    def answer(self, partition: Partition) -> PassCounts:
+        labels, classes, passes = partition.sample.labels, partition.n_classes, partition.facts(Pass)[-2:]
         predicted = passes[-1].on_sample(partition)
         flagged, before = predicted != labels, passes[0].on_sample(partition) != labels
-        changes = np.array([flagged.sum(), np.sum(flagged != before)])
-        return Counts(changes), Counts(np.bincount(predicted, minlength=partition.n_classes))
+        changed, by_class = Counts.of(np.sum(flagged != before)), Counts(np.bincount(predicted, minlength=classes))
+        return {"flagged": Counts.of(flagged.sum()), "changed": changed, "predicted": by_class}

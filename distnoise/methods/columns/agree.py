@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from distnoise.engine.replies import Counts, add
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns import leaks, roles
 from distnoise.methods.columns.classes import agree_on_classes
-from distnoise.methods.columns.requests import Inspect, Profile, Survey
+from distnoise.methods.columns.requests import DescribeColumns, Description, Duplicates, Inspect, Inspection, Profile
 from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
 from distnoise.table.features.traits import Traits
 
@@ -30,21 +29,22 @@ class Agreement:
 
 
 def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
-    by_site = channel.ask_by_site(Survey())
-    survey = reduce(add, by_site.values())
-    asked_rows, drawn = map(int, survey["rows"].values)
-    rows = asked_rows + channel.runner.unasked_rows
+    by_site = channel.ask_by_site(DescribeColumns())
+    pooled = reduce(add, by_site.values())
+    rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
     _require_same_labels(by_site)
-    labels = {name: (_traits(kinds.values()), levels) for name, (kinds, levels) in survey["labels"].items()}
+    labels = {name: (_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
     targets = [agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()]
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
-    traits = {name: _traits(kinds.values()) for name, kinds in survey["columns"].items()}
+    traits = {name: _traits(kinds.values()) for name, kinds in pooled["columns"].items()}
+    # Sites may order their columns differently, which must not matter.
+    columns = pooled["columns"] if len(by_site) == 1 else dict(sorted(pooled["columns"].items()))
     found = {
         name: roles.role_of(name, _kinds_with_cells(kinds), traits[name], label_sorted, date_order)
-        for name, kinds in _in_common_order(survey["columns"], by_site).items()
+        for name, kinds in columns.items()
     }
     found |= _unreconciled(channel, found, by_site)
     if len(found) == 1 and next(iter(found.values())) in (roles.ID_REASON, roles.ORDER_REASON):
@@ -54,23 +54,22 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     if sum(getattr(column, "length", 1) for column in wanted) > MAX_FEATURES:
         raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
 
-    looked_at, profiles = channel.ask(Profile(wanted))
+    profiles = channel.ask(Profile(wanted))
     most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
     for column in wanted:
         own = traits[column.name]
         filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
-        found[column.name] = roles.filled_in(
-            column, profiles[column.name], own, filled < most_present, looked_at.values[0]
-        )
+        profile = profiles["columns"][column.name]
+        found[column.name] = roles.filled_in(column, profile, own, filled < most_present, int(profiles["looked_at"]))
 
-    def publish(stamp: str | None = None) -> list[tuple[Job, dict[str, Any]]]:
+    def publish(stamp: str | None = None) -> list[tuple[Job, Inspection]]:
         encoding = Encoding(_kept(found), targets, stamp)
         if len(encoding.features) > MAX_FEATURES:
             raise InputError(f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore.")
         share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
         channel.publish(Agreed(encoding, share))
-        known: dict[str, Any] = {"encoding": encoding, "rows": rows, "sampled": drawn * share < rows}
-        jobs = [replace(Job(**vars(channel), **known), target=target) for target in range(len(targets))]
+        job = Job(**vars(channel), encoding=encoding, rows=rows, sampled=drawn * share < rows)
+        jobs = [replace(job, target=target) for target in range(len(targets))]
         return [(job, job.ask(Inspect(leaks.suspected_features(job, traits)))) for job in jobs]
 
     inspected = publish()
@@ -78,16 +77,16 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     if any(leaking):
         found |= {name: reason for reasons in leaking for name, reason in reasons.items()}
         inspected = publish()
-    if stamp := leaks.stamp_on_copies(inspected[0][0], inspected[0][1]["without"].values):
+    if stamp := leaks.column_hiding_copies(*inspected[0]):
         inspected = publish(stamp)
     for job, seen in inspected:
         leaks.warn_of_deciding_columns(job, seen)
         job.partitions = {name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()}
         _refuse_classes_as_groups(job, seen)
-        if _twins_are_evidence(seen["twins"], job):
+        if _duplicates_are_independent(seen["duplicates"], job):
             job.publish(FoldByRow())
         else:
-            job.copies = _copies(seen["twins"]) if seen["twins"].values.any() else _rows_a_label(job, seen)
+            job.copies = _copies(seen["duplicates"]) if int(seen["duplicates"]["rows"]) else _rows_a_label(job, seen)
     return Agreement([job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)})
 
 
@@ -103,13 +102,8 @@ def _kinds_with_cells(kinds: dict[str, Counts]) -> list[str]:
     return [kind for kind, counts in kinds.items() if kind == "other" or _traits([counts]).present]
 
 
-def _in_common_order(columns: dict[str, Any], by_site: dict[str, Any]) -> dict[str, Any]:
-    """Sites may order their columns differently, which must not matter."""
-    return columns if len(by_site) == 1 else dict(sorted(columns.items()))
-
-
-def _require_same_labels(by_site: dict[str, Any]) -> None:
-    (first, expected), *others = ((site, list(survey["labels"])) for site, survey in by_site.items())
+def _require_same_labels(by_site: dict[str, Description]) -> None:
+    (first, expected), *others = ((site, list(own["labels"])) for site, own in by_site.items())
     for site, labels in others:
         if labels != expected:
             raise InputError(
@@ -117,30 +111,30 @@ def _require_same_labels(by_site: dict[str, Any]) -> None:
             )
 
 
-def _unreconciled(channel: Channel, found: dict[str, Column | str], by_site: dict[str, Any]) -> dict[str, str]:
+def _unreconciled(channel: Channel, found: dict[str, Column | str], by_site: dict[str, Description]) -> dict[str, str]:
     """The columns that some site cannot supply, each with the site and the cause."""
     reasons = {}
     for name, role in found.items():
         held = {site: _traits(own["columns"][name].values()) for site, own in by_site.items() if name in own["columns"]}
         numeric = [site for site, traits in held.items() if traits.numbers == traits.present and traits.distinct > 20]
-        wordy = [site for site, traits in held.items() if traits.present > 0 == traits.numbers + max(traits.dates)]
+        with_text = [site for site, traits in held.items() if traits.present > 0 == traits.numbers + max(traits.dates)]
         if lacking := [site for site in by_site if site not in held]:
             reasons[name] = f"site {listing(lacking)} does not have it"
-        elif numeric and wordy:
-            reasons[name] = f"site {listing(wordy)} has text in it, and site {listing(numeric)} has numbers"
+        elif numeric and with_text:
+            reasons[name] = f"site {listing(with_text)} has text in it, and site {listing(numeric)} has numbers"
         elif isinstance(role, TextColumn) and (
-            shy := [site for site, own in by_site.items() if name in own["no_text"]]
+            refusing := [site for site, own in by_site.items() if name in own["no_text"]]
         ):
-            reasons[name] = f"free text, which the policy of site {listing(shy)} does not release"
+            reasons[name] = f"free text, which the policy of site {listing(refusing)} does not release"
         else:
             continue
         channel.warn(f"The column {name!r} was left out: {reasons[name]}.")
     return reasons
 
 
-def _refuse_classes_as_groups(job: Job, seen: dict[str, Any]) -> None:
-    groups, with_label = seen["without"].values[:2]
-    grouped = not seen["twins"].values.any()
+def _refuse_classes_as_groups(job: Job, seen: Inspection) -> None:
+    groups, with_label = int(seen["whole"]["distinct"]), int(seen["whole"]["with_label"])
+    grouped = not int(seen["duplicates"]["rows"])
     if grouped and groups > 1 and with_label == np.count_nonzero(job.class_counts):
         raise InputError(
             "Each class lies within one value of the --group column, so nothing can vouch for a label. "
@@ -148,27 +142,26 @@ def _refuse_classes_as_groups(job: Job, seen: dict[str, Any]) -> None:
         )
 
 
-def _twins_are_evidence(twins: Counts, job: Job) -> bool:
-    """Whether identical rows arose independently. Held out together, they would leave no evidence."""
-    rows, distinct, with_label, partitions = twins.values[:4]
+def _duplicates_are_independent(counts: Duplicates, job: Job) -> bool:
+    """Whether identical rows are separate observations, not copies. If so, they may vote on each other."""
+    rows, distinct = int(counts["rows"]), int(counts["distinct"])
     if rows == 0 or rows < 2 * distinct:
         return False
     expected_by_chance = rows * job.encoding.chance_of_twins(job.encoding.is_compared) >= 8
     # Copies carry one label between them.
-    labelled_apart = with_label - distinct > 0.05 * distinct
-    return bool(expected_by_chance or labelled_apart or distinct / partitions <= 50)
+    labelled_apart = int(counts["with_label"]) - distinct > 0.05 * distinct
+    return bool(expected_by_chance or labelled_apart or distinct / int(counts["partitions"]) <= 50)
 
 
-def _copies(twins: Counts) -> float:
-    (rows, distinct, _, partitions), signed = twins.values[:4], twins.values[4:]
-    if rows == 0:
-        return 1.0
-    across = min(np.mean(signed**2) / distinct, partitions)
+def _copies(counts: Duplicates) -> float:
+    """How many times the average row occurs, within and across partitions."""
+    rows, distinct = int(counts["rows"]), int(counts["distinct"])
+    across = min(np.mean(counts["signed"].values ** 2) / distinct, int(counts["partitions"]))
     # The estimate is good to about an eighth.
     return float(rows / distinct * (across if across > 1.5 else 1))
 
 
-def _rows_a_label(job: Job, seen: dict[str, Any]) -> float:
+def _rows_a_label(job: Job, seen: Inspection) -> float:
     """A group whose rows all share one label is labelled once, like a row with its copies."""
-    groups, with_label = seen["without"].values[:2]
+    groups, with_label = int(seen["whole"]["distinct"]), int(seen["whole"]["with_label"])
     return min(float(job.class_counts.sum() / groups), 10.0) if 0 < with_label <= 1.05 * groups else 1.0

@@ -8,6 +8,7 @@ import pyarrow as pa
 from distnoise.engine.job import Channel
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
+from distnoise.methods.shared import privacy
 from distnoise.table import values
 from distnoise.table.features.encoding import Target
 from distnoise.table.features.traits import Traits
@@ -31,7 +32,7 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
     merged = [spellings for spellings, _ in merge_spellings(rows) if spellings[0] not in blanks]
     if len(merged) > MAX_CLASSES:
         raise InputError(f"The label column {column!r} has more than {MAX_CLASSES:,} classes, which is the limit.")
-    shared = " with enough rows for a site to name it" if channel.runner.min_rows > 1 else ""
+    shared = " with enough rows for a site to name it" if privacy.hides_small_counts(channel) else ""
     if not merged:
         raise InputError(f"The label column {column!r} has no labels{shared}.")
     if len(merged) == 1:

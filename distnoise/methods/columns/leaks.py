@@ -1,11 +1,13 @@
-"""Columns that would let a wrong label vouch for itself."""
+"""Label leakage: columns derived from the label, which would make wrong labels look right."""
 
-from typing import Any
+from itertools import count
 
 import numpy as np
 
 from distnoise.engine.job import Job
 from distnoise.errors import listing
+from distnoise.methods.columns.requests import Inspection
+from distnoise.methods.shared import privacy
 from distnoise.models.kernel import Array
 from distnoise.table.features.encoding import NumberColumn
 from distnoise.table.features.traits import Traits
@@ -32,27 +34,27 @@ def _may_be_recoded(job: Job, feature: int) -> bool:
     if column.width > 1 and getattr(column, "kind", "") != "date":
         return False
     values = encoding.code_counts[feature] - 1 - encoding.is_category[feature]
-    few = values <= FEW_VALUES and job.runner.min_rows <= 1
+    few = values <= FEW_VALUES and not privacy.hides_small_counts(job)
     return bool(few or classes / 2 < values <= classes)
 
 
 def _may_be_serial(job: Job, feature: int, traits: Traits) -> bool:
     column = job.encoding.features[feature][0]
     # A site withholds small counts, and those are the ones that would clear a column.
-    if not isinstance(column, NumberColumn) or job.runner.min_rows > 1:
+    if not isinstance(column, NumberColumn) or privacy.hides_small_counts(job):
         return False
     numbered = traits.integers == traits.numbers <= MOST_COPIES * traits.distinct
     counts_up = column.kind == "date" or (column.kind == "number" and numbered)
     return counts_up and len(job.encoding.columns) > 1 and traits.distinct >= FEWEST_SERIALS * traits.partitions
 
 
-def leaking_columns(job: Job, seen: dict[str, Any], traits: dict[str, Traits]) -> dict[str, str]:
+def leaking_columns(job: Job, seen: Inspection, traits: dict[str, Traits]) -> dict[str, str]:
     """Those of the suspected features' columns that give the label away, with the reason."""
     class_rows = sum(own.values for own in seen["classes"].values())
     rows, classes = np.sum(class_rows), np.count_nonzero(class_rows)
-    distinct_rows = seen["twins"].values[1] or rows
+    distinct_rows = int(seen["duplicates"]["distinct"]) or rows
     reasons, marked = {}, {}
-    for key, counts in seen["agreement"].items():
+    for key, counts in seen["labels_by_code"].items():
         feature = int(key)
         name = job.encoding.features[feature][0].name
         codes, labels = np.divmod(counts.cells, counts.classes)
@@ -75,14 +77,14 @@ def leaking_columns(job: Job, seen: dict[str, Any], traits: dict[str, Traits]) -
     return reasons
 
 
-def warn_of_deciding_columns(job: Job, seen: dict[str, Any]) -> None:
-    """A finer form of the label may be its cause or its copy, and only the user knows which."""
+def warn_of_deciding_columns(job: Job, seen: Inspection) -> None:
+    """Warn of a column whose value fixes the label. Only the user knows whether it is a cause or a copy."""
     deciding = [
         job.encoding.features[int(feature)][0].name
-        for feature, counts in seen["agreement"].items()
+        for feature, counts in seen["labels_by_code"].items()
         if len(set(counts.cells // counts.classes)) == len(counts.cells) < counts.counts.sum() / 10
     ]
-    if deciding and len(job.encoding.columns) > 1 and job.runner.min_rows <= 1:
+    if deciding and len(job.encoding.columns) > 1 and not privacy.hides_small_counts(job):
         job.warn(
             f"Each value of {listing(deciding)} has one label only, so no label can look wrong. "
             "If it was filled in from the label, leave it out with --ignore."
@@ -101,15 +103,12 @@ def _one_run_a_class(codes: Array, labels: Array) -> bool:
     return bool(np.all(last[order][:-1] <= first[order][1:]) and np.sum(last - first >= 4) >= 2)
 
 
-def stamp_on_copies(job: Job, without: Array) -> str | None:
-    """The one column, such as a time of export, in which rows differ that are otherwise copies.
-
-    `without` counts distinct rows, and pairs of row and label: with every column, then with each left out.
-    """
-    (whole, _), *others = without.reshape(-1, 2).tolist()
-    if not others:
+def column_hiding_copies(job: Job, seen: Inspection) -> str | None:
+    """The one column, such as a time of export, in which rows differ that are otherwise copies."""
+    whole, without = int(seen["whole"]["distinct"]), seen["without_column"]
+    if not job.encoding.columns:
         return None
-    (distinct, pairs), position = min((own, position) for position, own in enumerate(others))
+    distinct, pairs, position = min(zip(without["distinct"].values, without["with_label"].values, count()))
     name = job.encoding.columns[position].name
     rest = [column.name != name for column, _ in job.encoding.features]
     by_chance = whole * job.encoding.chance_of_twins(np.array(rest))

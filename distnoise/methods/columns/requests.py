@@ -1,14 +1,16 @@
 """What partitions are asked about their columns."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Request
 from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch
+from distnoise.methods.shared import privacy
 from distnoise.models import hashing
 from distnoise.models.binning import run_starts, sketch
 from distnoise.models.kernel import Array
@@ -26,12 +28,25 @@ COMPARED_CELLS = 2_000_000
 _SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.int64) - 1
 
 
-class Survey(Request[dict[str, Any]], frozen=True):
-    """The kinds and traits of the columns, and the classes."""
+class LabelDescription(TypedDict):
+    kinds: dict[str, Counts]
+    classes: Levels
 
-    stage = "survey"
 
-    def answer(self, partition: Partition) -> dict[str, Any]:
+class Description(TypedDict):
+    rows: Counts
+    drawn: Counts
+    columns: dict[str, dict[str, Counts]]
+    """Each feature column's `Traits`, by the kind of its cells, which may differ between partitions."""
+    no_text: dict[str, dict[str, Counts]]
+    """Only the keys matter: the columns whose words a site does not release."""
+    labels: dict[str, LabelDescription]
+
+
+class DescribeColumns(Request[Description], frozen=True):
+    stage = "describe"
+
+    def answer(self, partition: Partition) -> Description:
         settings, store, table = partition.settings, partition.store, partition.drawn.table
         looked_at = _looked_at(partition, LOOKED_AT_ROWS)
         share_seen = looked_at.num_rows / max(store.rows, 1)
@@ -48,10 +63,11 @@ class Survey(Request[dict[str, Any]], frozen=True):
         features = [name for name in table.column_names if settings.is_feature(name)]
         allowed = settings.text_columns
         return {
-            "rows": Counts(np.array([store.rows if partition.shard == 0 else 0, table.num_rows])),
+            "rows": Counts.of(store.rows if partition.shard == 0 else 0),
+            "drawn": Counts.of(table.num_rows),
             "columns": dict(zip(features, partition.map(traits, features, rows=looked_at.num_rows), strict=True)),
-            "no_text": {name: () for name in features if allowed is not None and name not in allowed},
-            "labels": {name: (traits(name), _classes(table[name])) for name in settings.labels},
+            "no_text": {name: {} for name in features if allowed is not None and name not in allowed},
+            "labels": {name: {"kinds": traits(name), "classes": _classes(table[name])} for name in settings.labels},
         }
 
 
@@ -80,13 +96,18 @@ def _commonest(spellings: pa.Array, counts: Array, least: int, most: int) -> Lev
     return Levels(dict(zip(spellings.take(commonest).to_pylist(), counts[commonest].tolist(), strict=True)))
 
 
-class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
-    """The rows looked at, the spread of each numeric column, and the common levels or words of the others."""
+class Profiles(TypedDict):
+    looked_at: Counts
+    columns: dict[str, Sketch | Levels]
+
+
+class Profile(Request[Profiles], frozen=True):
+    """The quantiles of each numeric column, and the common levels or words of the others."""
 
     stage = "profile"
     columns: list[Column]
 
-    def answer(self, partition: Partition) -> tuple[Counts, dict[str, Sketch | Levels]]:
+    def answer(self, partition: Partition) -> Profiles:
         numbers = sum(column.length for column in self.columns if isinstance(column, NumberColumn))
         looked_at = _looked_at(partition, min(4 * LOOKED_AT_ROWS, 2 * LOOKED_AT_CELLS // max(numbers, 1)))
 
@@ -95,7 +116,7 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
                 if numbers > SKETCHED_BY_ALL and partition.shard:
                     return Sketch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
                 matrix = column.numbers(values.plain(looked_at[column.name]))
-                return _sketch(matrix, partition.settings.min_rows)
+                return _sketch(matrix, privacy.smallest_group(partition))
             # A value that occurs once predicts nothing, and may identify its row.
             if isinstance(column, CategoryColumn):
                 return _levels(values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS)
@@ -105,7 +126,7 @@ class Profile(Request[tuple[Counts, dict[str, Sketch | Levels]]], frozen=True):
 
         names = (column.name for column in self.columns)
         profiles = dict(zip(names, partition.map(profile, self.columns, rows=looked_at.num_rows), strict=True))
-        return Counts(np.array([looked_at.num_rows])), profiles
+        return {"looked_at": Counts.of(looked_at.num_rows), "columns": profiles}
 
 
 def _sketch(matrix: Array, min_rows: int) -> Sketch:
@@ -116,13 +137,35 @@ def _sketch(matrix: Array, min_rows: int) -> Sketch:
     return Sketch(parts, np.concatenate(points), np.concatenate(rows))
 
 
-class Inspect(Request[dict[str, Any]], frozen=True):
-    """Class counts, how identical rows behave, and how the suspected copies of the label agree with it."""
+class Distinct(TypedDict):
+    distinct: Counts
+    with_label: Counts
+    """Distinct pairs of row and label."""
+
+
+class Duplicates(Distinct):
+    rows: Counts
+    partitions: Counts
+    signed: Counts
+    """Sums of +1 or -1 by each distinct row's hash. Pooled, their squares grow with the rows that partitions share."""
+
+
+class Inspection(TypedDict):
+    classes: dict[str, Counts]
+    duplicates: Duplicates
+    """All zero where the rows have groups."""
+    whole: Distinct
+    without_column: Distinct
+    labels_by_code: dict[str, RuleCounts]
+
+
+class Inspect(Request[Inspection], frozen=True):
+    """Count classes by partition, duplicate rows, and the labels at each code of the `suspected` features."""
 
     stage = "inspect"
     suspected: list[int]
 
-    def answer(self, partition: Partition) -> dict[str, Any]:
+    def answer(self, partition: Partition) -> Inspection:
         rows, n_classes = partition.sample, partition.n_classes
         labels = rows.labels
 
@@ -130,50 +173,53 @@ class Inspect(Request[dict[str, Any]], frozen=True):
             counts = np.bincount(rows.codes[:, feature].astype(np.int64) * n_classes + labels)
             return RuleCounts(n_classes, np.flatnonzero(counts), counts[counts > 0], np.zeros(1, np.int64))
 
+        whole, without_column = _distinct_by_columns(partition)
         return {
             "classes": {partition.name: Counts(np.bincount(labels, minlength=n_classes))},
-            "twins": Counts(_twins(rows.keys, labels) * (partition.settings.group is None)),
-            "without": Counts(_distinct_without_each_column(partition)),
-            "agreement": {str(feature): by_code(feature) for feature in self.suspected},
+            "duplicates": _duplicates(rows if partition.settings.group is None else rows.take(slice(0))),
+            "whole": whole,
+            "without_column": without_column,
+            "labels_by_code": {str(feature): by_code(feature) for feature in self.suspected},
         }
 
 
-def _twins(keys: Array, labels: Array) -> Array:
-    """[rows, distinct rows, distinct pairs of row and label, partitions, signed counts...].
-
-    A signed count gives each distinct row +1 or -1 by its hash. Added over partitions, its expected square
-    grows with the rows that they have in common, which it tells without naming any.
-    """
-    distinct, pairs = (_distinct(hashes) for hashes in (keys, keys + hashing.scramble(labels, "label")))
+def _duplicates(rows: Rows) -> Duplicates:
+    distinct = _distinct(rows.keys)
     octets = (hashing.scramble(distinct, "signs", word).view(np.uint8).reshape(-1, 8).T for word in range(2))
     signed = [np.bincount(octet, minlength=256) @ _SIGNS for word in octets for octet in word]
-    sizes = [len(keys), len(distinct), len(pairs), len(keys) > 0]
-    return np.concatenate([sizes, *signed])
+    return {
+        "rows": Counts.of(len(rows)),
+        "distinct": Counts.of(len(distinct)),
+        "with_label": Counts.of(len(_distinct(rows.keys + hashing.scramble(rows.labels, "label")))),
+        "partitions": Counts.of(len(rows) > 0),
+        "signed": Counts(np.concatenate(signed)),
+    }
 
 
-def _distinct_without_each_column(partition: Partition) -> Array:
-    """Distinct rows, and distinct pairs of row and label: with every column, then with each left out.
+def _distinct_by_columns(partition: Partition) -> tuple[Distinct, Distinct]:
+    """Count distinct rows with all columns, and with each column left out. Groups, if any, stand for rows.
 
-    Zeros past the first label, and where a sort for each column would slow the scan. Groups, if any, stand for rows.
+    The counts are zero past the first label column, and where a sort for each column would slow the scan.
     """
     rows, columns = partition.sample, partition.encoding.columns
-    counts = np.zeros((1 + len(columns), 2), np.int64)
+    whole, without = np.zeros((2, 1), np.int64), np.zeros((2, len(columns)), np.int64)
+
+    def count(keys: Array) -> tuple[int, int]:
+        distinct = len(_distinct(keys))
+        return distinct, distinct if distinct == len(rows) else len(_distinct(keys + labels))
+
+    labels = hashing.scramble(rows.labels, "label")
     if partition.settings.group is not None:
-        counts[0] = _twins(rows.keys, rows.labels)[1:3]
+        whole[:, 0] = count(rows.keys)
     elif partition.target == 0 and 0 < len(rows) * len(columns) <= COMPARED_CELLS:
         parts = np.split(rows.codes, np.cumsum([column.width for column in columns])[:-1], axis=1)
         hashes = [hashing.hash_rows(np.ascontiguousarray(part), seed) for seed, part in enumerate(parts)]
-        whole, labels = np.sum(hashes, axis=0), hashing.scramble(rows.labels, "label")
-
-        def count(keys: Array) -> tuple[int, int]:
-            distinct = len(_distinct(keys))
-            return distinct, distinct if distinct == len(rows) else len(_distinct(keys + labels))
-
-        counts[:] = [count(whole), *(count(whole - part) for part in hashes)]
-    return counts.ravel()
+        total = np.sum(hashes, axis=0)
+        whole[:, 0], without.T[:] = count(total), [count(total - part) for part in hashes]
+    first, second = (Distinct(distinct=Counts(own[0]), with_label=Counts(own[1])) for own in (whole, without))
+    return first, second
 
 
 def _distinct(hashes: Array) -> Array:
     ordered = np.sort(hashes)
-    distinct: Array = ordered[run_starts(ordered)[:-1]]
-    return distinct
+    return ordered[run_starts(ordered)[:-1]]

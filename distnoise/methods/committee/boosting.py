@@ -6,6 +6,7 @@ rounds: it sums over the trees proposed in the round before, and collects the ne
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 import msgspec
 import numpy as np
@@ -15,13 +16,15 @@ from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Sums, Trees, from_fixed, to_fixed
-from distnoise.methods.shared.forests import take_turns
+from distnoise.methods.shared import privacy
+from distnoise.methods.shared.forests import choose_partitions
 from distnoise.models.kernel import Array
 from distnoise.models.trees.boosting import BoostedModel, Residuals, SmallTrees, as_columns, newton_steps
 from distnoise.models.trees.growing import ResidualGrower
 from distnoise.models.trees.tree import Tree, stump
 
 PATIENCE = 4
+"""Stop after this many rounds without a better held-out likelihood."""
 
 
 class BoostingPlan(msgspec.Struct, frozen=True):
@@ -48,12 +51,12 @@ class BoostingStart(Fact, frozen=True):
 
 class Proposed(Fact, frozen=True):
     trees: list[list[Tree]]
-    """By fold."""
+    """The new trees of each fold's model."""
 
 
 class Stepped(Fact, frozen=True):
     steps: list[Array]
-    """By fold: (nodes, classes) for the trees proposed last."""
+    """For each fold, the (nodes, classes) Newton steps of the trees proposed last."""
 
 
 class BoostingEnd(Fact, frozen=True):
@@ -62,7 +65,7 @@ class BoostingEnd(Fact, frozen=True):
 
 @dataclass
 class _Fold:
-    """One model's state in one partition: its training rows, and after them the watched ones."""
+    """One fold's model in one partition. Its training rows come first, then the held-out rows that it watches."""
 
     columns: Array
     """(features, rows) codes."""
@@ -75,7 +78,7 @@ class _Fold:
 
 
 def _proposals(partition: Partition, turn: int, fold: int) -> SmallTrees:
-    """There are no trees before turn 0."""
+    """The trees proposed for a fold in one round; none before round 0."""
 
     def join() -> SmallTrees:
         return SmallTrees(partition.facts(Proposed)[turn].trees[fold] if turn >= 0 else [])
@@ -99,19 +102,19 @@ def _folds(partition: Partition, start: BoostingStart) -> list[_Fold]:
     return partition.memo("boosting", begin)
 
 
-class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
-    """Replies with the watched rows' log-likelihood, the last proposals' leaf sums, and new proposals."""
+class BoostReply(TypedDict):
+    held_out_likelihood: Sums
+    last_leaves: Sums
+    proposals: Trees
 
+
+class Boost(Request[BoostReply], frozen=True):
     stage = "boost"
     proposers: list[str]
     """The partition for each new tree, fold by fold."""
 
-    def answer(self, partition: Partition) -> tuple[Sums, Sums, Trees]:
-        start, proposed, stepped = (
-            partition.fact(BoostingStart),
-            partition.facts(Proposed),
-            partition.facts(Stepped),
-        )
+    def answer(self, partition: Partition) -> BoostReply:
+        start, proposed, stepped = partition.fact(BoostingStart), partition.facts(Proposed), partition.facts(Stepped)
         plan, states = start.plan, _folds(partition, start)
         last = proposed[-1].trees if proposed else [[]] * plan.folds
 
@@ -128,17 +131,17 @@ class Boost(Request[tuple[Sums, Sums, Trees]], frozen=True):
             mine = [number for number in numbers if self.proposers[number] == partition.name]
             trees = dict(zip(mine, _propose(partition, state, len(proposed), fold), strict=False))
             watched = state.residuals.likelihoods[state.training :]
-            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= partition.settings.min_rows}
+            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_group(partition)}
             return np.log(watched), rows, sums, enough
 
         fits, rows, sums, trees = zip(*partition.map(work, range(plan.folds)), strict=True)
         fit = np.concatenate(fits)
         families = np.cumsum([0, *(len(tree.nodes) for own in last for tree in own)])[:-1]
-        return (
-            Sums(np.array([len(fit)]), to_fixed([fit.sum(dtype=np.float64)])),
-            Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families),
-            Trees({number: tree for own in trees for number, tree in own.items()}),
-        )
+        return {
+            "held_out_likelihood": Sums(np.array([len(fit)]), to_fixed([fit.sum(dtype=np.float64)])),
+            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families),
+            "proposals": Trees({number: tree for own in trees for number, tree in own.items()}),
+        }
 
 
 def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterator[Tree]:
@@ -152,7 +155,7 @@ def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterat
             rows=plan.grow_rows,
             leaves=plan.leaves,
             max_depth=plan.max_depth,
-            min_leaf=max(plan.min_leaf, partition.settings.min_rows),
+            min_leaf=privacy.smallest_group(partition, plan.min_leaf),
             shrinkage=plan.shrinkage,
             random=random,
         )
@@ -162,20 +165,21 @@ def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
     counts = job.class_counts + 1
     job.publish(BoostingStart(plan, counts / counts.sum(), noise))
     each_round = plan.folds * plan.trees
-    _, _, trees = job.ask(Boost(take_turns(job, each_round, "boosting")))
+    reply = job.ask(Boost(choose_partitions(job, each_round, "boosting")))
     fits: list[float] = []
     rate = plan.rate
     for turn in range(plan.rounds):
-        flat = [trees.by_number.get(number) or stump() for number in range(each_round)]
+        flat = [reply["proposals"].by_number.get(number) or stump() for number in range(each_round)]
         by_fold = [flat[start : start + plan.trees] for start in range(0, each_round, plan.trees)]
         job.publish(Proposed(by_fold))
-        proposers = take_turns(job, each_round, "boosting", turn) if turn + 1 < plan.rounds else []
-        fit, sums, trees = job.ask(Boost(proposers))
+        proposers = choose_partitions(job, each_round, "boosting", turn) if turn + 1 < plan.rounds else []
+        reply = job.ask(Boost(proposers))
+        fit = reply["held_out_likelihood"]
         fits.append(float(from_fixed(fit.values[0]) / max(fit.rows[0], 1)))
         if turn and fits[-1] < fits[-2]:
             # A round's trees take their steps at once, and overshoot where they all found the same thing.
             rate *= 0.7
-        steps = newton_steps(from_fixed(sums.values), rate, plan.shrinkage)
+        steps = newton_steps(from_fixed(reply["last_leaves"].values), rate, plan.shrinkage)
         ends = np.cumsum([sum(len(tree.nodes) for tree in own) for own in by_fold])
         job.publish(Stepped(np.split(steps, ends[:-1])))
         if turn - np.argmax(fits) >= PATIENCE:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from distnoise.methods.committee.boosting import BoostingPlan
-from distnoise.methods.shared.forests import ForestPlan, between_sizes, tries_among
+from distnoise.methods.shared.forests import ForestPlan, effort_by_rows, split_tries
 
 MOST_BOOSTED_CLASSES = 40
 
@@ -21,15 +21,14 @@ class Effort:
 
 def effort_for(rows: int, features: int, classes: int, partitions: int, copies: float) -> Effort:
     """With more rows each model is steadier, so it takes fewer of them, and fewer folds."""
-
-    by_rows = partial(between_sizes, rows)
+    by_rows = partial(effort_by_rows, rows)
 
     # A tree over very many features costs several times as much, and there ridge carries the vote.
-    thrift = 0.5 if features > 256 else 1
-    repeats = max(by_rows(30 * thrift, 4), min(partitions, 8))
-    forest = ForestPlan("rules", repeats, by_rows(5, 2), tries_among(features), min_leaf=round(4 * min(copies, 10)))
+    cost_factor = 0.5 if features > 256 else 1
+    repeats = max(by_rows(30 * cost_factor, 4), min(partitions, 8))
+    forest = ForestPlan("rules", repeats, by_rows(5, 2), split_tries(features), min_leaf=round(4 * min(copies, 10)))
     boosting = BoostingPlan(
-        folds=by_rows(5 if thrift == 1 else 3, 2),
+        folds=by_rows(5 if cost_factor == 1 else 3, 2),
         rounds=by_rows(25, 36),
         trees=3 if rows < 50_000 else 6,
         rate=0.25 if rows < 50_000 else 0.22,

@@ -21,15 +21,15 @@ class UsersLearner(Fact, frozen=True):
 
 
 def first_votes(partition: Partition, rows: Rows) -> Array:
-    """(members, classes, rows) of the members that need no noise matrix."""
+    """(members, classes, rows) votes of all members but boosting, which starts from a noise matrix that these give."""
     forests = [fact.plan.name for fact in partition.facts(Rules) if fact.plan.folds > 1]
     votes = [*(forest_votes(partition, rows, name) for name in forests), *ridge_votes(partition, rows)]
     if rows.probabilities.shape[1]:
         votes.append(rows.probabilities)
     for fact in partition.facts(UsersLearner):
-        from distnoise.methods.shared.learners import out_of_fold_probabilities
+        from distnoise.methods.shared.learners import CrossValidation
 
-        votes.append(out_of_fold_probabilities(partition, rows, fact.learner, 5))
+        votes.append(CrossValidation(partition, fact.learner, folds=5).probabilities(rows))
     return np.array([own.T for own in votes], np.float32)
 
 

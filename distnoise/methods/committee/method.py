@@ -13,7 +13,7 @@ from distnoise.methods.committee.judge import CommitteeJudge
 from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
 from distnoise.methods.committee.ridge import pool_ridge
-from distnoise.methods.shared.checks import SMALLEST_CLASS, spare_tiny_classes
+from distnoise.methods.shared.checks import SMALLEST_CLASS, beats_chance, spare_tiny_classes
 from distnoise.methods.shared.costs import CostTable, cost_matrix
 from distnoise.methods.shared.forests import pool_forests
 from distnoise.methods.shared.reasons import feature_importance, short_rules
@@ -111,7 +111,7 @@ def _lack_of_signal(fit: Fit, label_counts: Array) -> str | None:
     entropy = -counts @ np.log(counts / counts.sum())
     explained = fit.likelihood + entropy
     # Fitting gains a few nats by chance.
-    if explained < max(6, 0.002 * entropy):
+    if not beats_chance(explained, margin=6, share=0.002, possible=entropy):
         return "the other columns say nothing about the label"
     # With more classes, labels that are plainly out of place still give the noise away.
     if explained < 0.06 * entropy and separation(fit) < 0.27 / np.sqrt(len(counts) - 1):

@@ -1,6 +1,6 @@
 """The rounds that fit the noise model."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -21,9 +21,9 @@ MOST_VOTES = 3_000_000
 
 class Weighing(Fact, frozen=True):
     share: float
-    """Of the sample: the rows on which the members' votes are weighed."""
+    """The share of the sample that the noise model is fitted to."""
     members: int
-    """Apart from boosting."""
+    """How many members vote, apart from boosting."""
 
 
 def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
@@ -37,7 +37,7 @@ def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
 
 
 def weighed(partition: Partition) -> list[tuple[Array, Array]]:
-    """(evidence, labels) in blocks."""
+    """The members' evidence on the rows that the noise model is fitted to, and their labels, in blocks."""
 
     def evidence(block: tuple[Rows, Array]) -> tuple[Array, Array]:
         return all_evidence(partition, *block), block[0].labels
@@ -45,12 +45,18 @@ def weighed(partition: Partition) -> list[tuple[Array, Array]]:
     return partition.memo("evidence", lambda: partition.map(evidence, _voted(partition)))
 
 
-class CountAnchors(Request[tuple[RuleCounts, Counts, Counts]], frozen=True):
-    """How the labels fall at each level of vote for each class; their counts; and how many each member foretells."""
+class VoteCounts(TypedDict):
+    labels_by_vote: RuleCounts
+    labels: Counts
+    right_by_member: Counts
+
+
+class CountAnchors(Request[VoteCounts], frozen=True):
+    """Count the labels at each level of the mean vote for each class, and how many each member predicts."""
 
     stage = "count votes"
 
-    def answer(self, partition: Partition) -> tuple[RuleCounts, Counts, Counts]:
+    def answer(self, partition: Partition) -> VoteCounts:
         n_classes, nothing = partition.n_classes, np.empty(0, np.int64)
         total = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS)
         labels, right = np.zeros(n_classes, np.int64), np.zeros(partition.fact(Weighing).members, np.int64)
@@ -58,7 +64,7 @@ class CountAnchors(Request[tuple[RuleCounts, Counts, Counts]], frozen=True):
             total = total.plus(RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families))
             labels += np.bincount(rows.labels, minlength=n_classes)
             right += np.sum(votes[:, rows.labels, np.arange(len(rows))] >= votes.max(axis=1), axis=1)
-        return total, Counts(labels), Counts(right)
+        return {"labels_by_vote": total, "labels": Counts(labels), "right_by_member": Counts(right)}
 
 
 class Anchors(NamedTuple):
@@ -73,7 +79,8 @@ class Anchors(NamedTuple):
 def find_anchors(job: Job, members: int) -> Anchors:
     rows = min(MOST_ROWS, MOST_VOTES / len(job.classes))
     job.publish(Weighing(float(rows / job.class_counts.sum()), members))
-    votes, labels, right = job.ask(CountAnchors())
+    reply = job.ask(CountAnchors())
+    votes, labels, right = reply["labels_by_vote"], reply["labels"], reply["right_by_member"]
     counts = anchor_counts(votes.cells, votes.counts / job.copies, len(job.classes))
     return Anchors(counts, labels.values / job.copies, right.values / max(labels.values.sum(), 1))
 
@@ -85,10 +92,7 @@ class MeasureFit(Request[Sums], frozen=True):
     def answer(self, partition: Partition) -> Sums:
         blocks = weighed(partition)
         rows = sum(len(labels) for _, labels in blocks)
-        nothing = (
-            np.empty((len(self.model.weights), partition.n_classes, 0), np.float32),
-            np.empty(0, np.int32),
-        )
+        nothing = (np.empty((len(self.model.weights), partition.n_classes, 0), np.float32), np.empty(0, np.int32))
         fits = partition.map(
             lambda block: measure_fit(self.model, *block).flat(),
             blocks or [nothing],

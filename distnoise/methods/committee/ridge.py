@@ -1,12 +1,15 @@
 """Two members from one round of pooled Gram matrices: ridge on the columns, and ridge on random features too."""
 
+from typing import TypedDict
+
 import numpy as np
 
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Grams, Sums, from_fixed, to_fixed
+from distnoise.engine.replies import Grams, Sums, from_fixed, to_fixed
+from distnoise.methods.shared import privacy
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
 from distnoise.models.points import Space
@@ -41,85 +44,65 @@ def _space(partition: Partition) -> Space:
     return partition.model("ridge space", lambda: space_of(partition.encoding, tame_tails=True))
 
 
-class SumFeatures(Request[tuple[Grams, Sums]], frozen=True):
-    """For each fold the Gram matrix, and for each fold and class the sum of the features."""
+class FeatureSums(TypedDict):
+    grams_by_fold: Grams
+    by_fold_and_class: Sums
 
+
+class SumFeatures(Request[FeatureSums], frozen=True):
     stage = "ridge"
     share: float
 
-    def answer(self, partition: Partition) -> tuple[Grams, Sums]:
+    def answer(self, partition: Partition) -> FeatureSums:
         basis, space, n_classes = partition.fact(Basis), _space(partition), partition.n_classes
-        sample, min_rows = partition.sample, partition.settings.min_rows
-        labels, used = sample.labels, hashing.uniform(sample.ids, "ridge") < self.share
+        sample = partition.sample
+        used = hashing.uniform(sample.ids, "ridge") < self.share
 
         def sum_fold(rows: Array) -> tuple[Array, Array, Array]:
-            rows = rows[used[rows]]
-            rows = rows[partition.shareable(labels[rows])]
-            if min_rows > 1 and len(rows) < ROWS_A_GRAM_COLUMN * basis.width:
-                rows = rows[:0]
-            rows = rows[np.argsort(labels[rows], kind="stable")]
-            codes = sample.codes[rows]
-            if min_rows > 1:
-                _blend_in_rare_codes(codes, partition.encoding.is_category, min_rows)
+            labels, codes = privacy.rows_for_gram(partition, rows[used[rows]], basis.width)
             gram, sums = np.zeros((basis.width, basis.width)), np.zeros((n_classes, basis.width))
-            for start in range(0, len(rows), BLOCK_ROWS):
+            for start in range(0, len(labels), BLOCK_ROWS):
                 block = slice(start, start + BLOCK_ROWS)
                 features = ridge.expand(basis.points(space, codes[block]), basis.hyperplanes, basis.linear)
                 gram += features.T @ features
-                present, firsts = np.unique(labels[rows[block]], return_index=True)
+                present, firsts = np.unique(labels[block], return_index=True)
                 sums[present] += [own.sum(axis=0) for own in np.split(features, firsts[1:])]
-            return np.bincount(labels[rows], minlength=n_classes), gram, to_fixed(sums)
+            return np.bincount(labels, minlength=n_classes), gram, to_fixed(sums)
 
         counts, grams, sums = zip(*partition.map(sum_fold, sample.by_fold(basis.folds, "ridge")), strict=True)
-        return (
-            Grams.of(np.sum(counts, axis=1), np.array(grams)),
-            Sums(np.concatenate(counts), np.concatenate(sums), np.arange(basis.folds) * n_classes),
-        )
-
-
-def _blend_in_rare_codes(codes: Array, is_category: Array, min_rows: int) -> None:
-    """A Gram matrix's line for a level is the sum over that level's rows, so a rare level poses as the commonest."""
-    for column, named in zip(codes.T, is_category, strict=True):
-        counts = np.bincount(column, minlength=1)
-        commonest = counts.argmax()
-        column[(counts[column] < min_rows) & (named | (column == 0))] = commonest
-        if np.count_nonzero(column != commonest) < min_rows:
-            column[:] = commonest
+        return {
+            "grams_by_fold": Grams.of(np.sum(counts, axis=1), np.array(grams)),
+            "by_fold_and_class": Sums(np.concatenate(counts), np.concatenate(sums), np.arange(basis.folds) * n_classes),
+        }
 
 
 def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int) -> int:
-    """Return the number of members. `importance` has a number for each feature."""
+    """Fit and publish the ridge members, and return how many there are. `importance` is by feature."""
     space = space_of(job.encoding, tame_tails=True)
     centre, spread = moments_of(job.encoding, space)
     rows = int(job.class_counts.sum())
-    folds, linear = 5 if rows < 50_000 and len(job.classes) < 200 else 3, space.dimensions
-    if job.runner.min_rows > 1:
-        sizes = np.sort([counts.sum() for counts in job.partitions.values()])
-        typical = sizes[np.searchsorted(np.cumsum(sizes), 0.2 * rows)] * min(1, most_rows / rows)
-        folds = 3
-        room = max(2, int(0.8 * typical / folds / ROWS_A_GRAM_COLUMN) - 1)
-        linear = linear if linear <= room else 0
-        hyperplanes = min(hyperplanes, room - linear)
+    folds = 5 if rows < 50_000 and len(job.classes) < 200 else 3
+    folds, linear, hyperplanes = privacy.ridge_shape(job, folds, space.dimensions, hyperplanes, most_rows)
     by_axis = np.zeros(space.dimensions)
     for axes, own in zip(space.axes, importance, strict=True):
         by_axis[np.unique(axes)] += own / len(np.unique(axes)) ** 0.5
     basis = Basis(folds, centre, linear, ridge.random_hyperplanes(spread, by_axis, hyperplanes, job.random("creases")))
     job.publish(basis)
 
-    triangles, by_class = job.ask(SumFeatures(float(most_rows / rows)))
-    grams = triangles.matrices() / job.copies
-    sums = (from_fixed(by_class.values) / job.copies).reshape(folds, -1, basis.width).transpose(0, 2, 1)
+    reply = job.ask(SumFeatures(float(most_rows / rows)))
+    grams = reply["grams_by_fold"].matrices() / job.copies
+    sums = from_fixed(reply["by_fold_and_class"].values) / job.copies
+    sums = sums.reshape(folds, -1, basis.width).transpose(0, 2, 1)
     all_grams, all_sums = grams.sum(axis=0), sums.sum(axis=0)
-    widths = sorted({1 + linear, basis.width} - {1})
-    choices = in_threads(lambda w: ridge.choose_penalty(all_grams[:w, :w], all_sums[:w]), widths, usable_cores())
-    penalties = list(choices)
+    widths, cores = sorted({1 + linear, basis.width} - {1}), usable_cores()
+    penalties = list(in_threads(lambda w: ridge.choose_penalty(all_grams[:w, :w], all_sums[:w]), widths, cores))
 
     def without(fold: int) -> Array:
         gram, cross = all_grams - grams[fold], all_sums - sums[fold]
         solved = (ridge.solve(gram[:w, :w], cross[:w], penalty) for w, penalty in zip(widths, penalties, strict=True))
         return np.hstack([np.pad(weights, ((0, basis.width - len(weights)), (0, 0))) for weights in solved])
 
-    job.publish(RidgeWeights(np.array(list(in_threads(without, range(folds), usable_cores())))))
+    job.publish(RidgeWeights(np.array(list(in_threads(without, range(folds), cores)))))
     return len(widths)
 
 

@@ -1,6 +1,7 @@
 """What a partition does in each round. A row's fate follows from the rules, its cells and its id alone."""
 
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Counts, RuleLists
-from distnoise.methods.partitioning.subsets import Seats
+from distnoise.methods.partitioning.subsets import Subsets
 from distnoise.methods.partitioning.voting import ABSTAIN, Ballot, Scheme, backers, vote
+from distnoise.methods.shared import privacy
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.models.trees.rule_induction import induce_rules
@@ -30,8 +32,8 @@ class RoundRules(Fact, frozen=True):
         return partition.model(("rule book", self.number), lambda: JoinedLists(self.lists))
 
     def ballot(self, partition: Partition, rows: Rows, active: Array) -> Ballot:
-        homes = partition.fact(Seats).homes(partition, rows.keys[active], self.number)
-        return vote(self.book(partition), self.good, rows.codes, active, rows.labels[active], homes)
+        own_subsets = partition.fact(Subsets).own_subsets(partition, rows.keys[active], self.number)
+        return vote(self.book(partition), self.good, rows.codes, active, rows.labels[active], own_subsets)
 
 
 class SetAside(Fact, frozen=True):
@@ -69,8 +71,7 @@ def _active(partition: Partition, number: int) -> Array:
         return np.arange(len(partition.sample))
     last = _outcome(partition, number - 1)
     aside = partition.facts(SetAside)[number - 1].leaving(partition.sample, last.active, last.undisputed)
-    active: Array = last.active[~(last.flagged | aside)]
-    return active
+    return last.active[~(last.flagged | aside)]
 
 
 class InduceRules(Request[RuleLists], frozen=True):
@@ -78,51 +79,64 @@ class InduceRules(Request[RuleLists], frozen=True):
     number: int
 
     def answer(self, partition: Partition) -> RuleLists:
-        seats = partition.fact(Seats)
+        layout = partition.fact(Subsets)
         # A store's shards share its subsets out, and each subset draws on all the shards.
-        subsets = seats.of(partition)[partition.shard :: partition.store.shards]
+        subsets = layout.of(partition)[partition.shard :: partition.store.shards]
         if not subsets:
             return RuleLists({})
         shards = [replace(partition, shard=shard) for shard in range(partition.store.shards)]
         samples = [(shard.sample, _active(shard, self.number)) for shard in shards]
-        homes = [seats.homes(partition, rows.keys[active], self.number) for rows, active in samples]
+        own_subsets = [layout.own_subsets(partition, rows.keys[active], self.number) for rows, active in samples]
 
         def induce(subset: int) -> RuleList:
             parts = []
-            for (rows, active), home in zip(samples, homes, strict=True):
-                own, most = active[home == subset], SUBSET_ROWS // len(shards)
+            for (rows, active), subset_of in zip(samples, own_subsets, strict=True):
+                own, most = active[subset_of == subset], SUBSET_ROWS // len(shards)
                 if len(own) > most:
                     own = np.sort(partition.random("subset", self.number, subset).choice(own, most, replace=False))
                 parts.append((rows.codes[own], rows.labels[own]))
             codes, labels = map(np.concatenate, zip(*parts, strict=True))
-            return induce_rules(codes, labels, partition.encoding.is_category, partition.settings.min_rows)
+            return induce_rules(codes, labels, partition.encoding.is_category, privacy.smallest_group(partition))
 
         return RuleLists(dict(zip(subsets, partition.map(induce, subsets), strict=True)))
 
 
-class CountVotes(Request[tuple[Counts, Counts]], frozen=True):
-    """How many rows the round flags, and how many of each class nobody disputes."""
+class FlagCounts(TypedDict):
+    flagged: Counts
+    undisputed_by_class: Counts
 
+
+class CountVotes(Request[FlagCounts], frozen=True):
     stage = "vote"
     number: int
 
-    def answer(self, partition: Partition) -> tuple[Counts, Counts]:
+    def answer(self, partition: Partition) -> FlagCounts:
         outcome = _outcome(partition, self.number)
         good = partition.sample.labels[outcome.active[outcome.undisputed]]
-        return Counts(np.array([outcome.flagged.sum()])), Counts(np.bincount(good, minlength=partition.n_classes))
+        by_class = Counts(np.bincount(good, minlength=partition.n_classes))
+        return {"flagged": Counts.of(outcome.flagged.sum()), "undisputed_by_class": by_class}
 
 
-class CheckSignal(Request[tuple[Counts, Counts, Counts]], frozen=True):
-    """Of the rows that other subsets vote on in round 0: how many they get right, labels, and predictions."""
+class Accuracy(TypedDict):
+    right: Counts
+    given: Counts
+    predicted: Counts
+
+
+class CheckSignal(Request[Accuracy], frozen=True):
+    """How well the first round's rules predict the labels of rows outside their own subset."""
 
     stage = "vote"
 
-    def answer(self, partition: Partition) -> tuple[Counts, Counts, Counts]:
+    def answer(self, partition: Partition) -> Accuracy:
         sample, each = partition.sample, np.arange(min(len(partition.sample), SUBSET_ROWS))
         rows = each if len(each) == len(sample) else np.argpartition(sample.ids, len(each))[each]
         votes = partition.facts(RoundRules)[0].ballot(partition, sample, rows).votes
-        votes[partition.fact(Seats).homes(partition, sample.keys[rows], 0), each] = ABSTAIN
+        votes[partition.fact(Subsets).own_subsets(partition, sample.keys[rows], 0), each] = ABSTAIN
         predicted = votes[backers(votes).argmax(axis=0), each]
         given, predicted = sample.labels[rows][predicted != ABSTAIN], predicted[predicted != ABSTAIN]
-        by_class = [Counts(np.bincount(own, minlength=partition.n_classes)) for own in (given, predicted)]
-        return Counts(np.array([np.sum(given == predicted)])), by_class[0], by_class[1]
+        return {
+            "right": Counts.of(np.sum(given == predicted)),
+            "given": Counts(np.bincount(given, minlength=partition.n_classes)),
+            "predicted": Counts(np.bincount(predicted, minlength=partition.n_classes)),
+        }

@@ -9,13 +9,13 @@ from distnoise.engine.messages import Fact
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 
-MOST_SEATED = 15
-"""Of more stores than this only some induce rules, so that every row meets a bounded number of lists."""
-SMALLEST_SEAT = 0.25
+MOST_INDUCING_STORES = 15
+"""With more stores than this, only some induce rules, so that a row meets a bounded number of rule lists."""
+SMALLEST_SUBSET = 0.25
 """A store gets no subset of its own if that would be under this part of the usual size."""
 
 
-class Seats(Fact, frozen=True):
+class Subsets(Fact, frozen=True):
     """The subsets that each store is divided into. A file is one store; so is each Dask partition or site."""
 
     by_store: dict[str, list[int]]
@@ -27,27 +27,26 @@ class Seats(Fact, frozen=True):
     def of(self, partition: Partition) -> list[int]:
         return self.by_store.get(store_of(partition.name), [])
 
-    def homes(self, partition: Partition, keys: Array, round_number: int) -> Array:
+    def own_subsets(self, partition: Partition, keys: Array, round_number: int) -> Array:
         """Each row's own subset, drawn anew in every round, and shared with its copies or group.
 
-        In a store without one, any other stands in.
+        In a store that has no subset, the rows are spread over those of the other stores.
         """
         own = np.array(self.of(partition) or range(self.count))
-        homes: Array = own[hashing.buckets(keys, len(own), "subsets", round_number)]
-        return homes
+        return own[hashing.buckets(keys, len(own), "subsets", round_number)]
 
 
-def deal_seats(partitions: dict[str, Array], subsets: int) -> Seats:
-    """At least `subsets` of similar size: few stores are subdivided, and of many only some take part."""
+def assign_subsets(partitions: dict[str, Array], subsets: int) -> Subsets:
+    """Make at least `subsets` of similar size: few stores are subdivided, and of many only some take part."""
     rows = Counter[str]()
     for name, class_counts in partitions.items():
         rows[store_of(name)] += int(class_counts.sum())
     usual = rows.total() / max(subsets, len(rows))
-    stores = [store for store in rows if rows[store] >= SMALLEST_SEAT * usual]
-    if len(stores) > (most := max(subsets, MOST_SEATED)):
+    stores = [store for store in rows if rows[store] >= SMALLEST_SUBSET * usual]
+    if len(stores) > (most := max(subsets, MOST_INDUCING_STORES)):
         stores = [stores[i * len(stores) // most] for i in range(most)]
-    seats = dict.fromkeys(stores, 1)
+    allotted = dict.fromkeys(stores, 1)
     for _ in range(subsets - len(stores)):
-        seats[max(stores, key=lambda store: rows[store] / (seats[store] + 0.5))] += 1
-    numbers = iter(range(sum(seats.values())))
-    return Seats({store: [next(numbers) for _ in range(count)] for store, count in seats.items()})
+        allotted[max(stores, key=lambda store: rows[store] / (allotted[store] + 0.5))] += 1
+    numbers = iter(range(sum(allotted.values())))
+    return Subsets({store: [next(numbers) for _ in range(count)] for store, count in allotted.items()})

@@ -73,13 +73,13 @@ class Ballot:
         return good
 
 
-def vote(book: JoinedLists, good: Array, codes: Array, rows: Array, labels: Array, homes: Array) -> Ballot:
-    """Vote on these `rows` of `codes`. `labels` and `homes`, their own subsets, are of those rows alone."""
+def vote(book: JoinedLists, good: Array, codes: Array, rows: Array, labels: Array, own_subsets: Array) -> Ballot:
+    """Vote on these `rows` of `codes`. `labels` and `own_subsets` have an entry for each of `rows`."""
     rules = book.first_matches(codes, rows)
     votes = np.r_[np.where(good, book.classes, ABSTAIN), ABSTAIN].astype(np.int16)[rules]
     cast = (votes != ABSTAIN) & (labels >= 0)
     errors = cast & (votes != labels)
-    local = errors[homes, np.arange(len(rows))].astype(np.int32)
+    local = errors[own_subsets, np.arange(len(rows))].astype(np.int32)
     disputing = errors.sum(axis=0, dtype=np.int32)
     return Ballot(rules, votes, local, disputing - local, cast.sum(axis=0, dtype=np.int32) - disputing)
 

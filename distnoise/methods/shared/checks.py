@@ -10,29 +10,35 @@ from distnoise.engine.messages import Spared
 from distnoise.errors import InputError, listing
 from distnoise.models.kernel import Array
 
-SCARCE = 0.15
-"""A partition lacks a class if it has under this part of the rows that an even spread would give it."""
+SCARCE_FOR_LEARNERS, SCARCE_FOR_NEIGHBOURS = 0.15, 0.1
+"""A place lacks a class if it has under this share of the rows that an even spread would give it."""
 NOTICEABLE_ROWS = 8
-MOST_CONFINED = 0.1
-MOST_LACKING = 0.3
+MOST_CONFINED, MOST_LACKING = 0.1, 0.3
+"""Limits on the share of rows in classes that most partitions lack, and that the average partition lacks."""
 FEWEST_ROWS = 20
-REFUSED_SKEW = 0.4
-WARNED_SKEW = 0.15
+REFUSED_SKEW, WARNED_SKEW = 0.4, 0.15
 SMALLEST_CLASS = 8
 NO_SIGNAL = "the labels are predicted no better than by chance"
 
 
+def _lacking(counts: Array, scarce: float, noticeable_rows: int = 0) -> tuple[Array, Array]:
+    """From (places, classes) counts: which place lacks which class, and by class the rows of the places that do.
+
+    Where fewer than `noticeable_rows` are expected, the chance of finding none by luck is taken off.
+    """
+    sizes = counts.sum(axis=1)
+    expected = np.outer(sizes, counts.sum(axis=0) / max(counts.sum(), 1))
+    lacks, by_luck = counts < scarce * expected, np.exp(-expected) * (expected < noticeable_rows)
+    return lacks, np.sum((lacks - by_luck) * sizes[:, None], axis=0)
+
+
 def require_fair_mix(job: Job, learner: str, advice: str) -> None:
-    """Refuse partitions that lack too much. A small class that most of them lack goes to review, not out."""
+    """Refuse partitions too skewed by class to learn from alone. Spare a small class that most of them lack."""
     if job.runner.mixed:
         return
     counts = np.array(list(job.partitions.values()))
-    sizes, shares = counts.sum(axis=1), job.class_counts / job.class_counts.sum()
-    expected = np.outer(sizes, shares)
-    # In small partitions only a gap that many of them share is more than chance.
-    lacks = counts < SCARCE * expected
-    by_chance = np.exp(-expected) * (expected < NOTICEABLE_ROWS)
-    lacking = np.average(lacks - by_chance, axis=0, weights=sizes)
+    lacks, rows_lacking = _lacking(counts, SCARCE_FOR_LEARNERS, NOTICEABLE_ROWS)
+    lacking, shares = rows_lacking / counts.sum(), job.class_counts / counts.sum()
     confined = lacking >= 0.5
     spread = np.count_nonzero(~confined & (shares > 0))
     if shares[confined].sum() > MOST_CONFINED or lacking @ shares > MOST_LACKING or spread < 2:
@@ -77,10 +83,9 @@ def require_mixed_neighbours(job: Job, method: str, by_label: list[Array]) -> No
         )
     absent = others = 0.0
     for counts in by_label:
-        sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / max(counts.sum(), 1)
-        # Under a tenth of its usual share, a class is hardly there to be a neighbour.
-        absent += sizes @ (counts < np.outer(sizes, shares) / 10) @ shares
-        others += sizes.sum() * (1 - shares @ shares)
+        shares = counts.sum(axis=0) / max(counts.sum(), 1)
+        absent += _lacking(counts, SCARCE_FOR_NEIGHBOURS)[1] @ shares
+        others += counts.sum() * (1 - shares @ shares)
     skew = absent / max(others, 1)
     cause = f"on average, {skew:.0%} of the other classes' rows are of a class that a row's {where} hardly has"
     if skew > REFUSED_SKEW:
@@ -99,13 +104,18 @@ def spare_tiny_classes(job: Job) -> None:
         job.publish(Spared(dict.fromkeys(np.flatnonzero(tiny).tolist(), reason)))
 
 
-def beats_chance(right: int, given: Array, predicted: Array) -> bool:
-    """Whether predictions match labels well above what shuffling the labels would give."""
+def beats_chance(gain: float, *, margin: float = 0.0, share: float = 0.0, possible: float = 0.0) -> bool:
+    """Whether a model's `gain` over guessing exceeds both a fixed `margin` and a `share` of the `possible` gain."""
+    return bool(gain > max(margin, share * possible))
+
+
+def accuracy_beats_chance(right: int, given: Array, predicted: Array) -> bool:
+    """Whether `right` is three standard deviations above what shuffled labels give. The arrays count by class."""
     rows = max(given.sum(), 1)
     one, other = given / rows, predicted / rows
     chance = one @ other
     variance = chance + chance**2 - (one * other) @ (one + other)
-    return bool(right - rows * chance > 3 * np.sqrt(rows * max(variance, 0)) + 1e-6)
+    return beats_chance(right - rows * chance, margin=3 * np.sqrt(rows * max(variance, 0)) + 1e-6)
 
 
 def _names(job: Job, chosen: Array) -> str:

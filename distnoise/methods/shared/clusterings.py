@@ -1,6 +1,6 @@
 """Several K-means clusterings of all partitions at once, and the labels in each row's clusters."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -10,7 +10,7 @@ from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact
 from distnoise.engine.replies import RuleCounts, Sums
 from distnoise.errors import InputError
-from distnoise.methods.shared.checks import counts_by_store, typical_rows
+from distnoise.methods.shared import privacy
 from distnoise.methods.shared.neighbourhood import StoreRequest, neighbourhood
 from distnoise.models import hashing
 from distnoise.models.grid import on_grid
@@ -27,18 +27,17 @@ STEPS = 8
 SETTLING_STEPS = 2
 
 
-class MoveCentres(StoreRequest, frozen=True):
+class MoveCentres(StoreRequest[dict[str, Sums]], frozen=True):
     """One step of K-means for every clustering."""
 
     stage = "k-means"
     centres: Annotated[list[Array], msgspec.Meta(max_length=20)]
     share: float
-    """Of the rows; a centre gains little from more than a few dozen."""
+    """The share of the rows to use; a centre gains little from more than a few dozen."""
 
-    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
-        points, least = neighbourhood(partition).points, partition.settings.min_rows
-        # A site bundles all of its rows whatever is asked, so that no two requests can cut a bundle.
-        rows = len(points) if least > 1 else int(np.ceil(self.share * len(points)))
+    def answer_for_store(self, partition: Partition) -> dict[str, Sums]:
+        points, least = neighbourhood(partition).points, privacy.smallest_group(partition)
+        rows = privacy.rows_to_cluster(partition, len(points), self.share)
         atoms = partition.memo(("atoms", rows), lambda: Atoms(points[:rows], least))
         return {str(number): Sums(*atoms.sums(centres)) for number, centres in enumerate(self.centres)}
 
@@ -48,16 +47,13 @@ class Clusterings(Fact, frozen=True):
 
 
 def find_clusterings(job: Job, clusterings: int = CLUSTERINGS, most_clusters: int = MOST_CLUSTERS) -> list[int]:
-    """Publish `Clusterings`, and return how many clusters each has."""
-    counts, least = counts_by_store(job), job.runner.min_rows
-    # A site counts its labels only in the clusters that hold enough of its own rows.
-    rows = typical_rows(counts) if least > 1 else counts.sum()
-    most = min(most_clusters, int(rows // max(ROWS_A_CLUSTER, 2 * least)))
+    """Publish the clusterings and their pooled label counts, and return how many clusters each has."""
+    most = min(most_clusters, privacy.most_clusters(job, ROWS_A_CLUSTER))
     sizes = cluster_sizes(int(np.count_nonzero(job.class_counts)), most, clusterings)
     space, scale = on_grid(space_of(job.encoding, tame_tails=True))
     random = job.random("k-means")
     centres = [first_centres(size, space.dimensions, scale, random) for size in sizes]
-    share = min(1.0, FITTED_ROWS_A_CLUSTER * max(sizes) / float(counts.sum()))
+    share = min(1.0, FITTED_ROWS_A_CLUSTER * max(sizes) / float(job.class_counts.sum()))
     for step in range(STEPS):
         reply = job.ask(MoveCentres(centres, share))
         wanted = sizes if step < STEPS - SETTLING_STEPS else [0] * len(sizes)
@@ -65,10 +61,11 @@ def find_clusterings(job: Job, clusterings: int = CLUSTERINGS, most_clusters: in
         if not sums[0].rows.any():
             break
         centres = [
-            next_centres(own.rows, own.values, size, max(2, least), random)
+            next_centres(own.rows, own.values, size, max(2, job.runner.min_rows), random)
             for own, size in zip(sums, wanted, strict=True)
         ]
     job.publish(Clusterings(centres))
+    job.publish(ClusterLabels(job.ask(CountClusters())))
     return [len(own) for own in centres]
 
 
@@ -84,7 +81,7 @@ def _starts(partition: Partition) -> Array:
 
 
 def clusters_of(partition: Partition, points: Array) -> Array:
-    """(rows, clusterings), with the clusters of all clusterings numbered through."""
+    """(rows, clusterings) nearest clusters, numbered consecutively across all the clusterings."""
     nearest = [assign(points, centres) for centres in partition.fact(Clusterings).centres]
     clusters: Array = np.column_stack(nearest) + _starts(partition)[:-1]
     return clusters
@@ -103,18 +100,18 @@ def count_labels(partition: Partition, counted: Array | slice) -> RuleCounts:
     return RuleCounts(classes, np.flatnonzero(counts), counts[counts > 0], _starts(partition)[:-1])
 
 
-class CountClusters(StoreRequest, frozen=True):
+class CountClusters(StoreRequest[RuleCounts], frozen=True):
     stage = "count clusters"
 
-    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
-        return {"counts": count_labels(partition, slice(None))}
+    def answer_for_store(self, partition: Partition) -> RuleCounts:
+        return count_labels(partition, slice(None))
 
 
 class ClusterLabels(Fact, frozen=True):
     counts: RuleCounts
 
 
-class Mates:
+class ClusterCounts:
     """Clusters' pooled label counts, less the asking row, its copies and its group in this store."""
 
     def __init__(self, partition: Partition, pooled: RuleCounts, counted: Array | slice = slice(None)) -> None:
@@ -125,19 +122,19 @@ class Mates:
         counts[pooled.cells] = np.maximum(counts[pooled.cells], pooled.counts)
         self._counts = counts.reshape(-1, classes).astype(np.int32)
         self._cells, self._repeats = np.unique(
-            _seats(keys, clusters) + labels[:, None].astype(np.uint64), return_counts=True
+            _pair_hashes(keys, clusters) + labels[:, None].astype(np.uint64), return_counts=True
         )
 
     def counts(self, clusters: Array, keys: Array) -> Array:
         """(rows, clusterings, classes)."""
         counts: Array = self._counts[clusters.ravel()]
-        seats = _seats(keys, clusters).ravel()
+        pairs = _pair_hashes(keys, clusters).ravel()
         # Searching in order is several times as fast.
-        asking = np.argsort(seats)
-        at = np.searchsorted(self._cells, seats[asking])
+        asking = np.argsort(pairs)
+        at = np.searchsorted(self._cells, pairs[asking])
         while len(asking):
             asking, at = asking[at < len(self._cells)], at[at < len(self._cells)]
-            labels = self._cells[at] - seats[asking]
+            labels = self._cells[at] - pairs[asking]
             own = labels < counts.shape[1]
             asking, at = asking[own], at[own]
             counts[asking, labels[own]] -= self._repeats[at]
@@ -145,11 +142,13 @@ class Mates:
         return counts.reshape(*clusters.shape, -1)
 
 
-def _seats(keys: Array, clusters: Array) -> Array:
+def _pair_hashes(keys: Array, clusters: Array) -> Array:
     """A hash of key and cluster, with its lowest bits left free for a label."""
     mixed = hashing.scramble(hashing.scramble(keys, "seats")[:, None] + clusters.astype(np.uint64), "seats")
     return mixed << np.uint64(MOST_CLASSES.bit_length())
 
 
-def all_mates(partition: Partition) -> Mates:
-    return partition.store_memo("mates", lambda: Mates(partition, partition.fact(ClusterLabels).counts))
+def cluster_counts(partition: Partition) -> ClusterCounts:
+    return partition.store_memo(
+        "cluster counts", lambda: ClusterCounts(partition, partition.fact(ClusterLabels).counts)
+    )

@@ -1,4 +1,4 @@
-"""Rules induced locally, with class counts pooled over all partitions. Two rounds, however many forests."""
+"""Random forests whose trees grow in single partitions, and whose leaves count the classes of all partitions."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import RuleCounts, Trees
+from distnoise.methods.shared import privacy
 from distnoise.models.kernel import Array
 from distnoise.models.trees.forest import LeafShares, RandomTreeGrower
 from distnoise.models.trees.tree import Forest, Tree, stump
@@ -34,13 +35,13 @@ class ForestPlan(msgspec.Struct, frozen=True):
         return rows.folds(self.folds, self.name, repeat)
 
 
-def between_sizes(rows: int, small: float, large: float) -> int:
+def effort_by_rows(rows: int, small: float, large: float) -> int:
     """An amount of work that moves from its value for small tables to that for large ones."""
     return round(float(np.exp(np.interp(np.log(rows), np.log([6_000, 200_000]), np.log([small, large])))))
 
 
-def tries_among(features: int) -> int:
-    """Where few features tell anything, as among words, a node must try many to find one."""
+def split_tries(features: int) -> int:
+    """How many features a split tries. Where few are informative, as among words, it takes many to find one."""
     return int(np.clip(features, 4, max(32, 4 * np.sqrt(features))))
 
 
@@ -52,7 +53,7 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
     split_pure: bool
 
     def answer(self, partition: Partition) -> dict[str, Trees]:
-        sample, min_rows = partition.sample, partition.settings.min_rows
+        sample = partition.sample
         if not any(partition.name in own for own in self.growers):
             return {plan.name: Trees({}) for plan in self.plans}
         grower = RandomTreeGrower(sample.codes, sample.labels, partition.encoding.is_category)
@@ -63,11 +64,11 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
                 chosen = (folds != fold) | (plan.folds == 1)
                 if (rows := np.count_nonzero(chosen)) > plan.grow_rows:
                     chosen &= random.random(len(chosen), np.float32) < plan.grow_rows / rows
-                if rows >= min_rows:
+                if rows >= privacy.smallest_group(partition):
                     trees[repeat * plan.folds + fold] = grower.grow(
                         chosen,
                         tries=plan.tries,
-                        min_leaf=max(plan.min_leaf, min_rows),
+                        min_leaf=privacy.smallest_group(partition, plan.min_leaf),
                         max_depth=plan.max_depth,
                         split_pure=self.split_pure,
                         random=random,
@@ -127,7 +128,7 @@ class PooledCounts(Fact, frozen=True):
 def pool_forests(
     job: Job, plans: Sequence[ForestPlan], grow: type[GrowRules] = GrowRules, count: type[CountRules] = CountRules
 ) -> None:
-    growers = [take_turns(job, plan.repeats, plan.name) for plan in plans]
+    growers = [choose_partitions(job, plan.repeats, plan.name) for plan in plans]
     split_pure = not job.runner.mixed and len(job.partitions) > 1
     grown = job.ask(grow(list(plans), growers, split_pure))
     for plan in plans:
@@ -137,8 +138,8 @@ def pool_forests(
         job.publish(PooledCounts(name, pooled.cells, pooled.counts))
 
 
-def take_turns(job: Job, turns: int, *purpose: object) -> list[str]:
-    """A partition for each turn, in proportion to their rows."""
+def choose_partitions(job: Job, turns: int, *purpose: object) -> list[str]:
+    """Choose a partition for each of `turns` pieces of work, in proportion to the partitions' rows."""
     names, sizes = list(job.partitions), np.array([counts.sum() for counts in job.partitions.values()])
     if job.runner.mixed:
         return [names[turn % len(names)] for turn in range(turns)]

@@ -45,7 +45,7 @@ class FoldModels:
     """One model for each fold, fitted on the other folds."""
 
     models: list[Any]
-    """In place of a model: the only class that there was to learn, or NO_PREDICTION."""
+    """Where a fold had fewer than two classes to learn, its entry is that class, or NO_PREDICTION."""
     names: Array
     """The classes as the learner knows them."""
 
@@ -90,8 +90,7 @@ class FoldModels:
 
     def _numbers(self, names: Array) -> Array:
         order = np.argsort(self.names)
-        numbers: Array = order[np.searchsorted(self.names[order], np.ravel(names).astype(self.names.dtype))]
-        return numbers
+        return order[np.searchsorted(self.names[order], np.ravel(names).astype(self.names.dtype))]
 
 
 def _ask(model: Any, method: str, points: Array) -> Any:
@@ -173,8 +172,3 @@ def _as_given(classes: list[str]) -> Array:
         return np.array([name == "true" for name in classes])
     whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name and len(name) < 19 for name in classes)
     return np.array(classes).astype(np.int64) if whole else np.array(classes)
-
-
-def out_of_fold_probabilities(partition: Partition, rows: Rows, learner: Any, folds: int) -> Array:
-    """(rows, classes), from models that saw neither the row nor its copies or group."""
-    return CrossValidation(partition, learner, folds).probabilities(rows)

@@ -1,10 +1,9 @@
 """What the neighbour methods share: a store's rows as points."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from distnoise.engine.data.partition import Cache, Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Request
-from distnoise.engine.verdicts import reasons_for
+from distnoise.engine.replies import Reply
 from distnoise.models import hashing
 from distnoise.models.grid import on_grid
 from distnoise.models.kernel import Array
@@ -37,7 +36,7 @@ class Neighbourhood:
         self.rows = rows.take(by_id[first[: MOST_COORDINATES // width]])
         self.points = self.space.points(self.rows.codes)
         self.class_rows = np.bincount(rows.labels.clip(0), minlength=partition.n_classes)
-        """With their copies."""
+        """Rows by class, copies included."""
         self._searched = Cache()
         distinct = np.bincount(self.rows.labels.clip(0))
         self._typical_class = int(distinct @ distinct // max(len(self.rows), 1))
@@ -46,8 +45,8 @@ class Neighbourhood:
     def index(self) -> NeighbourIndex:
         return NeighbourIndex(self.points, self.rows.keys)
 
-    def affordable(self, k: int) -> int:
-        """At most half of a typical class, as more neighbours would reach beyond it."""
+    def cap_neighbours(self, k: int) -> int:
+        """Cap `k` at half the size of a typical class, as more neighbours would reach into other classes."""
         return min(k, max(3, self._typical_class // 2))
 
     def own(self, k: int, threads: int = 1) -> Neighbours:
@@ -55,7 +54,7 @@ class Neighbourhood:
         return self._searched.get(k, lambda: self.index.search(self.points, k, self.rows.keys, threads))
 
     def around(self, rows: Rows, k: int, among: int = 1) -> Neighbours:
-        """The neighbours of any rows. If `own` has found these or `among` more, they are only looked up."""
+        """The neighbours of any rows. Sampled rows reuse an earlier search by `own` for `k` or `among` neighbours."""
         among = max(k, among)
         known = self.positions(rows) if among in self._searched else np.full(len(rows), NOBODY)
         found = Neighbours(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
@@ -67,7 +66,7 @@ class Neighbourhood:
         return found
 
     def in_steps(self, chosen: Array, width: int = 1) -> list[Array]:
-        """Runs short enough to hold as points, or as `width` numbers a row."""
+        """Split `chosen` into batches that fit in memory as points, or as `width` numbers a row."""
         step = COORDINATES_AT_ONCE // max(self.space.dimensions, width)
         return [chosen[start : start + step] for start in range(0, len(chosen), step)]
 
@@ -90,12 +89,11 @@ class Neighbourhood:
 def _identities(rows: Rows) -> Array:
     labels = np.ascontiguousarray(rows.all_labels).view(np.uint8)
     cells = hashing.hash_rows(rows.codes, 0) + hashing.hash_rows(labels, 1)
-    identities: Array = hashing.scramble(cells, "identity") + rows.keys
-    return identities
+    return hashing.scramble(cells, "identity") + rows.keys
 
 
 def neighbourhood(partition: Partition, *, all_targets: bool = False) -> Neighbourhood:
-    """Of the whole store, as its shards lie in one place. With `all_targets`, the rows that have any label."""
+    """The neighbourhood of all the store's shards. With `all_targets`, of the rows that have any label."""
     targets = range(len(partition.encoding.targets)) if all_targets else [partition.target]
     shards = range(partition.store.shards)
 
@@ -116,26 +114,18 @@ def _union(samples: Iterable[Rows]) -> Rows:
 
 def _joined(parts: list[Rows]) -> Rows:
     names = ("codes", "all_labels", "ids", "keys", "probabilities")
-    joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    joined: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return replace(parts[0], **joined)
 
 
-class StoreRequest(Request[dict[str, Any]], frozen=True):
-    """Answered once for each store, by its first shard with the cores of all."""
+class StoreRequest(Request[Reply], frozen=True):
+    """A request about a whole store. Its first shard answers, with the cores of all; the others add nothing."""
 
-    def answer(self, partition: Partition) -> dict[str, Any]:
+    def answer(self, partition: Partition) -> Reply:
         if partition.shard:
-            return {}
+            return cast(Reply, {})
         threads = partition.host_threads if partition.store.shards > 1 else partition.threads
         return self.answer_for_store(replace(partition, threads=threads))
 
-    def answer_for_store(self, partition: Partition) -> dict[str, Any]:
+    def answer_for_store(self, partition: Partition) -> Reply:
         raise NotImplementedError
-
-
-def word_rows(wanted: Array, describe: Callable[..., str], *columns: Array) -> Array:
-    """Reasons for the `wanted` rows, from their entries in `columns` of counts or class numbers."""
-    causes, shape = np.zeros(len(wanted), np.int64), [int(column.max(initial=0)) + 1 for column in columns]
-    causes[wanted] = np.ravel_multi_index(tuple(column[wanted] for column in columns), shape)
-    steps = [(math.prod(shape[position + 1 :]), size) for position, size in enumerate(shape)]
-    return reasons_for(causes, wanted, lambda cause: describe(*(cause // step % size for step, size in steps)))

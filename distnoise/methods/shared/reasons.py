@@ -6,15 +6,7 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.verdicts import reasons_for
-from distnoise.methods.shared.forests import (
-    ForestPlan,
-    PooledCounts,
-    Rules,
-    between_sizes,
-    forest_named,
-    pooled_counts,
-    tries_among,
-)
+from distnoise.methods.shared import forests
 from distnoise.models.kernel import Array
 from distnoise.models.trees.explaining import RuleBook
 from distnoise.models.trees.tree import Forest
@@ -23,13 +15,13 @@ from distnoise.table.features.wording import RuleWriter, describe_counts
 SHORT_RULES = "short rules"
 
 
-def short_rules(job: Job) -> ForestPlan:
+def short_rules(job: Job) -> forests.ForestPlan:
     rows, features, classes = int(job.class_counts.sum()), len(job.encoding.features), len(job.classes)
-    return ForestPlan(
+    return forests.ForestPlan(
         SHORT_RULES,
-        repeats=int(np.clip(20_000 // classes, 4, between_sizes(rows, 12 if features > 256 else 24, 12))),
+        repeats=int(np.clip(20_000 // classes, 4, forests.effort_by_rows(rows, 12 if features > 256 else 24, 12))),
         folds=1,
-        tries=3 * min(tries_among(features), features),
+        tries=3 * min(forests.split_tries(features), features),
         min_leaf=max(5, min(rows // len(job.partitions), 30_000) // (100 * min(classes, 10))),
         max_depth=5 if classes <= 8 else 8,
     )
@@ -37,16 +29,16 @@ def short_rules(job: Job) -> ForestPlan:
 
 def feature_importance(job: Job) -> Array:
     own = [fact for fact in job.facts if fact.target == job.target]
-    rules = next(fact for fact in own if isinstance(fact, Rules) and fact.plan.name == SHORT_RULES)
-    pooled = next(fact for fact in own if isinstance(fact, PooledCounts) and fact.name == SHORT_RULES)
+    rules = next(fact for fact in own if isinstance(fact, forests.Rules) and fact.plan.name == SHORT_RULES)
+    pooled = next(fact for fact in own if isinstance(fact, forests.PooledCounts) and fact.name == SHORT_RULES)
     book = RuleBook(Forest(rules.trees), pooled.cells, pooled.counts, len(job.classes))
     return book.importance(len(job.encoding.features))
 
 
 def explain(partition: Partition, rows: Rows, predicted: Array, wanted: Array, *, sampled: bool) -> Array:
     """For each `wanted` row, the short rule that it meets which best speaks for `predicted` against its label."""
-    _, forest = forest_named(partition, SHORT_RULES)
-    pooled, classes = pooled_counts(partition, SHORT_RULES), partition.classes
+    _, forest = forests.forest_named(partition, SHORT_RULES)
+    pooled, classes = forests.pooled_counts(partition, SHORT_RULES), partition.classes
     book = partition.model("short rules", lambda: RuleBook(forest, pooled.cells, pooled.counts, len(classes)))
     texts: dict[int, str] = partition.model("short rules' texts", dict)
     given, other = rows.labels[wanted], predicted[wanted].astype(np.int32)

@@ -17,7 +17,7 @@ from distnoise.engine.runners.base import Runner
 from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.base import Method
-from distnoise.methods.columns.requests import Survey
+from distnoise.methods.columns.requests import DescribeColumns, Description
 from distnoise.methods.run import Outcome, Plan, run_job
 from distnoise.results.summary import Summary, new_job_name, summarise
 from distnoise.sites.messages import wire
@@ -131,9 +131,9 @@ class SitesRunner(Runner):
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
         replies = self._round(self._asked, Ask(seal(request)), facts)
-        if isinstance(request, Survey):
-            for survey in replies.values():
-                survey["labels"] = in_jobs_spelling(survey["labels"], self._labels)
+        if isinstance(request, DescribeColumns):
+            for own in cast(dict[str, Description], replies).values():
+                own["labels"] = in_jobs_spelling(own["labels"], self._labels)
         return replies
 
     def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:

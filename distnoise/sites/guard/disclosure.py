@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distnoise.engine.judging.totals import BY_CLASS, Totals
+from distnoise.engine.judging.totals import Totals, verdict_sums
 from distnoise.engine.replies import (
     ROWS_A_GRAM_COLUMN,
     Counts,
@@ -34,20 +34,20 @@ def screen(reply: Any, min_rows: int) -> Any:
 
 def screen_totals(totals: Totals, min_rows: int) -> Totals:
     """As `screen`, but the parts that count the same rows by class withhold the same classes."""
-    aligned = {}
+    aligned: dict[str, Any] = {}
     for label, parts in totals.items():
         by_class, moves = parts["by_class"], parts["moves"]
         # The coordinator must see a class that is about to be emptied, so that one is the last to be hidden.
-        emptied = by_class.values[:, BY_CLASS.index("leaving")] == by_class.rows
+        emptied = verdict_sums(by_class).relabelled_or_removed == by_class.rows
         shown = released(by_class.rows, None, min_rows, cost=by_class.rows + emptied * by_class.rows.sum())
         aligned[label] = parts | {
             "by_class": _only_groups(by_class, shown),
             "moves": _only_cells(moves, shown[moves.cells // moves.classes]),
         }
-        if (rows := parts["rows"].values[0]) < min_rows:
+        if int(parts["rows"]) < min_rows:
             # So few rows' totals would be their verdicts.
             blank = {name: Counts(0 * part.values) for name, part in parts.items() if type(part) is Counts}
-            aligned[label] |= blank | {"rows": Counts(np.array([rows, 0, 0]))}
+            aligned[label] |= blank | {"rows": parts["rows"]}
     screened: Totals = screen(aligned, min_rows)
     return screened
 

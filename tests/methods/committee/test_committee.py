@@ -69,6 +69,15 @@ def test_noise_that_runs_one_way_is_found_and_shown():
     assert result.summary["noise_matrix"][0][1] == pytest.approx(1 / 3, abs=0.06)
 
 
+def test_boosting_finds_wrong_labels_where_many_small_effects_add_up():
+    """Each of five columns votes by the stripe that it falls in. Ridge cannot follow stripes, nor a forest add them."""
+    random = np.random.default_rng(0)
+    cells, wrong = random.random((3000, 12)), random.random(3000) < 0.1
+    true = (np.floor(6 * cells[:, :5]) % 2).sum(axis=1) > 2
+    frame = pd.DataFrame(cells).add_prefix("x").assign(label=np.where(true ^ wrong, "yes", "no"))
+    assert f1(flags(frame), wrong) > 0.65
+
+
 def in_partitions(frame, count):
     parts = np.array_split(np.arange(len(frame)), count)
     return dd.from_delayed([dask.delayed(frame.iloc[rows]) for rows in parts], meta=frame.iloc[:0])

@@ -104,7 +104,7 @@ def test_a_one_row_class_cannot_be_worked_out_from_the_audit_log(method, tmp_pat
     for message, *answers in zip(messages, replayed(messages, frames["a"]), replayed(messages, other), strict=True):
         action = wire.unpack(message, Call).action
         one, two = (wire.from_node(body_of(answer)) for answer in answers)
-        if isinstance(action, Ask) and not action.request.kind.endswith(("Survey", "Profile")):
+        if isinstance(action, Ask) and not action.request.kind.endswith(("DescribeColumns", "Profile")):
             assert answers[0] == answers[1], action.request.kind
             compared += 1
         elif isinstance(action, Deliver):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from distnoise.engine.messages import Agreed, Fact, Request
 from distnoise.engine.replies import Counts, Part
 from distnoise.engine.settings import Settings
-from distnoise.methods.columns.requests import Inspect, Profile, Survey
+from distnoise.methods.columns.requests import DescribeColumns, Inspect, Profile
 from distnoise.methods.shared.forests import ForestPlan, GrowRules, Rules
 from distnoise.models.trees.tree import Tree
 from distnoise.sites.analyst.runner import WORDING
@@ -144,7 +144,7 @@ def test_arrays_cross_the_wire_unchanged(array):
 def test_every_message_and_part_has_a_place_on_the_wire_and_every_code_its_words():
     catalogue.import_every_method()
     kinds = [*catalogue.own_kinds(Request), *catalogue.own_kinds(Fact)]
-    assert Survey in kinds
+    assert DescribeColumns in kinds
     for kind in kinds:
         msgspec.msgpack.Decoder(kind)
     assert set(catalogue.own_kinds(Part)) <= set(wire.Node.__args__)
