@@ -117,9 +117,8 @@ class CorrectByConfidence(Judge, frozen=True):
 
     def _trusted_counts(self, partition: Partition) -> clusterings.ClusterCounts:
         def build() -> clusterings.ClusterCounts:
-            return clusterings.ClusterCounts(
-                partition, self.trusted, _bins(_own_confidences(partition, self.k)) >= self.cut
-            )
+            counted = _bins(_own_confidences(partition, self.k)) >= self.cut
+            return clusterings.ClusterCounts(partition, self.trusted, counted)
 
         return partition.store_memo("trusted counts", build)
 

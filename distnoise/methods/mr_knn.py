@@ -248,10 +248,8 @@ class MrKnnScan(Method, frozen=True):
         # Where a row's labels go wrong together, as when one is put for another, they vouch for each other.
         # The neighbours alone then find clearly more noise.
         with_row, without_row = fit(reads_row=True), fit(reads_row=False)
-        together = (
-            without_row.informed and without_row.model.rates.sum() > 2 * with_row.model.rates.sum() + CLEARLY_MORE
-        )
-        job.publish(without_row if together else with_row)
+        clearly_more = without_row.model.rates.sum() > 2 * with_row.model.rates.sum() + CLEARLY_MORE
+        job.publish(without_row if without_row.informed and clearly_more else with_row)
 
 
 def _partners(together: Array, rows: int, most: int) -> Array:

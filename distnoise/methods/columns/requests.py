@@ -202,13 +202,13 @@ def _distinct_by_columns(partition: Partition) -> tuple[Distinct, Distinct]:
     The counts are zero past the first label column, and where a sort for each column would slow the scan.
     """
     rows, columns = partition.sample, partition.encoding.columns
+    labels = hashing.scramble(rows.labels, "label")
     whole, without = np.zeros((2, 1), np.int64), np.zeros((2, len(columns)), np.int64)
 
     def count(keys: Array) -> tuple[int, int]:
         distinct = len(_distinct(keys))
         return distinct, distinct if distinct == len(rows) else len(_distinct(keys + labels))
 
-    labels = hashing.scramble(rows.labels, "label")
     if partition.settings.group is not None:
         whole[:, 0] = count(rows.keys)
     elif partition.target == 0 and 0 < len(rows) * len(columns) <= COMPARED_CELLS:
@@ -216,8 +216,11 @@ def _distinct_by_columns(partition: Partition) -> tuple[Distinct, Distinct]:
         hashes = [hashing.hash_rows(np.ascontiguousarray(part), seed) for seed, part in enumerate(parts)]
         total = np.sum(hashes, axis=0)
         whole[:, 0], without.T[:] = count(total), [count(total - part) for part in hashes]
-    first, second = (Distinct(distinct=Counts(own[0]), with_label=Counts(own[1])) for own in (whole, without))
-    return first, second
+    return _as_counts(*whole), _as_counts(*without)
+
+
+def _as_counts(distinct: Array, with_label: Array) -> Distinct:
+    return {"distinct": Counts(distinct), "with_label": Counts(with_label)}
 
 
 def _distinct(hashes: Array) -> Array:

@@ -48,8 +48,8 @@ class Clusterings(Fact, frozen=True):
 
 def find_clusterings(job: Job, clusterings: int = CLUSTERINGS, most_clusters: int = MOST_CLUSTERS) -> list[int]:
     """Publish the clusterings and their pooled label counts, and return how many clusters each has."""
-    most = min(most_clusters, privacy.most_clusters(job, ROWS_A_CLUSTER))
-    sizes = cluster_sizes(int(np.count_nonzero(job.class_counts)), most, clusterings)
+    most, least = privacy.cluster_limits(job, ROWS_A_CLUSTER)
+    sizes = cluster_sizes(int(np.count_nonzero(job.class_counts)), min(most, most_clusters), clusterings)
     space, scale = on_grid(space_of(job.encoding, tame_tails=True))
     random = job.random("k-means")
     centres = [first_centres(size, space.dimensions, scale, random) for size in sizes]
@@ -61,8 +61,7 @@ def find_clusterings(job: Job, clusterings: int = CLUSTERINGS, most_clusters: in
         if not sums[0].rows.any():
             break
         centres = [
-            next_centres(own.rows, own.values, size, max(2, job.runner.min_rows), random)
-            for own, size in zip(sums, wanted, strict=True)
+            next_centres(own.rows, own.values, size, least, random) for own, size in zip(sums, wanted, strict=True)
         ]
     job.publish(Clusterings(centres))
     job.publish(ClusterLabels(job.ask(CountClusters())))

@@ -28,11 +28,11 @@ def rows_to_cluster(partition: Partition, rows: int, share: float) -> int:
     return rows if partition.settings.min_rows > 1 else int(np.ceil(share * rows))
 
 
-def most_clusters(job: Job, rows_a_cluster: int) -> int:
-    """A site counts its labels only in clusters that hold enough of its own rows, so sites need larger clusters."""
+def cluster_limits(job: Job, rows_a_cluster: int) -> tuple[int, int]:
+    """The most clusters, and the fewest rows in one. A site counts only clusters that hold enough of its own rows."""
     counts = counts_by_store(job)
     rows = typical_rows(counts) if hides_small_counts(job) else counts.sum()
-    return int(rows // max(rows_a_cluster, 2 * job.runner.min_rows))
+    return int(rows // max(rows_a_cluster, 2 * job.runner.min_rows)), max(2, job.runner.min_rows)
 
 
 def ridge_shape(job: Job, folds: int, linear: int, hyperplanes: int, most_rows: int) -> tuple[int, int, int]:

@@ -126,7 +126,7 @@ def test_a_policy_limits_columns_and_frees_text(tmp_path):
     expanded = b"".join(wire.encode(body_of(answer)) for answer in sent)
     assert b"beneath" in expanded
     assert b"girth" not in expanded
-    assert wire.from_node(body_of(sent[2]))[1]["height"].rows.min() >= 9
+    assert wire.from_node(body_of(sent[2]))["columns"]["height"].rows.min() >= 9
 
 
 @pytest.mark.parametrize(
