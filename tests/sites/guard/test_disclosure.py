@@ -104,7 +104,7 @@ def test_a_one_row_class_cannot_be_worked_out_from_the_audit_log(method, tmp_pat
     for message, *answers in zip(messages, replayed(messages, frames["a"]), replayed(messages, other), strict=True):
         action = wire.unpack(message, Call).action
         one, two = (wire.from_node(body_of(answer)) for answer in answers)
-        if isinstance(action, Ask) and not action.request.kind.endswith(("Survey", "Profile")):
+        if isinstance(action, Ask) and not action.request.kind.endswith(("DescribeColumns", "Profile")):
             assert answers[0] == answers[1], action.request.kind
             compared += 1
         elif isinstance(action, Deliver):
@@ -126,7 +126,7 @@ def test_a_policy_limits_columns_and_frees_text(tmp_path):
     expanded = b"".join(wire.encode(body_of(answer)) for answer in sent)
     assert b"beneath" in expanded
     assert b"girth" not in expanded
-    assert wire.from_node(body_of(sent[2]))[1]["height"].rows.min() >= 9
+    assert wire.from_node(body_of(sent[2]))["columns"]["height"].rows.min() >= 9
 
 
 @pytest.mark.parametrize(
