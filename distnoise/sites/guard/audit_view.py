@@ -1,6 +1,10 @@
-"""The audit log for a site's owner: what was asked and what left, in words and in full."""
+"""The audit log for a site's owner: what was asked and what left, in words and in full.
+
+Requests are read as plain data, never into their classes, so a log still opens after those have changed.
+"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -14,7 +18,7 @@ from distnoise.models.trees.tree import Tree, unpack
 from distnoise.results.shown import counted
 from distnoise.sites.guard.audit import FORMAT_VERSION, AuditLog, Received, Sent
 from distnoise.sites.messages import wire
-from distnoise.sites.messages.protocol import Answer, Ask, Call, Refusal
+from distnoise.sites.messages.protocol import Answer, Refusal
 
 SHOWN_NUMBERS = 12
 SHOWN_LEVELS = 50
@@ -25,19 +29,27 @@ class Exchange:
     time: datetime
     analyst: str
     received_bytes: int
-    call: Call | None
-    """None if it could not be read."""
+    call: dict[str, Any] | None
+    """The fields of the `Call`, each still encoded; None if it could not be read."""
     sent_bytes: int = 0
     reply: Any = None
     """A reply or a `Refusal`; None if the site stopped before it answered."""
 
+    def field(self, *path: str) -> str:
+        """The text under these keys of the call, or "". Nothing else is decoded, so nothing else can hide it."""
+        with suppress(wire.MalformedError, KeyError):
+            fields = self.call or {}
+            for key in path[:-1]:
+                fields = wire.decode(fields[key], dict[str, msgspec.Raw])
+            return wire.decode(fields[path[-1]], str)
+        return ""
+
     @property
     def request(self) -> str:
-        if self.call is None:
-            return "a message that was turned away"
-        if not isinstance(self.call.action, Ask):
-            return type(self.call.action).__name__
-        return self.call.action.request.kind.rpartition(".")[2][:100]
+        # Up to version 0.2.0, a request's kind began with its module's path.
+        name = self.field("action", "request", "kind").rpartition(".")[2]
+        action = self.field("action", "type")
+        return (name if action == "Ask" else action)[:100] or "a message that was turned away"
 
 
 def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
@@ -47,7 +59,7 @@ def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
     for entry in log.entries(job):
         if isinstance(entry, Received):
             try:
-                call = wire.unpack(entry.message, Call)
+                call = wire.unpack(entry.message, dict[str, msgspec.Raw])
             except wire.MalformedError:
                 call = None
             found.append(Exchange(entry.time, entry.analyst, entry.size, call))
@@ -64,7 +76,7 @@ def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
 def job_lines(log: AuditLog, job: str, in_detail: bool) -> Iterator[str]:
     """One line about the job, and `in_detail` each reply in words."""
     found, damaged = exchanges(log, job)
-    asked = {f"{own.call.terms.method} on {own.call.terms.dataset!r}" for own in found if own.call}
+    asked = {f"{own.field('terms', 'method')} on {own.field('terms', 'dataset')!r}" for own in found if own.call}
     analysts = {f"for {own.analyst}" for own in found if own.analyst}
     sizes = f"{len(found):,} requests, {sum(own.sent_bytes for own in found):,} bytes left"
     yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(damaged)
@@ -111,39 +123,39 @@ def _describe(part: Part | list[str]) -> str:
             more = f" and {values.size - SHOWN_NUMBERS:,} more" * (values.size > SHOWN_NUMBERS)
             return f"counts {' '.join(map(str, values.ravel()[:SHOWN_NUMBERS]))}{more}"
         case Levels(rows):
-            return f"names {listing(rows, SHOWN_LEVELS)}{_fewest(list(rows.values()))}" if rows else "no names"
+            return f"names {listing(rows, SHOWN_LEVELS)}{_smallest_group(list(rows.values()))}" if rows else "no names"
         case Sums(rows):
-            return f"sums over {counted(int(np.count_nonzero(rows)), 'group')}{_fewest(rows)}"
+            return f"sums over {counted(int(np.count_nonzero(rows)), 'group')}{_smallest_group(rows)}"
         case Grams(rows, width):
-            return f"{np.count_nonzero(rows):,} Gram matrices of width {width}{_fewest(rows)}"
+            return f"{np.count_nonzero(rows):,} Gram matrices of width {width}{_smallest_group(rows)}"
         case RuleCounts(classes, cells, counts):
             rows = np.bincount(np.unique(cells // classes, return_inverse=True)[1], counts)
-            return f"class counts under {counted(len(rows), 'rule')}{_fewest(rows)}"
+            return f"class counts under {counted(len(rows), 'rule')}{_smallest_group(rows)}"
         case Sketch(_, points, rows):
             span = f" from {points.min():g} to {points.max():g}" if len(points) else ""
-            return f"{counted(len(points), 'rounded point')}{span}{_fewest(rows)}"
+            return f"{counted(len(points), 'rounded point')}{span}{_smallest_group(rows)}"
         case Trees(trees):
             leaves = [rows for tree in trees.values() for rows in tree.rows[tree.is_leaf]]
-            return f"{counted(len(trees), 'tree')} with {counted(len(leaves), 'rule')}{_fewest(leaves)}"
+            return f"{counted(len(trees), 'tree')} with {counted(len(leaves), 'rule')}{_smallest_group(leaves)}"
         case RuleLists(lists):
             covered = [rows for rules, _ in lists.values() for rows in rules[:, 1]]
-            return f"{counted(len(lists), 'list')} with {counted(len(covered), 'rule')}{_fewest(covered)}"
+            return f"{counted(len(lists), 'list')} with {counted(len(covered), 'rule')}{_smallest_group(covered)}"
     raise TypeError(type(part))
 
 
-def _fewest(rows: Any) -> str:
+def _smallest_group(rows: Any) -> str:
     filled = np.asarray(rows)[np.asarray(rows) > 0]
     return f", each on {int(filled.min()):,} rows or more" if len(filled) else ""
 
 
 def in_full(exchange: Exchange) -> dict[str, Any]:
     """Plain data with every number and name of the request and the reply."""
-    request = None if exchange.call is None else _loosely(wire.encode(exchange.call))
+    request = exchange.call and {key: _untyped(field) for key, field in exchange.call.items()}
     about = {"time": exchange.time.isoformat(), "analyst": exchange.analyst}
     return about | {"request": _plain(request), "reply": _plain(exchange.reply)}
 
 
-def _loosely(data: bytes | msgspec.Raw) -> Any:
+def _untyped(data: msgspec.Raw) -> Any:
     try:
         return wire.decode(data, Any)
     except wire.MalformedError:

@@ -10,7 +10,7 @@ import msgspec
 from distnoise import methods
 from distnoise.sites.messages import wire
 
-Message = TypeVar("Message")
+Message = TypeVar("Message", bound=msgspec.Struct)
 _HOMES = ("distnoise.engine.", "distnoise.methods.")
 
 
@@ -38,16 +38,12 @@ def own_kinds(base: type[Message]) -> Iterator[type[Message]]:
             yield from own_kinds(kind)
 
 
-def _name(kind: type) -> str:
-    return f"{kind.__module__.removeprefix('distnoise.')}.{kind.__name__}"
-
-
-def seal(message: object) -> Sealed:
-    return Sealed(_name(type(message)), msgspec.Raw(wire.encode(message)))
+def seal(message: msgspec.Struct) -> Sealed:
+    return Sealed(str(message.__struct_config__.tag), msgspec.Raw(wire.encode(message)))
 
 
 def read(sealed: Sealed, base: type[Message]) -> Message:
     for kind in own_kinds(base):
-        if _name(kind) == sealed.kind:
+        if kind.__struct_config__.tag == sealed.kind:
             return wire.decode(sealed.fields, kind)
     raise wire.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")

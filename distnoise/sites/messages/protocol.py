@@ -11,6 +11,7 @@ import pyarrow as pa
 from distnoise.engine.replies import add
 from distnoise.sites.messages import wire
 from distnoise.sites.messages.catalogue import Sealed
+from distnoise.table.values import plain_type
 
 JOB_NAME = r"\A[0-9]{8}-[0-9]{6}-[0-9a-f]{6}\Z"
 POOLED = ""
@@ -25,9 +26,8 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 
 def label_type(dtype: pa.DataType) -> int:
     """A position in LABEL_TYPES."""
-    stored = getattr(dtype, "value_type", dtype)
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    return next((number for number, test in enumerate(tests, 1) if test(stored)), 0)
+    return next((number for number, test in enumerate(tests, 1) if test(plain_type(dtype))), 0)
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True):

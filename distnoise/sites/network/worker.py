@@ -80,9 +80,9 @@ class LockedWorker(Worker):
         match annotations.get(framing.ANNOTATION), key, unread.get("who_has"), unread.get("actor"):
             case [str(analyst), bytes(message)], str(), {} as needs, False if not needs:
                 task = Task(key, self._handle, message, analyst[:64])
-                event = ComputeTaskEvent.dummy(key, run_id=run_id, stimulus_id="request")
-                event.run_spec = task
-                self.handle_stimulus(event)
+                unused: dict[str, Any] = {"who_has": {}, "nbytes": {}, "resource_restrictions": {}, "annotations": {}}
+                unused |= {"priority": (0,), "actor": False, "span_id": None, "stimulus_id": "request"}
+                self.handle_stimulus(ComputeTaskEvent(key=key, run_id=run_id, run_spec=task, **unused))
             case _:
                 log.warning("Site %s refused a Dask task that is none of its requests", self.name)
                 self.batched_send({"op": "task-erred", "key": key, "run_id": run_id})

@@ -4,10 +4,11 @@ import asyncio
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from distnoise.errors import DistnoiseError, InputError
+from distnoise.errors import DistnoiseError
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.identity.kit import Kit
 from distnoise.version import __version__
@@ -20,15 +21,14 @@ def enable_bounds_checks() -> None:
     """Facts from outside index into arrays. Kernels check that only if told so before numba is imported."""
     if "numba" in sys.modules:
         raise DistnoiseError("A site needs a process of its own: start it with `distnoise site`.")
-    # numba's cache does not tell checked code from unchecked, so checked code gets a folder to itself.
-    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    os.environ["NUMBA_CACHE_DIR"] = str(Path(caches, "distnoise", f"checked-kernels-{__version__}"))
-    os.environ["NUMBA_CACHE_LOCATOR_CLASSES"] = "UserProvidedCacheLocator"
-    os.environ["NUMBA_BOUNDSCHECK"] = "1"
-    try:
-        Path(os.environ["NUMBA_CACHE_DIR"]).mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot keep compiled code in {caches}: {error.strerror}. Set XDG_CACHE_HOME.") from None
+    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="")
+    # Checked code is cached in a folder that no other scan writes to or, without a writable home, not at all.
+    with suppress(OSError, RuntimeError):
+        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(caches, "distnoise", f"checked-kernels-{__version__}")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ["NUMBA_CACHE_DIR"] = str(folder)
 
 
 def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import locket  # type: ignore[import-untyped]
@@ -25,8 +26,9 @@ def warm_up() -> None:
     labels = random.integers(3, size=ROWS)
     numbers = labels[:, None] + random.normal(0, 0.4, (ROWS, 2))
     table = pd.DataFrame(numbers).assign(level=random.choice(["x", "y"], ROWS), label=labels)
+    cache = os.environ["NUMBA_CACHE_DIR"]
     try:
-        with locket.lock_file(Path(os.environ["NUMBA_CACHE_DIR"], "lock"), timeout=_LONGEST_WAIT_SECONDS):
+        with locket.lock_file(Path(cache, "lock"), timeout=_LONGEST_WAIT_SECONDS) if cache else nullcontext():
             runner = EmbeddedRunner(Offer(table, settings).open().stores, settings, Destination())
             run_job(runner, Plan(make_method("committee", {})))
     except Exception:
