@@ -2,7 +2,7 @@
 
 An answer is a pure function of the partition's rows, the facts published so far and the request. Whatever else a
 partition keeps is a cache, so any worker that is given the facts again can stand in for a lost one. Fields are plain
-typed data and arrays, since sites accept nothing else.
+typed data and arrays, since sites accept nothing else. A message's tag is its class's name, which must be unique.
 """
 
 from typing import TYPE_CHECKING, ClassVar, Generic
@@ -37,7 +37,7 @@ class Request(msgspec.Struct, Generic[Reply], frozen=True, tag=True, kw_only=Tru
 
 
 class Judge(Fact, frozen=True):
-    """A method's last fact: with the earlier ones, all that it takes to judge any row."""
+    """A method's last fact. Together with the earlier ones, it is all that is needed to give any row its verdict."""
 
     def verdicts(self, partition: "Partition", rows: "Rows") -> "Verdicts":
         """Judge one batch. A row's verdict must not depend on which other rows are in the batch."""
@@ -45,7 +45,7 @@ class Judge(Fact, frozen=True):
 
 
 class Agreed(Fact, frozen=True):
-    """How every partition encodes its rows."""
+    """The encoding of columns and classes that all partitions share."""
 
     encoding: Encoding
     share: float = 1.0
@@ -53,11 +53,11 @@ class Agreed(Fact, frozen=True):
 
 
 class FoldByRow(Fact, frozen=True):
-    """Identical rows are independent evidence here, not copies."""
+    """Assign folds row by row: in this table, identical rows are separate observations and not duplicates."""
 
 
 class LearntClasses(Fact, frozen=True):
-    """From here on a method knows only these classes, numbered in this order. The others' rows have no label to it."""
+    """Restrict the method to these classes, numbered in this order. Rows of other classes count as unlabelled."""
 
     numbers: Array
 
@@ -67,6 +67,6 @@ class Spared(Fact, frozen=True):
 
     reasons: dict[int, str]
     review: bool = False
-    """Whether a flag turns into `review`; otherwise the class cannot be judged at all."""
+    """If true, the class's flagged rows are sent to review. If false, its rows cannot be judged at all."""
     still_flagged: bool = False
-    """With `review`: the method's doubt stands, and only its action is withheld."""
+    """With `review`: the rows still count as flagged, and only their relabelling or removal is withheld."""

@@ -1,4 +1,4 @@
-"""Numbers to bytes: local sketches, the shared bins that follow from them, and the binning itself."""
+"""Quantile binning: each partition sketches a column, the sketches merge into shared bins, and values become bytes."""
 
 from functools import lru_cache
 
@@ -74,7 +74,7 @@ def shared_bins(points: Array, rows: Array) -> tuple[Array, Array, Array]:
 
 
 def edge_table(edges: list[Array]) -> Array:
-    """(features, 17, 16) as `bin_values` searches them: the edges in runs of 16, and then each run's last."""
+    """(features, 17, 16) for a search in two steps: 16 runs of 16 edges, and then the last edge of each run."""
     table = np.full((len(edges), 17, RUN), np.inf, np.float32)
     for row, own in zip(table, edges, strict=True):
         row.reshape(-1)[: len(own)] = own

@@ -1,4 +1,4 @@
-"""Points with whole coordinates.
+"""Points rounded to integer coordinates, which makes distances exact.
 
 Their dot products and sums are exact in floating point, in whatever order BLAS adds them up. Distances,
 and so ties between them, then do not depend on the batch, the threads or the processor.

@@ -1,10 +1,10 @@
-"""Short vectors as values, for kernels. numba vectorises long loops, but not short rows at scattered places.
+"""SIMD vectors as values, for kernels. numba vectorises long loops, but not short rows at scattered addresses.
 
 A vector takes `+ - * / & >> < <= == !=`, lane by lane, with another of its type or with a number on its right.
 Whole numbers are unsigned and wrap around. Every result is the same on every processor.
 
-Where data decide the place of a store, kernels load eight places as one vector first. Many virtual machines make each
-load wait until the places of all earlier stores are known, which would otherwise halve their speed.
+Where data decide a store's address, kernels first load eight indexes as one vector. Many virtual machines make each
+load wait until the addresses of all earlier stores are known, which would otherwise halve their speed.
 """
 
 import operator
@@ -20,7 +20,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from distnoise.models.kernel import Array
 
 LANES = 8
-"""Of floats in a register."""
+"""The number of floats in a vector register."""
 
 
 def padded(count: int, lanes: int = LANES) -> int:
@@ -28,7 +28,7 @@ def padded(count: int, lanes: int = LANES) -> int:
 
 
 def in_lanes(matrix: Array) -> Array:
-    """In single precision, with zeros to fill each row's last register."""
+    """The matrix in single precision, with its rows padded by zeros to a multiple of LANES."""
     if matrix.shape[1] % LANES == 0:
         return np.ascontiguousarray(matrix, np.float32)
     wide = np.zeros((len(matrix), padded(matrix.shape[1])), np.float32)
@@ -155,7 +155,7 @@ def lane(_: Any, vector: Any, at: Any) -> Any:
 
 @_instruction
 def as_bits(_: Any, truths: Any) -> Any:
-    """Lane 0 is the lowest bit."""
+    """A vector of truth values as one integer, with lane 0 as the lowest bit."""
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(truths.lanes)), ir.IntType(64))
@@ -173,7 +173,7 @@ def first_bit(_: Any, word: Any) -> Any:
     return types.int64(word), lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit)
 
 
-def _by_halves(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def typing(_: Any, floats: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
             vector = values[0]
@@ -187,15 +187,15 @@ def _by_halves(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     return _instruction(typing)
 
 
-lane_sum = _by_halves(lambda builder, one, two: builder.fadd(one, two))
-lane_max = _by_halves(lambda builder, one, two: builder.select(builder.fcmp_ordered(">", one, two), one, two))
-lane_min = _by_halves(lambda builder, one, two: builder.select(builder.fcmp_ordered("<", one, two), one, two))
+lane_sum = _reduction(lambda builder, one, two: builder.fadd(one, two))
+lane_max = _reduction(lambda builder, one, two: builder.select(builder.fcmp_ordered(">", one, two), one, two))
+lane_min = _reduction(lambda builder, one, two: builder.select(builder.fcmp_ordered("<", one, two), one, two))
 
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
-def _define(symbol: Any, on_floats: str, on_integers: str) -> None:
+def _define_operator(symbol: Any, on_floats: str, on_integers: str) -> None:
     compares = on_integers in _COMPARISONS.values()
 
     def result(left: Any, right: Any) -> Any:
@@ -220,4 +220,4 @@ for _name, _instructions in {
     **{"truediv": ("fdiv", "udiv"), "and_": ("", "and_"), "rshift": ("", "lshr")},
     **{name: (sign, sign) for name, sign in _COMPARISONS.items()},
 }.items():
-    _define(getattr(operator, _name), *_instructions)
+    _define_operator(getattr(operator, _name), *_instructions)

@@ -1,4 +1,4 @@
-"""From bytes to coordinates."""
+"""Embedding binned rows as points, for the models that need distances."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -7,7 +7,7 @@ from distnoise.models.lanes import load, plus_product, repeated, store, where
 
 PENALTIES = 10.0 ** np.arange(-4, 2.1, 0.25)
 """Tried as multiples of the Gram matrix's mean eigenvalue."""
-TOGETHER = 32
+BLOCK_ROWS = 32
 
 
 def random_hyperplanes(spread: Array, importance: Array, count: int, random: np.random.Generator) -> Array:
@@ -27,7 +27,7 @@ def random_hyperplanes(spread: Array, importance: Array, count: int, random: np.
 
 
 def expand(points: Array, hyperplanes: Array, linear: int) -> Array:
-    """(rows, 1 + linear + hyperplanes): a constant, the first `linear` coordinates, and the distance to each hyperplane."""
+    """The features of each row: a constant, its first `linear` coordinates, and its distance to each hyperplane."""
     plain = 1 + points.shape[1]
     features = np.empty((len(points), plain + hyperplanes.shape[1]), np.float32)
     features[:, 0], features[:, 1:plain] = 1, points
@@ -37,31 +37,33 @@ def expand(points: Array, hyperplanes: Array, linear: int) -> Array:
 
 
 class Predictor:
-    """`expand(points, ...) @ weights`. BLAS would round a row differently at another place in a batch."""
+    """Computes `expand(points, ...) @ weights` without BLAS, whose rounding depends on a row's place in the batch."""
 
     def __init__(self, hyperplanes: Array, linear: int, weights: Array) -> None:
-        self._creases, self._outputs = _in_threes(hyperplanes), weights.shape[1]
-        spread = np.zeros((len(hyperplanes) + 3 * len(self._creases), weights.shape[1]), np.float32)
+        self._hyperplanes, self._outputs = _in_threes(hyperplanes), weights.shape[1]
+        spread = np.zeros((len(hyperplanes) + 3 * len(self._hyperplanes), weights.shape[1]), np.float32)
         spread[: 1 + linear], spread[len(hyperplanes) :][: hyperplanes.shape[1]] = np.split(weights, [1 + linear])
         self._weights = _in_threes(spread)
 
     def __call__(self, points: Array) -> Array:
-        terms = np.ones((self._weights.shape[1] + 3 * len(self._weights), TOGETHER), np.float32)
-        _predict(points, self._creases, self._weights, terms, out := np.empty((len(points), self._outputs), np.float32))
+        terms = np.ones((self._weights.shape[1] + 3 * len(self._weights), BLOCK_ROWS), np.float32)
+        _predict(
+            points, self._hyperplanes, self._weights, terms, out := np.empty((len(points), self._outputs), np.float32)
+        )
         return out
 
 
 def _in_threes(matrix: Array) -> Array:
-    """(columns / 3, rows, 3)."""
+    """Regroup the columns, padded with zeros, as (columns / 3, rows, 3)."""
     wide = np.pad(matrix.astype(np.float32), ((0, 0), (0, -matrix.shape[1] % 3)))
     return np.ascontiguousarray(wide.reshape(len(matrix), wide.shape[1] // 3, 3).transpose(1, 0, 2))
 
 
 @kernel
 def _predict(points: Array, hyperplanes: Array, weights: Array, terms: Array, out: Array) -> None:
-    """`terms` has a line for the constant, each coordinate, each hyperplane and each output, and a lane for each row."""
-    for start in range(0, len(points), TOGETHER):
-        some = range(np.uint64(min(TOGETHER, len(points) - start)))
+    """`terms` is scratch for a block of rows: a line for the constant, each coordinate, hyperplane and output."""
+    for start in range(0, len(points), BLOCK_ROWS):
+        some = range(np.uint64(min(BLOCK_ROWS, len(points) - start)))
         for i in some:
             for axis in range(points.shape[1]):
                 terms[axis + 1, i] = points[np.uint64(start) + i, axis]
@@ -77,16 +79,16 @@ def _combine(terms: Array, factors: Array, if_negative: float) -> None:
     """Put weighted sums of the first lines into those that follow. Three at a time fill the registers."""
     lines = factors.shape[1]
     for group in range(len(factors)):
-        one = two = three = repeated(np.float32(0), TOGETHER)
+        one = two = three = repeated(np.float32(0), BLOCK_ROWS)
         for line in range(lines):
-            own = load(terms, line * TOGETHER, TOGETHER)
+            own = load(terms, line * BLOCK_ROWS, BLOCK_ROWS)
             one = plus_product(one, own, factors[group, line, 0])
             two = plus_product(two, own, factors[group, line, 1])
             three = plus_product(three, own, factors[group, line, 2])
-        at = (lines + 3 * group) * TOGETHER
+        at = (lines + 3 * group) * BLOCK_ROWS
         store(terms, at, where(one < 0, one * if_negative, one))
-        store(terms, at + TOGETHER, where(two < 0, two * if_negative, two))
-        store(terms, at + 2 * TOGETHER, where(three < 0, three * if_negative, three))
+        store(terms, at + BLOCK_ROWS, where(two < 0, two * if_negative, two))
+        store(terms, at + 2 * BLOCK_ROWS, where(three < 0, three * if_negative, three))
 
 
 def _centred(gram: Array, class_sums: Array) -> tuple[Array, Array, Array, Array]:
@@ -101,7 +103,7 @@ def _centred(gram: Array, class_sums: Array) -> tuple[Array, Array, Array, Array
 
 
 def choose_penalty(gram: Array, class_sums: Array) -> float:
-    """By generalised cross-validation. `class_sums` is (features, classes); feature 0 is the constant."""
+    """Choose by generalised cross-validation. `class_sums` is (features, classes); feature 0 is the constant."""
     scatter, cross, _, shares = _centred(gram, class_sums)
     rows = max(gram[0, 0], 1.0)
     values, vectors = np.linalg.eigh(scatter)

@@ -9,7 +9,7 @@ from distnoise.table.features.encoding import Encoding
 
 
 def in_jobs_spelling(by_label: dict[str, Any], labels: list[str]) -> dict[str, Any]:
-    """A site's entries under the job's `labels`, in their order. If they are other labels, they stay as they are."""
+    """Rename and order a site's entries as the job's `labels`. Entries for other labels are returned unchanged."""
     own = {column_meant(label, by_label): label for label in labels}
     if len(own) < len(labels) or own.keys() != by_label.keys():
         return by_label

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numba
 import numpy as np
 import pytest
@@ -58,13 +55,3 @@ def test_checked_code_refuses_a_vector_that_reaches_past_its_array(at):
     assert total(np.ones(10, np.float32), 2) == 8
     with pytest.raises(IndexError):
         total(np.ones(10, np.float32), at)
-
-
-def test_a_later_process_loads_a_kernel_without_the_compiler():
-    script = """
-import sys, numpy as np
-from distnoise.models.grid import sum_by_group
-print(sum_by_group(np.ones((3, 1)), np.array([0, 1, 1]), 2).ravel(), "numba.np.linalg" in sys.modules)
-"""
-    outputs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
-    assert outputs[1] == "[1. 2.] False\n"

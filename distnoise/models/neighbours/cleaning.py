@@ -7,7 +7,7 @@ import numpy as np
 
 from distnoise.models.kernel import Array
 from distnoise.models.neighbours.confident import NO_CLASS, Poll
-from distnoise.models.neighbours.editing import neighbourhood_scores, standing
+from distnoise.models.neighbours.editing import confidence_and_cleanness, neighbourhood_scores
 from distnoise.models.neighbours.five_filters import FILTERS, Cases, FiveFilters, Map
 from distnoise.models.neighbours.search import NOBODY, NeighbourIndex, Neighbours
 
@@ -19,7 +19,7 @@ REMOVED = -3
 
 
 class Charges(NamedTuple):
-    """What one round holds against each row."""
+    """The evidence against each row's label in one round of CNC-NOS."""
 
     disputes: Array
     """How many filters flag it."""
@@ -92,12 +92,12 @@ class Round:
         steps = [slice(start, start + step) for start in range(0, max(len(self.left), 1), step)]
         proposals = cleaner.run(lambda some: self._filters.propose(self.cases.take(some), near.take(some)), steps)
         votes = count_votes(np.concatenate(proposals), self.cases.labels, cleaner.defence[self.left])
-        confidence, cleanness = standing(near.first(self._k), votes[1])
+        confidence, cleanness = confidence_and_cleanness(near.first(self._k), votes[1])
         self._weights = confidence * cleanness
         self.charges = self._charges(votes, self.cases.labels, near, confidence)
 
     def charge(self, asked: Cases, near: Neighbours, defence: Array) -> Charges:
-        """Against rows from outside. They are nobody's neighbours, so their confidence is 1."""
+        """The evidence against rows not trained on. They are nobody's neighbours, so their confidence is 1."""
         votes = count_votes(self._filters.propose(asked, near), asked.labels, defence)
         return self._charges(votes, asked.labels, near, np.ones(len(asked.labels)))
 

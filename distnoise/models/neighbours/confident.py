@@ -1,4 +1,4 @@
-"""From neighbours' labels to the share of wrong ones: confident learning's calibrated joint."""
+"""Estimating the share of wrong labels from neighbours' labels, by confident learning's calibrated joint."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ NO_CLASS = -1
 
 
 class Poll:
-    """`votes` is (rows, k): the labels of each row's neighbours, nearest first, and NO_CLASS for nobody."""
+    """Tallies `votes`, which is (rows, k): the labels of each row's neighbours, nearest first, or NO_CLASS."""
 
     def __init__(self, votes: Array) -> None:
         self.votes = votes
@@ -30,7 +30,7 @@ class Poll:
         return shares
 
     def winners(self) -> Array:
-        """Of classes that tie, the one with the nearest voter."""
+        """Each row's commonest vote. Of classes that tie, the one with the nearest voter."""
         winners: Array = self.votes[np.arange(len(self.votes)), self._alike.argmax(axis=1)]
         return winners
 

@@ -1,4 +1,4 @@
-"""CNC-NOS's geometry: two kinds of neighbours that surround a row, and its noise score."""
+"""For CNC-NOS: nearest centroid neighbours, the relative neighbourhood graph, and the terms of the noise score."""
 
 import numpy as np
 
@@ -69,8 +69,8 @@ def _squared_distance(these: Array, this: int, those: Array, that: int) -> float
     return lane_sum(total)  # type: ignore[no-any-return]
 
 
-def standing(near: Neighbours, suspect: Array) -> tuple[Array, Array]:
-    """Each row's (confidence, cleanness), from how it lies among the suspects."""
+def confidence_and_cleanness(near: Neighbours, suspect: Array) -> tuple[Array, Array]:
+    """Confidence falls as more suspects have a row as neighbour; cleanness falls with its own suspect neighbours."""
     listed = near.rows[suspect]
     confidence = 1 / np.sqrt(1 + np.bincount(listed[listed != NOBODY], minlength=len(suspect)) ** 2)
     # Where all neighbours lie on the row itself, they count equally.

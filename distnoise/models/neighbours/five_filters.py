@@ -1,4 +1,4 @@
-"""The five filters of CNC-NOS. Each proposes a label for every row: its own, unless it disputes that."""
+"""The five noise filters of CNC-NOS. Each proposes a label for every row: the given one, unless it disputes that."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from distnoise.models.trees.pruning import grow_pruned_tree
 from distnoise.models.trees.tree import Forest
 
 FILTERS = ("NCNEdit", "RNG", "CVCF", "EF", "IPF")
+"""Editing by centroid neighbours and by relative neighbours; committee, ensemble and iterative partitioning filters."""
 CENTROID_NEIGHBOURS = 3
 FOLDS = 4
 PARTS = 5
@@ -48,9 +49,8 @@ class _Trees:
             rows = rows[:TREE_ROWS]
             return grow_pruned_tree(cases.codes.take(rows, axis=0), cases.labels[rows], is_category, LEAF_ROWS)
 
-        grown = iter(run(grow, [rows for rows in subsets if len(rows)]))
+        pairs = run(grow, [rows for rows in subsets if len(rows)])
         self._grown = [len(rows) > 0 for rows in subsets]
-        pairs = list(grown)
         self._forest = Forest([tree for tree, _ in pairs])
         self._labels = np.concatenate([cases.labels[:0], *(labels for _, labels in pairs)])
 
@@ -86,20 +86,20 @@ class _Discriminant:
 
 
 def _by_majority(votes: Array, labels: Array) -> Array:
-    """A tie with the row's own label keeps it."""
+    """The commonest vote. A tie with the row's label keeps the label."""
     poll = Poll(votes)
     winners = poll.winners()
     return np.where(poll.count(winners) > poll.count(labels), winners, labels)
 
 
 def _by_dissent(votes: Array, labels: Array, needed: int) -> Array:
-    """The commonest wrong vote, where at least `needed` are wrong."""
+    """The commonest vote against a row's label, if at least `needed` votes are against it; else the label."""
     poll = Poll(np.where(votes == labels[:, None], NO_CLASS, votes))
     return np.where(poll.voters >= needed, poll.winners(), labels)
 
 
 class FiveFilters:
-    """Trained on `cases`, they judge those or any others alike. `turn` makes each round's folds its own."""
+    """Trained on `cases`, they judge those or any other rows alike. `turn`, the round's number, seeds the folds."""
 
     def __init__(self, cases: Cases, is_category: Array, turn: int, run: Map) -> None:
         self._cases, self._points, self._turn = cases, in_lanes(cases.points), turn
@@ -119,11 +119,8 @@ class FiveFilters:
 
     def propose(self, asked: Cases, near: Neighbours) -> Array:
         """(rows, FILTERS). `near` are the asked rows' nearest few dozen among the trained ones."""
-        points, known, labels = (
-            self._points,
-            np.r_[self._cases.labels, NO_CLASS].astype(np.int32),
-            asked.labels,
-        )
+        points, labels = self._points, asked.labels
+        known = np.r_[self._cases.labels, NO_CLASS].astype(np.int32)
         by_tree = self._fold_trees.predict(asked.codes)
         return np.column_stack(
             [
@@ -136,7 +133,7 @@ class FiveFilters:
         )
 
     def _out_of_fold(self, asked: Cases, near: Neighbours, by_tree: Array, known: Array) -> Array:
-        """What a tree, the nearest row and a discriminant from the other folds say."""
+        """The votes of a tree, the nearest row and a linear discriminant, each from the other folds."""
         folds, each = asked.parts(FOLDS, self._turn), np.arange(len(asked.labels))
         elsewhere = near.pick(self._folds, NOBODY) != folds[:, None]
         nearest = np.where(elsewhere.any(axis=1), near.rows[each, elsewhere.argmax(axis=1)], NOBODY)

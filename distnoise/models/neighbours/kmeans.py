@@ -15,9 +15,9 @@ def assign(points: Array, centres: Array) -> Array:
 
 
 class Atoms:
-    """Points bundled with their near ones, `least` or more to a bundle. A bundle joins a cluster as a whole.
+    """Micro-clusters: bundles of at least `least` nearby points, each of which joins a cluster as a whole.
 
-    However sums over clusters are then subtracted from each other, nothing smaller than a bundle is left.
+    Subtracting one cluster's sums from another's then never reveals fewer rows than a bundle.
     """
 
     def __init__(self, points: Array, least: int) -> None:
@@ -74,7 +74,7 @@ def next_centres(rows: Array, sums: Array, count: int, least: int, random: np.ra
 
 
 def cluster_sizes(classes: int, most: int, clusterings: int) -> list[int]:
-    """From twice the classes up to `most`, spaced geometrically."""
+    """The numbers of clusters to try: from twice the classes up to `most`, spaced geometrically."""
     sizes: list[int] = (
         np.unique(np.geomspace(max(2 * classes, most), 2 * classes, clusterings).round()).astype(int).tolist()
     )
@@ -82,7 +82,7 @@ def cluster_sizes(classes: int, most: int, clusterings: int) -> list[int]:
 
 
 def commonest(counts: Array) -> Array:
-    """Along the last axis; ABSTAIN on a tie or without any count."""
+    """The position of the highest count along the last axis; ABSTAIN on a tie or without any count."""
     highest = counts.max(axis=-1, keepdims=True)
     alone = (np.count_nonzero(counts == highest, axis=-1) == 1) & (highest[..., 0] > 0)
     return np.where(alone, counts.argmax(axis=-1), ABSTAIN)

@@ -1,8 +1,7 @@
-"""The one neighbour search: BLAS gives blocks of distances, and a kernel keeps the nearest.
+"""Nearest-neighbour search: BLAS gives blocks of distances, and a kernel keeps the nearest.
 
-Up to EXACT_ROWS points, a query meets them all. Above that they are clustered into cells, and a query meets
-the points of its PROBED_CELLS nearest cells, so its cost stays about the same. Points should lie on the grid
-of `grid.py`.
+Up to EXACT_ROWS points the search is exact. Above that it is an inverted-file index: the points are clustered into
+cells, and a query is compared with its PROBED_CELLS nearest cells only. Points should lie on the grid of `grid.py`.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ PROBED_CELLS = 12
 BLOCK_ROWS = 1024
 NOBODY = -1
 _LANES = 64
-_QUERIES_A_THREAD = 400
+_QUERIES_PER_THREAD = 400
 _PAIRS_AT_ONCE = 400_000
 
 
@@ -80,7 +79,7 @@ class NeighbourIndex:
 
     def search(self, queries: Array, k: int, keys: Array | None = None, threads: int = 1) -> Neighbours:
         """With `keys`, a query passes over the points that have its key: itself, its copies or its group."""
-        parts = min(threads, len(queries) // _QUERIES_A_THREAD)
+        parts = min(threads, len(queries) // _QUERIES_PER_THREAD)
         if parts > 1:
             their_keys = [None] * parts if keys is None else np.array_split(keys, parts)
             shares = zip(np.array_split(queries, parts), [k] * parts, their_keys, strict=True)
@@ -96,7 +95,7 @@ class NeighbourIndex:
         rows = np.full((len(queries), k), NOBODY, np.int32)
         scores = np.full(rows.shape, np.finfo(queries.dtype).max, queries.dtype)
         own_keys = np.empty(0, np.uint64) if keys is None else np.ascontiguousarray(keys)
-        for number, asking in self._meetings(queries):
+        for number, asking in self._probes(queries):
             block = self._blocks[number]
             step = max(_PAIRS_AT_ONCE // len(block.offsets), min(queries.shape[1], 512))
             for start in range(0, len(asking), step):
@@ -106,8 +105,8 @@ class NeighbourIndex:
                 _keep_nearest(terms, block.offsets, block.rows, self._keys, some, own_keys, rows, scores)
         return rows, scores
 
-    def _meetings(self, queries: Array) -> list[tuple[int, Array]]:
-        """Blocks, each with the queries that are to meet it."""
+    def _probes(self, queries: Array) -> list[tuple[int, Array]]:
+        """Each block's number, with the queries to compare it with."""
         if self._centres is None:
             return list(enumerate([np.arange(len(queries))] * len(self._blocks)))
         probed = self._centres._search(queries, min(PROBED_CELLS, len(self._blocks)), None)[0]
@@ -154,7 +153,7 @@ def _keep_nearest(
         worst = scores[query, k - 1]
         # An empty list would be filled many times over. So first come the points within a guess, then any others.
         guess = (
-            _guess_reach(terms, i * width, offsets, k + (len(query_keys) > 0)) if rows[query, 0] == NOBODY else worst
+            _guess_radius(terms, i * width, offsets, k + (len(query_keys) > 0)) if rows[query, 0] == NOBODY else worst
         )
         done = -np.inf
         while done < worst:
@@ -185,8 +184,8 @@ def _keep_nearest(
 
 
 @subroutine
-def _guess_reach(terms: Array, first: int, offsets: Array, wanted: int) -> Any:
-    """A score that `wanted` points reach, and few more: the least of so many lanes lie within it."""
+def _guess_radius(terms: Array, first: int, offsets: Array, wanted: int) -> Any:
+    """A score with about `wanted` points within it, found by bisection among the lanes' minima."""
     least = load(terms, first, _LANES) + load(offsets, 0, _LANES)
     for start in range(_LANES, len(offsets), _LANES):
         some = load(terms, first + start, _LANES) + load(offsets, start, _LANES)

@@ -17,7 +17,7 @@ LONGEST_STEP = 4.0
 
 
 def presence(evidence: Array, weights: Array) -> Array:
-    """From (width, rows) evidence. Added term by term, so that no result depends on the batch."""
+    """Each row's probability of truly having the label. Summed term by term, so that the batch makes no difference."""
     odds = sum(weight * terms for weight, terms in zip(weights, evidence, strict=True))
     probabilities: Array = 1 / (1 + np.exp(-np.clip(odds, -30, 30)))
     return probabilities

@@ -1,4 +1,4 @@
-"""Boosting through a noise matrix: the likelihood is that of the given labels, so wrong ones stop pulling."""
+"""Gradient boosting that models label noise: it fits the given labels through a noise matrix, so wrong ones fade."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ PLAIN_CURVATURE = 0.1
 """The share of the noise-free curvature that is added. The true one vanishes too fast where the model is sure."""
 BLOCK = 512
 PAIR = 2 * LANES
-SWEPT = 128
+SWEEP_ROWS = 128
 """Rows that pass through a small tree together."""
 
 
@@ -30,7 +30,7 @@ class Residuals:
         self.derivatives = np.empty((len(labels), 2, padded(len(prior))), np.float32)
         """For each row: the slopes of its log-likelihood by class, then their expected curvatures."""
         self.likelihoods, self.worth = np.empty((2, len(labels)), np.float32)
-        """`worth` is how much a row can still teach."""
+        """`worth` is the size of a row's derivatives: the more, the likelier the next tree is to sample it."""
         self.advance(Forest([]), np.empty((0, len(labels)), np.uint8), np.zeros((0, len(prior))))
 
     def advance(self, forest: Forest, leaves: Array, steps: Array) -> None:
@@ -47,8 +47,8 @@ class Residuals:
 
 
 def as_columns(codes: Array) -> Array:
-    """(features, rows or a few more). An odd number of runs keeps the columns from sharing places in the cache."""
-    columns = np.zeros((codes.shape[1], padded(len(codes), SWEPT) | SWEPT), np.uint8)
+    """Transpose to (features, padded rows). An odd multiple of SWEEP_ROWS avoids collisions in the CPU's cache."""
+    columns = np.zeros((codes.shape[1], padded(len(codes), SWEEP_ROWS) | SWEEP_ROWS), np.uint8)
     step = max(32, 2**16 // codes.shape[1])
     for start in range(0, len(codes), step):
         some = codes[start : start + step]
@@ -57,7 +57,7 @@ def as_columns(codes: Array) -> Array:
 
 
 class SmallTrees(Forest):
-    """Of under 256 nodes each. Testing every node on many rows at once beats following each row's own path."""
+    """Trees of under 256 nodes, for which testing every node on many rows at once beats following each row's path."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         super().__init__(trees)
@@ -175,11 +175,13 @@ def _add_steps(starts: Array, leaves: Array, steps: Array, odds: Array) -> None:
 def _sweep(first_tests: Array, offsets: Array, tests: Array, columns: Array, leaves: Array) -> None:
     """A test is (low, span, node, second child)."""
     rows = columns.shape[1]
-    for block in range(0, rows, 16 * SWEPT):
+    for block in range(0, rows, 16 * SWEEP_ROWS):
         for tree in range(len(leaves)):
-            for start in range(block, min(block + 16 * SWEPT, rows), SWEPT):
-                at = repeated(np.uint8(0), SWEPT)
+            for start in range(block, min(block + 16 * SWEEP_ROWS, rows), SWEEP_ROWS):
+                at = repeated(np.uint8(0), SWEEP_ROWS)
                 for test in range(np.uint64(first_tests[tree]), np.uint64(first_tests[tree + 1])):
-                    inside = load(columns, offsets[test] + start, SWEPT) - tests[test, 0] <= tests[test, 1]
-                    at = where(at == tests[test, 2], repeated(tests[test, 3], SWEPT) - widened(inside, np.uint8), at)
+                    inside = load(columns, offsets[test] + start, SWEEP_ROWS) - tests[test, 0] <= tests[test, 1]
+                    at = where(
+                        at == tests[test, 2], repeated(tests[test, 3], SWEEP_ROWS) - widened(inside, np.uint8), at
+                    )
                 store(leaves, tree * rows + start, at)

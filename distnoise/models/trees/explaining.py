@@ -1,4 +1,4 @@
-"""Every node of some shallow trees as a rule with class counts, and the choice of the most telling one."""
+"""Reasons for verdicts: each node of some shallow trees is a rule with class counts, and a row gets its best one."""
 
 from functools import cached_property
 
@@ -12,7 +12,7 @@ COST_OF_A_CONDITION = 0.025
 
 class RuleBook:
     def __init__(self, forest: Forest, cells: Array, counts: Array, n_classes: int) -> None:
-        """`cells` is leaf * classes + class."""
+        """`counts` are the rows in each of the `cells`, which are numbered leaf * classes + class."""
         by_leaf = np.zeros((len(forest.nodes), n_classes), np.int32)
         by_leaf.reshape(-1)[cells] = counts
         self.counts = forest.with_inner_nodes(by_leaf)
@@ -37,7 +37,7 @@ class RuleBook:
         return np.bincount(feature, purity[first] + purity[first + 1] - purity[inner] - chance, n_features).clip(0)
 
     def strongest(self, codes: Array, given: Array, other: Array) -> Array:
-        """For each row, the node on its paths where class `other` most surely leads class `given`."""
+        """For each row, the node on its paths in which class `other` most clearly outnumbers class `given`."""
         best, leaves = np.zeros(len(codes), np.int64), self._forest.leaves(codes)
         _strongest(leaves, self._parents, self.counts, *self._scales_and_costs, given, other, best)
         return best

@@ -1,4 +1,4 @@
-"""Randomised trees of rules, and votes from class counts under their leaves."""
+"""The trees of a random forest, and its votes from the class counts in their leaves."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from distnoise.models.lanes import (
     where,
     widened,
 )
-from distnoise.models.trees.nodes import as_tree, divide, look_up, planted, workspace
+from distnoise.models.trees.nodes import as_tree, gather_codes, new_nodes, split_rows, workspace
 from distnoise.models.trees.tree import Tree
 
 SCORED_ROWS = 384
@@ -26,11 +26,11 @@ WINDOW = 32
 """Cuts on this many neighbouring features are tried at once."""
 DRAWS = 2048
 GOLDEN_STEP = 40503
-"""In 65,536ths. Such steps round a node's rows visit its classes in no order."""
+"""The golden ratio in 65,536ths. Steps of this share through a node's rows spread evenly over its classes."""
 
 
 class RandomTreeGrower:
-    """Rows laid out for growing trees: each followed by its first features again, so that any window is whole."""
+    """Grows extremely randomised trees. Each row's first features are repeated at its end, so windows wrap around."""
 
     def __init__(self, codes: Array, labels: Array, is_category: Array) -> None:
         again = np.arange(WINDOW) % len(is_category)
@@ -42,12 +42,12 @@ class RandomTreeGrower:
     def grow(
         self, chosen: Array, *, tries: int, min_leaf: int, max_depth: int, split_pure: bool, random: np.random.Generator
     ) -> Tree:
-        """On the rows where `chosen` holds. Each node takes the best of about `tries` random cuts, by Gini impurity.
+        """Grow on the `chosen` rows. Each node takes the best of about `tries` random cuts, by Gini impurity.
 
         With `split_pure` a node of one class is still cut, evenly, since other partitions may have other classes there.
         """
         own = self._order.compress(chosen.take(self._order))
-        (rows, keys), nodes = workspace(len(own)), planted(len(own), len(own) // min_leaf)
+        (rows, keys), nodes = workspace(len(own)), new_nodes(len(own), len(own) // min_leaf)
         rows[0, : len(own)], draws = own, random.bit_generator.random_raw(DRAWS)
         table = (self._codes, self._labels, self._is_category)
         limits = (tries, min_leaf, max_depth, split_pure)
@@ -82,9 +82,9 @@ def _grow(
                 state = state * 6364136223846793005 + 1442695040888963407
                 wanted -= _try_cuts(node, rows, codes, labels, is_category, tries, min_leaf, draws, state)
                 attempts -= 1
-            if node.merit:
-                look_up(node, lists, codes, node.feature, keys)
-                if divide(node, nodes[count], nodes[count + 1], lists, keys) >= min_leaf:
+            if node.score:
+                gather_codes(node, lists, codes, node.feature, keys)
+                if split_rows(node, nodes[count], nodes[count + 1], lists, keys) >= min_leaf:
                     node.child = count
                     count += 2
         number += 1
@@ -103,19 +103,22 @@ def _try_cuts(
     draws: Array,
     state: int,
 ) -> int:
-    """Cut each feature of a random window between two rows that differ in it. Return how many cuts were fit."""
+    """Cut each feature of a random window between two rows that differ in it. Return how many cuts were valid."""
     width, size, count = len(is_category), node.size, min(node.size, SCORED_ROWS)
     # Random 65,536ths, from the upper bits of the state, as its lowest repeat too soon.
     for_window, for_draws = (state >> 48) & 0xFFFF, (state >> 36) & 0xFFFF
     for_one, for_other = (state >> 24) & 0xFFFF, (state >> 12) & 0xFFFF
-    window, luck = for_window * (width - WINDOW) >> 16, for_draws * 4 * DRAWS >> 16
+    window, first_draw = for_window * (width - WINDOW) >> 16, for_draws * 4 * DRAWS >> 16
     one = other = load(codes, rows[node.first + (for_one * size >> 16)] * width + window, WINDOW)
     for turn in range(min(size + 2, 64)):
         row = rows[np.uint64(node.first + (((for_other + turn * GOLDEN_STEP) & 0xFFFF) * size >> 16))]
         other = where(other == one, load(codes, row * width + window, WINDOW), other)
-    lower, draw = where(one < other, one, other), load(draws, luck, WINDOW)
-    named, level = load(is_category, window, WINDOW) != 0, where(draw < 128, one, other)
-    low, span = where(named, level, 0), where(named, draw & 0, lower + scaled(one + other - lower - lower, draw))
+    lower, draw = where(one < other, one, other), load(draws, first_draw, WINDOW)
+    categorical, level = load(is_category, window, WINDOW) != 0, where(draw < 128, one, other)
+    low, span = (
+        where(categorical, level, 0),
+        where(categorical, draw & 0, lower + scaled(one + other - lower - lower, draw)),
+    )
 
     inside = inside_squares = outside_squares = repeated(np.float32(0), WINDOW)
     stride, left = (size << 16) // count, count
@@ -135,15 +138,15 @@ def _try_cuts(
         outside_squares += without * without
     outside = repeated(np.float32(count), WINDOW) - inside
     smaller = where(inside < outside, inside, outside)
-    drawn = load(draws, luck + WINDOW, WINDOW) <= min(255, tries * 256 // WINDOW)
-    fit = (repeated(np.float32(max(1, min_leaf * count // size)), WINDOW) <= smaller) & drawn
-    scores = where(fit, inside_squares / inside + outside_squares / outside + smaller * 1e-4, 0)
+    drawn = load(draws, first_draw + WINDOW, WINDOW) <= min(255, tries * 256 // WINDOW)
+    valid = (repeated(np.float32(max(1, min_leaf * count // size)), WINDOW) <= smaller) & drawn
+    scores = where(valid, inside_squares / inside + outside_squares / outside + smaller * 1e-4, 0)
     best = lane_max(scores)
-    if best > node.merit:
+    if best > node.score:
         winner = first_bit(as_bits(scores == best))
-        node.merit, node.feature = best, (window + winner) % (width - WINDOW)
+        node.score, node.feature = best, (window + winner) % (width - WINDOW)
         node.low, node.high = lane(low, winner), lane(low + span, winner)
-    return count_bits(as_bits(fit))  # type: ignore[no-any-return]
+    return count_bits(as_bits(valid))  # type: ignore[no-any-return]
 
 
 class LeafShares:

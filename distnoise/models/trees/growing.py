@@ -1,4 +1,4 @@
-"""Growing one tree on a model's residuals, from histograms."""
+"""Growing one tree of gradient boosting, from histograms of the rows' slopes and curvatures."""
 
 from typing import Any
 
@@ -6,21 +6,21 @@ import numpy as np
 
 from distnoise.models.kernel import Array, kernel, subroutine
 from distnoise.models.lanes import LANES, lane, lane_sum, load, padded, repeated, store, where, widened
-from distnoise.models.trees.nodes import as_tree, divide, look_up, planted, workspace
+from distnoise.models.trees.nodes import as_tree, gather_codes, new_nodes, split_rows, workspace
 from distnoise.models.trees.tree import Tree, stump
 
-SIDES = LANES // 2
+GROUPS = LANES // 2
 """Classes are folded into this many groups, so that a row's slopes and curvatures fill one vector."""
 COARSE_SHIFT = 3
 """Cuts are compared on bins this many halvings coarser, and only the winner is placed exactly."""
 AT_ONCE = 6
-"""Features whose cells are found together."""
-FEATURE, NAMED, SHIFT, ROUNDING, BINS, START = range(6)
-"""What a tree knows of each feature that it may use. START is its first cell in a node's histogram."""
+"""Features whose histogram cells are looked up in one vector."""
+FEATURE, CATEGORICAL, SHIFT, ROUNDING, BINS, START = range(6)
+"""The rows of the table `used`, which has a column a feature. START is its first cell in a node's histogram."""
 
 
 class ResidualGrower:
-    """Grows trees best-first on these `rows` of `codes`."""
+    """Grows regression trees on these `rows` of `codes`, always splitting the leaf that gains most."""
 
     def __init__(self, codes: Array, rows: Array, code_counts: Array, is_category: Array) -> None:
         shifts = np.where(is_category, 0, np.log2(code_counts / 32).clip(0, COARSE_SHIFT)).astype(int)
@@ -44,7 +44,7 @@ class ResidualGrower:
         shrinkage: float,
         random: np.random.Generator,
     ) -> Tree:
-        """Using so many random `features`, and about so many `rows`, drawn by their `worth`. See `Residuals`."""
+        """Use `features` random features and about `rows` rows, drawn in proportion to `Residuals.worth`."""
         used = np.zeros((START + 1, padded(features, AT_ONCE)), np.uint16)
         used[:START, :features] = self._features[:, random.permutation(self._features.shape[1])[:features]]
         # Past the last feature, each lane gets a cell that nothing reads.
@@ -55,23 +55,25 @@ class ResidualGrower:
         worth = np.concatenate([worth[: len(self._rows)], np.zeros(LANES, np.float32)])
         if not 0 < (total := worth.sum(dtype=np.float64)) < np.inf:
             return stump()
-        side, mixing = random.permutation(n_classes) % SIDES, np.zeros((2, n_classes, LANES), np.float32)
-        mixing[0, each, side], mixing[1, each, SIDES + side] = np.sign(random.random(n_classes) - 0.5), 1
-        (lists, keys), sides = workspace(most), _aligned(most)
+        group, mixing = random.permutation(n_classes) % GROUPS, np.zeros((2, n_classes, LANES), np.float32)
+        mixing[0, each, group], mixing[1, each, GROUPS + group] = np.sign(random.random(n_classes) - 0.5), 1
+        (lists, keys), gradients = workspace(most), _aligned(most)
         codes, places = np.zeros((most, used.shape[1]), np.uint8), np.empty((most, used.shape[1]), np.uint16)
         draw = (worth, np.float32(rows / total), int(random.random() * 2**16))
         table = (self._codes, self._rows, used[FEATURE, :features])
-        taken = _draw_rows(*draw, derivatives, mixing, *table, lists, sides, codes)
+        taken = _draw_rows(*draw, derivatives, mixing, *table, lists, gradients, codes)
         _find_cells(codes[:taken], used, places)
 
-        nodes, cells = planted(taken, leaves - 1), int(ends[-1])
+        nodes, cells = new_nodes(taken, leaves - 1), int(ends[-1])
         limits = (max_depth, min_leaf, np.float32(shrinkage))
-        count = _grow(nodes, lists, keys, _aligned(leaves * cells + 256), cells, codes, places, sides, used, *limits)
+        count = _grow(
+            nodes, lists, keys, _aligned(leaves * cells + 256), cells, codes, places, gradients, used, *limits
+        )
         return as_tree(nodes[:count])
 
 
 def _aligned(vectors: int) -> Array:
-    """So that no vector lies across two cache lines."""
+    """Room for this many vectors, placed so that none lies across two cache lines."""
     room = np.empty((vectors + 1) * LANES, np.float32)
     start = -room.__array_interface__["data"][0] // 4 % LANES
     return room[start : start + vectors * LANES]
@@ -88,10 +90,10 @@ def _draw_rows(
     positions: Array,
     features: Array,
     rows: Array,
-    sides: Array,
+    gradients: Array,
     codes: Array,
 ) -> int:
-    """A row is taken whenever the chances so far, in 65,536ths, pass a whole number."""
+    """Systematic sampling: a row is taken whenever the chances so far, in 65,536ths, pass a whole number."""
     for start in range(0, len(positions), LANES):
         chances = load(worth, start, LANES) * scale
         chances = where(chances < 1, chances, 1) * 2**16
@@ -104,7 +106,7 @@ def _draw_rows(
         for k in range(n_classes):
             slope = load(mixing, k * LANES, LANES) * derivatives[own, 0, k]
             mixed += slope + load(mixing, (n_classes + k) * LANES, LANES) * derivatives[own, 1, k]
-        store(sides, i * LANES, mixed / min(np.float32(1), worth[own] * scale))
+        store(gradients, i * LANES, mixed / min(np.float32(1), worth[own] * scale))
         position = np.uint64(positions[own])
         for j in range(len(features)):
             codes[i, j] = all_codes[position, features[j]]
@@ -130,63 +132,63 @@ def _grow(
     cells: int,
     codes: Array,
     places: Array,
-    sides: Array,
+    gradients: Array,
     used: Array,
     max_depth: int,
     min_leaf: int,
     shrinkage: float,
 ) -> int:
-    """A node's `own` is where its histogram starts. The last 256 cells are for one feature's exact codes."""
+    """Return the number of nodes. The last 256 cells of `histograms` are for one feature's exact codes."""
     count, fine = np.int64(1), len(histograms) - 256 * LANES
-    _fill(histograms, cells, nodes[0], rows, places, sides)
-    _rate(nodes[0], histograms, used, min_leaf, shrinkage)
+    _fill_histogram(histograms, cells, nodes[0], rows, places, gradients)
+    _find_coarse_cut(nodes[0], histograms, used, min_leaf, shrinkage)
     while count < len(nodes):
         node = nodes[0]
         for number in range(count):
-            node = nodes[number] if nodes[number].merit > node.merit else node
-        if not node.merit:
+            node = nodes[number] if nodes[number].score > node.score else node
+        if not node.score:
             break
-        look_up(node, rows, codes, node.feature, keys)
+        gather_codes(node, rows, codes, node.feature, keys)
         if used[SHIFT, node.feature]:
-            _fill_exactly(histograms, fine, node, rows, keys, sides)
-            node.merit = 0
+            _fill_exactly(histograms, fine, node, rows, keys, gradients)
+            node.score = 0
             _improve_cut(node, histograms, fine, np.uint16(256), np.uint16(0), shrinkage)
-        node.merit, node.feature = 0, used[FEATURE, node.feature]
-        if divide(node, nodes[count], nodes[count + 1], rows, keys) < min_leaf:
+        node.score, node.feature = 0, used[FEATURE, node.feature]
+        if split_rows(node, nodes[count], nodes[count + 1], rows, keys) < min_leaf:
             continue
         is_larger = nodes[count].size > nodes[count + 1].size
         small, large = nodes[count + is_larger], nodes[count + 1 - is_larger]
         node.child, count = count, count + 2
         if small.depth < max_depth and count < len(nodes):
             # The larger child takes over its parent's histogram, less the smaller's.
-            one, other = small.own, large.own = count // 2 * cells * LANES, node.own
-            _fill(histograms, cells, small, rows, places, sides)
+            one, other = small.histogram, large.histogram = count // 2 * cells * LANES, node.histogram
+            _fill_histogram(histograms, cells, small, rows, places, gradients)
             for at in range(0, cells * LANES, LANES):
                 rest = load(histograms, other + at, LANES) - load(histograms, one + at, LANES)
                 store(histograms, other + at, rest)
             for number in range(count - 2, count):
-                _rate(nodes[number], histograms, used, min_leaf, shrinkage)
+                _find_coarse_cut(nodes[number], histograms, used, min_leaf, shrinkage)
     return count  # type: ignore[return-value]
 
 
 @subroutine
-def _rate(node: Any, histograms: Array, used: Array, min_leaf: int, shrinkage: float) -> None:
+def _find_coarse_cut(node: Any, histograms: Array, used: Array, min_leaf: int, shrinkage: float) -> None:
     """Give the node its best coarse cut. Its `feature` is a place in `used` until it is divided."""
     if node.size >= 2 * min_leaf:
         for j in range(used.shape[1]):
-            start = node.own + used[START, j] * LANES
-            if _improve_cut(node, histograms, start, used[BINS, j], used[NAMED, j], shrinkage):
+            start = node.histogram + used[START, j] * LANES
+            if _improve_cut(node, histograms, start, used[BINS, j], used[CATEGORICAL, j], shrinkage):
                 node.feature = j
 
 
 @subroutine
-def _fill(histograms: Array, cells: int, node: Any, rows: Array, places: Array, sides: Array) -> None:
-    own, width = node.own, places.shape[1]
+def _fill_histogram(histograms: Array, cells: int, node: Any, rows: Array, places: Array, gradients: Array) -> None:
+    own, width = node.histogram, places.shape[1]
     for cell in range(cells):
         store(histograms, own + cell * LANES, repeated(np.float32(0), LANES))
     for i in range(np.uint64(node.first), np.uint64(node.first + node.size)):
         row = rows[0, i]
-        added = load(sides, row * LANES, LANES)
+        added = load(gradients, row * LANES, LANES)
         for j in range(0, width, AT_ONCE):
             some = load(places, row * width + j, AT_ONCE)
             for k in range(AT_ONCE):
@@ -195,7 +197,7 @@ def _fill(histograms: Array, cells: int, node: Any, rows: Array, places: Array, 
 
 
 @subroutine
-def _fill_exactly(histograms: Array, own: int, node: Any, rows: Array, keys: Array, sides: Array) -> None:
+def _fill_exactly(histograms: Array, own: int, node: Any, rows: Array, keys: Array, gradients: Array) -> None:
     first, size = node.first, node.size
     for cell in range(256):
         store(histograms, own + cell * LANES, repeated(np.float32(0), LANES))
@@ -204,26 +206,26 @@ def _fill_exactly(histograms: Array, own: int, node: Any, rows: Array, keys: Arr
         for k in range(LANES):
             if start + k < size:
                 at = own + lane(places, k) * LANES
-                store(histograms, at, load(histograms, at, LANES) + load(sides, lane(some, k) * LANES, LANES))
+                store(histograms, at, load(histograms, at, LANES) + load(gradients, lane(some, k) * LANES, LANES))
 
 
 @subroutine
-def _improve_cut(node: Any, histograms: Array, start: int, bins: int, named: int, shrinkage: float) -> bool:
+def _improve_cut(node: Any, histograms: Array, start: int, bins: int, categorical: int, shrinkage: float) -> bool:
     """Give the node this feature's best cut, if its gain in log-likelihood, times two, is the highest so far."""
-    slopes = curvatures = slope = curvature = repeated(np.float32(0), SIDES)
+    slopes = curvatures = slope = curvature = repeated(np.float32(0), GROUPS)
     for at in range(start, start + bins * LANES, LANES):
-        slopes += load(histograms, at, SIDES)
-        curvatures += load(histograms, at + SIDES, SIDES)
+        slopes += load(histograms, at, GROUPS)
+        curvatures += load(histograms, at + GROUPS, GROUPS)
     unsplit = lane_sum(slopes * slopes / (curvatures + shrinkage)) + np.float32(2e-3)
-    best, winner, carried = unsplit + np.float32(node.merit), -1, np.float32(not named)
+    best, winner, carried = unsplit + np.float32(node.score), -1, np.float32(not categorical)
     for cell in range(int(bins)):
         at = start + cell * LANES
-        slope = slope * carried + load(histograms, at, SIDES)
-        curvature = curvature * carried + load(histograms, at + SIDES, SIDES)
+        slope = slope * carried + load(histograms, at, GROUPS)
+        curvature = curvature * carried + load(histograms, at + GROUPS, GROUPS)
         inside, outside, rest = curvature + shrinkage, curvatures - curvature + shrinkage, slopes - slope
         gain = lane_sum((slope * slope * outside + rest * rest * inside) / (inside * outside))
         if gain > best:
             best, winner = gain, cell
     if winner >= 0:
-        node.merit, node.low, node.high = best - unsplit, winner if named else 0, winner
+        node.score, node.low, node.high = best - unsplit, winner if categorical else 0, winner
     return winner >= 0

@@ -1,4 +1,4 @@
-"""A tree while a kernel grows it: a table of nodes, each over a run of one list of rows."""
+"""A tree while a kernel grows it: a table of nodes, each owning `size` entries of a list of rows from `first` on."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from distnoise.models.kernel import Array, subroutine
 from distnoise.models.lanes import LANES, as_bits, lane, load, store
 from distnoise.models.trees.tree import Tree, pack
 
-_WHOLE = ("feature", "low", "high", "child", "first", "size", "depth", "own")
-NODE = np.dtype([*((name, np.int64) for name in _WHOLE), ("merit", np.float64)])
-"""`child` is 0 in a leaf. `own` and `merit` mean what the grower likes."""
+_INTEGERS = ("feature", "low", "high", "child", "first", "size", "depth", "histogram", "label")
+NODE = np.dtype([*((name, np.int64) for name in _INTEGERS), ("score", np.float64), ("errors", np.float64)])
+"""`child` is 0 in a leaf. `score` rates the best cut so far, and is 0 without one. Boosting keeps where the node's
+`histogram` starts; pruning keeps its commonest `label` and the `errors` to expect of it."""
 
 
-def planted(rows: int, most_leaves: int) -> Array:
+def new_nodes(rows: int, most_leaves: int) -> Array:
     """Room for a tree, with a root that holds all rows."""
     nodes = np.zeros(2 * most_leaves + 1, NODE)
     nodes["size"][0] = rows
@@ -25,12 +26,12 @@ def as_tree(nodes: Array) -> Tree:
 
 
 def workspace(rows: int) -> tuple[Array, Array]:
-    """For `look_up` and `divide`: three lists of rows, of which the first is the tree's, and a code for each row."""
+    """Scratch for `gather_codes` and `split_rows`: three lists of rows, the first the tree's, and a code a row."""
     return np.zeros((3, rows + LANES), np.uint32), np.zeros(rows + LANES, np.uint8)
 
 
 @subroutine
-def look_up(node: Any, rows: Array, codes: Array, column: int, keys: Array) -> None:
+def gather_codes(node: Any, rows: Array, codes: Array, column: int, keys: Array) -> None:
     """Put the node's codes in one column into `keys`."""
     first, size = np.uint64(node.first), np.uint64(node.size)
     for i in range(size):
@@ -38,7 +39,7 @@ def look_up(node: Any, rows: Array, codes: Array, column: int, keys: Array) -> N
 
 
 @subroutine
-def divide(node: Any, one: Any, other: Any, rows: Array, keys: Array) -> Any:
+def split_rows(node: Any, one: Any, other: Any, rows: Array, keys: Array) -> Any:
     """Share a node's rows between two new ones by their `keys`, and return the size of the smaller.
 
     Both sides keep their order, and so are read from memory in one direction.

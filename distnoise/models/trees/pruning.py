@@ -7,7 +7,7 @@ import numpy as np
 
 from distnoise.models.kernel import Array, kernel, subroutine
 from distnoise.models.lanes import LANES, as_bits, first_bit, lane, load, padded
-from distnoise.models.trees.nodes import as_tree, divide, look_up, planted, workspace
+from distnoise.models.trees.nodes import as_tree, gather_codes, new_nodes, split_rows, workspace
 from distnoise.models.trees.tree import Tree
 
 MAX_DEPTH = 48
@@ -42,14 +42,14 @@ def grow_pruned_tree(codes: Array, labels: Array, is_category: Array, min_leaf: 
     counts, present = np.arange(rows + 1), np.bincount(labels) > 0
     classes, compact = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[labels]
     wide = np.zeros((rows, padded(features)), np.uint8)
-    nodes, (lists, keys) = planted(rows, rows // min_leaf), workspace(rows)
+    nodes, (lists, keys) = new_nodes(rows, rows // min_leaf), workspace(rows)
     wide[:, :features], lists[0, :rows] = codes, counts[:-1]
     tallies = (*np.zeros((3, len(classes)), np.uint32), np.zeros((LANES, 256 * len(classes)), np.uint32))
     scratch = (np.zeros((LANES, 256), np.uint32), np.zeros(257, np.int64), np.zeros((features, 4)))
     n_log_n = counts * np.log2(np.maximum(counts, 1))
     count = _grow(nodes, lists, keys, wide, compact, is_category, min_leaf, n_log_n, *tallies, *scratch)
     nodes = nodes[: _prune(nodes[:count], np.zeros(count, np.int64))]
-    return as_tree(nodes), classes[nodes["own"]]
+    return as_tree(nodes), classes[nodes["label"]]
 
 
 @kernel
@@ -70,7 +70,7 @@ def _grow(
     filled: Array,
     cuts: Array,
 ) -> int:
-    """A node's `own` is its commonest label, and its `merit` the errors to expect of it as a leaf."""
+    """Grow breadth-first, and return the number of nodes. The arrays from `totals` on are scratch."""
     number, count = np.int64(0), np.int64(1)
     while number < count:
         node, number = nodes[number], number + 1
@@ -82,11 +82,11 @@ def _grow(
         classes = right = np.int64(0)
         for label in range(len(totals)):
             if totals[label] > right:
-                node.own, right = label, np.int64(totals[label])
+                node.label, right = label, np.int64(totals[label])
             if totals[label]:
                 place[label], totals[classes] = classes, totals[label]
                 classes += 1
-        node.merit = node.size * pessimistic_error(node.size, node.size - right)
+        node.errors = node.size * pessimistic_error(node.size, node.size - right)
         # A lone error cannot get a leaf to itself, so any cut around it would be pruned again.
         if node.size - right < min(2, min_leaf) or node.size < 2 * min_leaf or node.depth >= MAX_DEPTH:
             continue
@@ -106,8 +106,8 @@ def _grow(
                     for cell in range(np.uint64(filled[at] * classes), np.uint64((filled[at] + 1) * classes)):
                         histograms[j, cell] = 0
         if _choose_feature(node, cuts):
-            look_up(node, rows, codes, node.feature, keys)
-            divide(node, nodes[count], nodes[count + 1], rows, keys)
+            gather_codes(node, rows, codes, node.feature, keys)
+            split_rows(node, nodes[count], nodes[count + 1], rows, keys)
             node.child = count
             count += 2
     return count  # type: ignore[return-value]
@@ -134,20 +134,20 @@ def _best_cut(
     below: Array,
     classes: int,
     count: int,
-    named: bool,
+    categorical: bool,
     min_leaf: int,
     n_log_n: Array,
     cut: Array,
 ) -> None:
-    """Of one feature. Missing numbers are tried on either side of the cut."""
+    """Put one feature's cut with the highest information gain into `cut`. Missing values try either side."""
     unsplit, best, tried, used = n_log_n[count], 0.0, 0, 0
     for label in range(classes):
         unsplit -= n_log_n[totals[label]]
-    least = min_leaf if named else max(min_leaf, min(25, count // (10 * classes)))
-    for low in range(1 if named or filled[0] else 2):
+    least = min_leaf if categorical else max(min_leaf, min(25, count // (10 * classes)))
+    for low in range(1 if categorical or filled[0] else 2):
         inside, used = 0, used + bins - low
         for at in range(low, bins):
-            code, carried = filled[np.uint64(at)], np.uint32(at > low and not named)
+            code, carried = filled[np.uint64(at)], np.uint32(at > low and not categorical)
             inside = in_bin[np.uint64(code)] + inside * carried
             sides = left = n_log_n[np.uint64(inside)] + n_log_n[np.uint64(count - inside)]
             for label in range(classes):
@@ -159,7 +159,7 @@ def _best_cut(
                     best, cut[INFORMATION] = unsplit - left, n_log_n[count] - sides
                     # Cutting halfway to the next value leaves room on both sides for unseen rows.
                     halfway = (code + filled[at + 1] - 1) // 2 if at + 1 < bins else code
-                    cut[LOW], cut[HIGH] = code if named else low, code if named else halfway
+                    cut[LOW], cut[HIGH] = code if categorical else low, code if categorical else halfway
     cut[GAIN] = best - CUT_WEIGHT * math.log2(max(1, min(tried, used - 1)))
 
 
@@ -187,11 +187,11 @@ def _prune(nodes: Array, origin: Array) -> int:
     for number in range(len(nodes) - 1, -1, -1):
         node = nodes[number]
         if node.child:
-            below = nodes[node.child].merit + nodes[node.child + 1].merit
-            if node.merit <= below + PRUNING_MARGIN:
+            below = nodes[node.child].errors + nodes[node.child + 1].errors
+            if node.errors <= below + PRUNING_MARGIN:
                 node.child = 0
             else:
-                node.merit = below
+                node.errors = below
     number, count = 0, 1
     while number < count:
         nodes[number] = nodes[origin[number]]

@@ -42,10 +42,12 @@ def induce_rules(codes: Array, labels: Array, is_category: Array, min_rows: int 
     candidates = [ranked[useful[ranked] & (rule_class[ranked] == own)] for own in range(len(classes))]
     chosen = []
     for own, rules in enumerate(candidates):
-        _choose(covers[rules], of_class[own], len(labels), in_class[own], kept := np.ones(len(rules), bool), *scratch)
+        _select_rules(
+            covers[rules], of_class[own], len(labels), in_class[own], kept := np.ones(len(rules), bool), *scratch
+        )
         chosen.append(rules[kept])
-    order = _in_order(chosen, covers, of_class)
-    counts = _credit(covers[order], of_class[rule_class[order]], min_rows)
+    order = _order_rules(chosen, covers, of_class)
+    counts = _first_match_counts(covers[order], of_class[rule_class[order]], min_rows)
     order, counts = order[counts[:, 0] > 0], counts[counts[:, 0] > 0]
     position, step = np.nonzero(paths[order])
     rules = np.column_stack([classes[rule_class[order]], counts])
@@ -68,8 +70,8 @@ def _rows_meeting(columns: Array, conditions: Array) -> Array:
     return meeting
 
 
-def _in_order(chosen: list[Array], covers: Array, of_class: Array) -> Array:
-    """Class by class; next comes the one whose rules are wrong on the fewest rows not yet taken."""
+def _order_rules(chosen: list[Array], covers: Array, of_class: Array) -> Array:
+    """Order rules class by class; next comes the class whose rules are wrong on the fewest rows not yet matched."""
     matched = np.array([np.bitwise_or.reduce(covers[rules], axis=0) for rules in chosen])
     wrong, waiting, order = matched & ~of_class, list(range(len(chosen))), []
     while waiting:
@@ -79,8 +81,8 @@ def _in_order(chosen: list[Array], covers: Array, of_class: Array) -> Array:
     return np.concatenate(order)
 
 
-def _credit(covers: Array, wanted: Array, min_rows: int) -> Array:
-    """(rules, 2) rows that a rule is the first to match, and the right ones. With too few it takes none."""
+def _first_match_counts(covers: Array, wanted: Array, min_rows: int) -> Array:
+    """(rules, 2): the rows that a rule is first to match, and how many it gets right. Zeros if under `min_rows`."""
     counts = np.zeros((len(covers), 2), np.int64)
     _count_first_matches(covers, wanted, min_rows, np.zeros(covers.shape[1], np.uint64), counts)
     return counts
@@ -158,8 +160,10 @@ def _bits_to_choose(rows: int, some: int) -> float:
 
 
 @kernel
-def _choose(covers: Array, wanted: Array, rows: int, in_class: int, chosen: Array, once: Array, again: Array) -> None:
-    """Mark those of one class's rules that leave the exceptions that take the fewest bits: a climb from all of them.
+def _select_rules(
+    covers: Array, wanted: Array, rows: int, in_class: int, chosen: Array, once: Array, again: Array
+) -> None:
+    """Choose a class's rules by minimum description length of their exceptions, climbing from all of them.
 
     C4.5rules also charges for the rules' own bits, which among wrong labels drops long but broad rules.
     """

@@ -37,13 +37,13 @@ _PLACE_VALUES = np.array([1 << 16, 1 - (1 << 8), 1 << 8, 1 << 32])
 
 
 def pack(fields: Array) -> Array:
-    """Words from rows of what `unpack` gives. A first child of 0 marks a leaf."""
+    """Node words from (nodes, 4) of feature, low, high and first child. A first child of 0 marks a leaf."""
     inner = fields @ _PLACE_VALUES
     return np.where(fields[:, 3], inner, np.arange(0xFF00, len(inner) << 32, 1 << 32)).view(np.uint64)
 
 
 def stump() -> Tree:
-    """The tree without a condition."""
+    """The tree that is a single leaf."""
     return Tree(np.array([0xFF00], np.uint64), np.zeros(1, np.int32))
 
 

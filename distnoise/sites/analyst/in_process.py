@@ -31,7 +31,7 @@ DATASET = "data"
 
 @dataclass(frozen=True, kw_only=True)
 class _OpenOffer(Offer):
-    """Opened beforehand, as here the caller owns the data and may be told what is wrong with it."""
+    """An offer that is opened in advance: here the caller owns the data, so errors in it can be raised in full."""
 
     opened: Input
 
@@ -108,9 +108,7 @@ def _keys_by_name(data: Mapping[Any, Any], as_folders: bool) -> dict[str, Any]:
 def _offer(site: str, data: Any, settings: Settings, reading: Reading) -> _OpenOffer:
     # A site is one store, and need not have every column that is ignored.
     offer = Offer(
-        data.compute() if frames.is_dask(data) else data,
-        msgspec.structs.replace(settings, ignore=[]),
-        reading,
+        data.compute() if frames.is_dask(data) else data, msgspec.structs.replace(settings, ignore=[]), reading
     )
     try:
         return _OpenOffer(**vars(offer), opened=offer.open())

@@ -1,4 +1,4 @@
-"""A scan of remote sites, from which the analyst gets totals."""
+"""A scan of sites through a coordinator. The analyst gets totals, and the verdicts stay at the sites."""
 
 import os
 from contextlib import nullcontext

@@ -21,10 +21,10 @@ from distnoise.methods.columns.requests import Survey
 from distnoise.methods.run import Outcome, Plan, run_job
 from distnoise.results.summary import Summary, new_job_name, summarise
 from distnoise.sites.messages import wire
-from distnoise.sites.messages.catalogue import Sealed, is_own, seal
+from distnoise.sites.messages.catalogue import Sealed, is_built_in, seal
 from distnoise.sites.messages.protocol import (
     LABEL_TYPES,
-    UNLIKE_REPLIES,
+    REPLY_SHAPE_ERRORS,
     Action,
     Answer,
     Ask,
@@ -41,7 +41,7 @@ from distnoise.sites.spelling import in_jobs_spelling
 from distnoise.version import __version__
 
 _SEE_LOG = "Its owner will find the cause in the site's log."
-WORDING = {
+REFUSAL_TEXTS = {
     Code.MALFORMED: f"could not read a request. Check that it runs distnoise {__version__}.",
     Code.TOO_LARGE: "refused a request over its policy's max_megabytes. Leave columns out, or ask its owner.",
     Code.OTHER_VERSION: f"runs another version of distnoise than your {__version__}. All need the same.",
@@ -94,7 +94,7 @@ class SitesRunner(Runner):
         self.warnings: list[str] = []
 
     def greet(self) -> pa.Schema:
-        """Returns the labels' types, which are text unless all sites agree on another."""
+        """Learn each site's size and policy. Returns the labels' types: text, unless all sites agree on another."""
         types, unknown = defaultdict(set), set(self._terms.ignore)
         for site, greeting in self._round(self._sites, Hello()).items():
             try:
@@ -105,16 +105,16 @@ class SitesRunner(Runner):
                     self._labels = self._labels or list(labels.keys())
                     for label, kind in in_jobs_spelling(labels, self._labels).items():
                         types[label].add(LABEL_TYPES[int(kind.values)])
-            except UNLIKE_REPLIES as error:
-                raise _garbled(site) from error
-            self._seat(site, rows, min_rows)
+            except REPLY_SHAPE_ERRORS as error:
+                raise _unreadable_reply(site) from error
+            self._enrol(site, rows, min_rows)
         if unknown:
             raise InputError(f"No site offers the ignored column {listing(sorted(unknown))}. Check its spelling.")
         if not self._asked:
             raise InputError("No site has as many rows as its policy's min_rows, so there is nothing to pool.")
         return pa.schema({label: own.pop() if len(own) == 1 else pa.string() for label, own in types.items()})
 
-    def _seat(self, site: str, rows: int, min_rows: int) -> None:
+    def _enrol(self, site: str, rows: int, min_rows: int) -> None:
         self._all_rows += rows
         if rows >= min_rows:
             self._asked.append(site)
@@ -140,7 +140,7 @@ class SitesRunner(Runner):
         replies = self._round(self._asked, Ask(seal(request)), facts, pool=True)
         try:
             return cast(Reply, reduce(add, replies.values()))
-        except UNLIKE_REPLIES as error:
+        except REPLY_SHAPE_ERRORS as error:
             raise DistnoiseError(
                 f"The replies of {listing(replies)} do not add up. Check that all run the same distnoise."
             ) from error
@@ -197,7 +197,7 @@ class SitesRunner(Runner):
             try:
                 bodies[site] = wire.unpack(answer, Answer).body
             except wire.MalformedError as error:
-                raise _garbled(site) from error
+                raise _unreadable_reply(site) from error
         return bodies
 
     def _raise_refusals(self, codes: dict[str, Code]) -> None:
@@ -205,7 +205,7 @@ class SitesRunner(Runner):
             return
         first = codes[min(codes)]
         sites = sorted(site for site, code in codes.items() if code == first)
-        wording = WORDING[first].format(dataset=self._terms.dataset, labels=listing(self._terms.labels))
+        wording = REFUSAL_TEXTS[first].format(dataset=self._terms.dataset, labels=listing(self._terms.labels))
         message = f"Site {sites[0]!r} {wording}" + (f" The same goes for {listing(sites[1:])}." * (len(sites) > 1))
         if first == Code.NO_DATASET:
             raise DatasetMissingError(message, sites)
@@ -216,15 +216,15 @@ def _code(body: object) -> Code | None:
     return body.code if isinstance(body, Refusal) else None
 
 
-def _garbled(site: str) -> DistnoiseError:
+def _unreadable_reply(site: str) -> DistnoiseError:
     return DistnoiseError(
         f"Site {site!r} sent a reply that cannot be read. Check that it runs distnoise {__version__}."
     )
 
 
 def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
-    """Refuses, before any site is asked, whatever would be foreign code there."""
-    if not is_own(type(method)):
+    """The job's terms. A user's own method or learner is refused here, before any site is asked."""
+    if not is_built_in(type(method)):
         raise InputError(f"Sites run distnoise's own methods only, and {type(method).__name__} is not one.")
     for name, value in msgspec.structs.asdict(method).items():
         try:

@@ -1,6 +1,6 @@
 """Checks on a decoded request or fact, which comes from a party that the site does not trust.
 
-They go by the types and names inside a message, so that a new method's messages are covered as they are.
+They look only at the types and field names inside a message, so a new method's messages need no checks of their own.
 """
 
 from collections.abc import Collection

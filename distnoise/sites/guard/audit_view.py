@@ -76,7 +76,8 @@ def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
 def job_lines(log: AuditLog, job: str, in_detail: bool) -> Iterator[str]:
     """One line about the job, and `in_detail` each reply in words."""
     found, damaged = exchanges(log, job)
-    asked = {f"{own.field('terms', 'method')} on {own.field('terms', 'dataset')!r}" for own in found if own.call}
+    terms = {(own.field("terms", "method"), own.field("terms", "dataset")) for own in found}
+    asked = {f"{method} on {dataset!r}" for method, dataset in terms if method}
     analysts = {f"for {own.analyst}" for own in found if own.analyst}
     sizes = f"{len(found):,} requests, {sum(own.sent_bytes for own in found):,} bytes left"
     yield "  ".join([job, *sorted(asked), *sorted(analysts), sizes]) + f", {damaged} damaged lines" * bool(damaged)

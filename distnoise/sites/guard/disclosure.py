@@ -1,4 +1,4 @@
-"""The one place that decides what leaves a site. It goes by the type of each part, and refuses any other."""
+"""The one place that decides what leaves a site. Each type of reply part has a rule, and other types are refused."""
 
 from collections.abc import Callable
 from typing import Any
@@ -53,10 +53,10 @@ def screen_totals(totals: Totals, min_rows: int) -> Totals:
 
 
 def released(rows: Array, families: Array | None, min_rows: int, cost: Array | None = None) -> Array:
-    """Which groups may leave. In each family the others hold no rows at all, or at least `min_rows`.
+    """Which groups may leave. A family is a set of groups that divide the same rows, such as one tree's leaves.
 
-    A family's total is often known, so a lone small group would follow by subtraction. The cheapest of the
-    large groups, by default the smallest, is then withheld with it.
+    A family's total is often known, so its withheld groups must hold no rows or at least `min_rows`. If they hold
+    fewer, the large group of least `cost`, by default the smallest, is withheld with them.
     """
     return _released(rows, _family_of(np.arange(len(rows)), families), min_rows, cost)
 

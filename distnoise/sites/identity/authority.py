@@ -26,12 +26,12 @@ _USAGES = "content_commitment key_encipherment data_encipherment key_agreement e
 def update_kits(
     folder: Path, address: str | None, sites: Sequence[str], analysts: Sequence[str], revoke: Sequence[str]
 ) -> dict[str, str]:
-    """Make the authority if it is new, revoke, and issue what is lacking. Returns what befell each name."""
+    """Create the authority if needed, then revoke and issue kits. Each name is returned as revoked, issued or kept."""
     wanted = [(name, SITE) for name in sites] + [(name, ANALYST) for name in analysts]
     is_new = not (folder / AUTHORITY).exists()
     address = _address(folder, address, is_new)
     members = Members() if is_new else Kit.load(folder / COORDINATOR, COORDINATOR).members()
-    _require_sound_names(wanted, revoke, members)
+    _check_names(wanted, revoke, members)
 
     done = dict.fromkeys(revoke, "revoked")
     for name in revoke:
@@ -65,7 +65,7 @@ def _address(folder: Path, given: str | None, is_new: bool) -> str:
     return given
 
 
-def _require_sound_names(wanted: list[tuple[str, str]], revoke: Sequence[str], members: Members) -> None:
+def _check_names(wanted: list[tuple[str, str]], revoke: Sequence[str], members: Members) -> None:
     for name in set(revoke) - members.members.keys():
         raise InputError(f"There is no site or analyst {name!r} to revoke. {nearest(name, members.members)}")
     taken = {name.lower(): (name, own.role) for name, own in members.members.items()}
@@ -122,11 +122,7 @@ def _certificate(
 
 
 def _subject(role: str, name: str) -> x509.Name:
-    parts = {
-        NameOID.ORGANIZATION_NAME: "distnoise",
-        NameOID.ORGANIZATIONAL_UNIT_NAME: role,
-        NameOID.COMMON_NAME: name,
-    }
+    parts = {NameOID.ORGANIZATION_NAME: "distnoise", NameOID.ORGANIZATIONAL_UNIT_NAME: role, NameOID.COMMON_NAME: name}
     return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items()])
 
 

@@ -11,31 +11,31 @@ from distnoise import methods
 from distnoise.sites.messages import wire
 
 Message = TypeVar("Message", bound=msgspec.Struct)
-_HOMES = ("distnoise.engine.", "distnoise.methods.")
+_PACKAGES = ("distnoise.engine.", "distnoise.methods.")
 
 
 class Sealed(msgspec.Struct, frozen=True):
-    """A request or a fact, not yet decoded. `kind` is only ever compared with the list, never imported."""
+    """A request or a fact, still encoded. `kind` is its tag, which is only looked up and never imported."""
 
     kind: str
     fields: msgspec.Raw
 
 
 def import_every_method() -> None:
-    """A process that does not run the method itself needs this before it can read any message."""
+    """Define every message's class, which a site must do before it can read messages."""
     for module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
         import_module(module.name)
 
 
-def is_own(kind: type) -> bool:
-    return kind.__module__.startswith(_HOMES)
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith(_PACKAGES)
 
 
-def own_kinds(base: type[Message]) -> Iterator[type[Message]]:
+def built_in_subclasses(base: type[Message]) -> Iterator[type[Message]]:
     for kind in base.__subclasses__():
-        if is_own(kind):
+        if is_built_in(kind):
             yield kind
-            yield from own_kinds(kind)
+            yield from built_in_subclasses(kind)
 
 
 def seal(message: msgspec.Struct) -> Sealed:
@@ -43,7 +43,7 @@ def seal(message: msgspec.Struct) -> Sealed:
 
 
 def read(sealed: Sealed, base: type[Message]) -> Message:
-    for kind in own_kinds(base):
+    for kind in built_in_subclasses(base):
         if kind.__struct_config__.tag == sealed.kind:
             return wire.decode(sealed.fields, kind)
     raise wire.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")

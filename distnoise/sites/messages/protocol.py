@@ -1,4 +1,4 @@
-"""What a site is asked and what it answers. Any call is enough for a site to open the job afresh."""
+"""The calls that a site receives, and its answers. Each call names its job in full, so a site can restart."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -16,8 +16,7 @@ from distnoise.table.values import plain_type
 JOB_NAME = r"\A[0-9]{8}-[0-9]{6}-[0-9a-f]{6}\Z"
 POOLED = ""
 """Stands in for a site's name when the answers of all have been added up."""
-UNLIKE_REPLIES = (ValueError, TypeError, AttributeError, IndexError)
-"""What is raised by a reply that has another shape than it should."""
+REPLY_SHAPE_ERRORS = (ValueError, TypeError, AttributeError, IndexError)
 LABEL_TYPES = (pa.string(), pa.int64(), pa.float64(), pa.bool_())
 
 Names = Annotated[list[Annotated[str, msgspec.Meta(max_length=1000)]], msgspec.Meta(max_length=20_000)]
@@ -25,13 +24,13 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 def label_type(dtype: pa.DataType) -> int:
-    """A position in LABEL_TYPES."""
+    """The position in LABEL_TYPES of the type that stands for a label column's type."""
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     return next((number for number, test in enumerate(tests, 1) if test(plain_type(dtype))), 0)
 
 
 class Terms(msgspec.Struct, frozen=True, kw_only=True):
-    """What the analyst chooses. It holds for the whole job."""
+    """The analyst's settings, which cannot change during a job."""
 
     dataset: str
     method: str
@@ -79,7 +78,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     sites: list[str]
     terms: Terms
     all_rows: Count = 0
-    """Of all the job's sites, from which each knows its share of the sample."""
+    """The rows of all sites together, from which each site works out its share of the sample."""
     first_fact: Count = 0
     """How many of the job's facts the site should already have."""
     facts: list[Sealed] = []
@@ -123,12 +122,12 @@ class Answer(msgspec.Struct, frozen=True):
 
 
 def pooled(answers: dict[str, bytes]) -> dict[str, bytes]:
-    """One sum under POOLED. If an answer cannot be added, all as they are, so that its site can be named."""
+    """Add the answers up under POOLED. If one cannot be added, return them unchanged, so that its site can be named."""
     try:
         bodies = [wire.unpack(answers[site], Answer).body for site in sorted(answers)]
         nodes = [body for body in bodies if not isinstance(body, Refusal)]
         return answers if len(nodes) < len(bodies) else {POOLED: wire.pack(Answer(_sum(nodes)))}
-    except (wire.MalformedError, *UNLIKE_REPLIES):
+    except (wire.MalformedError, *REPLY_SHAPE_ERRORS):
         return answers
 
 

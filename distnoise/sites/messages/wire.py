@@ -32,7 +32,7 @@ class OversizedError(MalformedError):
 
 
 class NotPlainError(TypeError):
-    """An object that only its own code could rebuild."""
+    """An object that is not plain data, such as a user's estimator."""
 
 
 def _from_object(value: Any) -> Any:
@@ -80,8 +80,8 @@ def decode(data: bytes | msgspec.Raw, kind: type[Value]) -> Value:
 
 def pack(value: Any) -> bytes:
     plain = encode(value)
-    squeezed: bytes = pa.compress(plain, "zstd", asbytes=True)
-    return _HEADER.pack(FORMAT_VERSION, len(plain)) + squeezed
+    compressed: bytes = pa.compress(plain, "zstd", asbytes=True)
+    return _HEADER.pack(FORMAT_VERSION, len(plain)) + compressed
 
 
 def unpack(data: bytes, kind: type[Value], most_bytes: int = MAX_BYTES) -> Value:

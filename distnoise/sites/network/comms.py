@@ -115,15 +115,15 @@ def registration(address: str) -> dict[str, Any]:
         "memory": 0,
         "spilled_bytes": {"memory": 0, "disk": 0},
     }
-    unsaid = {"local_directory": "", "now": 0, "memory_limit": 0, "services": {}, "versions": {}, "extra": {}}
+    blank = {"local_directory": "", "now": 0, "memory_limit": 0, "services": {}, "versions": {}, "extra": {}}
     own = {"address": address, "server_id": secrets.token_hex(8), "stimulus_id": "connect", "nanny": None}
-    return own | {"status": "running", "nthreads": 1, "metrics": metrics} | unsaid
+    return own | {"status": "running", "nthreads": 1, "metrics": metrics} | blank
 
 
 def finished(key: str, run_id: int) -> dict[str, Any]:
     """The fields that a scheduler needs of a finished task."""
-    unsaid = {"nbytes": 0, "type": b"", "typename": "", "startstops": [], "metadata": {}}
-    return {"key": key, "run_id": run_id, "stimulus_id": "finished"} | unsaid
+    blank = {"nbytes": 0, "type": b"", "typename": "", "startstops": [], "metadata": {}}
+    return {"key": key, "run_id": run_id, "stimulus_id": "finished"} | blank
 
 
 def lock_down(*, listens: bool) -> None:

@@ -1,4 +1,4 @@
-"""The gated Dask scheduler: it admits kit holders in their own roles, relays requests, and adds up replies.
+"""The coordinator: a Dask scheduler that admits only holders of kits, relays requests, and adds up replies.
 
 It unpickles nothing and serves none of Dask's own calls, so neither a site nor an analyst can run code on it.
 """
@@ -64,7 +64,7 @@ class Coordinator(Scheduler):
             local_directory=scratch,
         )
         self.handlers, self.stream_handlers = {}, {}
-        self.periodic_callbacks = {"gate": PeriodicCallback(self._drop_the_unwelcome, 1000 * framing.BEAT_SECONDS)}
+        self.periodic_callbacks = {"gate": PeriodicCallback(self._drop_revoked, 1000 * framing.BEAT_SECONDS)}
 
     def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
         """The coordinator opens one port only."""
@@ -79,14 +79,14 @@ class Coordinator(Scheduler):
             self._list_failed = True
         return self._members
 
-    def _drop_the_unwelcome(self) -> None:
+    def _drop_revoked(self) -> None:
         members = self._current_members()
         for comm in [comm for comm in self._admitted if not members.admits(comm.party)]:
             log.warning("Dropped the %s %s, whose kit was revoked", comm.party.role, comm.party.name)
             comm.abort()
 
     async def _handle_comm(self, comm: Any) -> None:
-        """The gate: what a connection may do follows from its certificate alone."""
+        """Serve a new connection in the role that its certificate names, or refuse it."""
         try:
             party = comm.party
             if not self._current_members().admits(party):

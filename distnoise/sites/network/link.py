@@ -24,21 +24,21 @@ class Link:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._hang_up()
+        self._disconnect()
 
     def status(self, patience: float = 0) -> dict[str, bool]:
         """Whether each admitted site is online."""
         return self.call({"op": "status"}, patience)
 
     def call(self, message: dict[str, Any], patience: float) -> dict[str, Any]:
-        """Send the message, and again if the connection breaks and is mended within `patience` seconds."""
+        """Send the message and return the answer. If the connection breaks, retry for `patience` seconds."""
         give_up_at = None
         while True:
             try:
                 answer = self._exchange(message)
                 break
             except (OSError, framing.FrameError) as error:
-                self._hang_up()
+                self._disconnect()
                 give_up_at = give_up_at or time.monotonic() + patience
                 if isinstance(error, ssl.SSLCertVerificationError):
                     raise DistnoiseError(
@@ -72,7 +72,7 @@ class Link:
             pass
         return dict(answer)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._socket is not None:
             self._socket.close()
         self._socket = None

@@ -1,4 +1,4 @@
-"""The locked Dask worker: it dials out, runs only `Site.handle`, and tells nothing of its machine."""
+"""A site's Dask worker, locked down: it dials out, runs only `Site.handle`, and tells nothing of its machine."""
 
 import asyncio
 import logging
@@ -24,14 +24,14 @@ from distnoise.sites.owner.site import Site
 
 RETRY_SECONDS = (0.2, 5.0)
 """The first wait before dialling again, and the longest."""
-_NOWHERE = "tls://127.0.0.1:0"
+_NO_ADDRESS = "tls://127.0.0.1:0"
 _REFUSAL = "A distnoise site refuses every task but its own fixed requests."
 
 log = logging.getLogger("distnoise.sites")
 
 
 class LockedWorker(Worker):
-    """Lives for one connection."""
+    """Serves one connection to the coordinator, and is replaced when that ends."""
 
     def __init__(self, kit: Kit, handle: Callable[[bytes, str], bytes], scratch: str) -> None:
         super().__init__(
@@ -39,7 +39,7 @@ class LockedWorker(Worker):
             name=kit.name,
             nthreads=1,
             resources={f"site:{kit.name}": 1},
-            contact_address=_NOWHERE,
+            contact_address=_NO_ADDRESS,
             memory_limit=0,
             local_directory=scratch,
             extensions={},
@@ -55,13 +55,13 @@ class LockedWorker(Worker):
 
     async def start_unsafe(self) -> "LockedWorker":
         """Dask's own would open two ports, describe this machine, and load the scheduler's plugins."""
-        self.state.address = _NOWHERE
+        self.state.address = _NO_ADDRESS
         return self
 
     async def work(self, comm: Comm) -> None:
         """Register, and serve until the connection ends."""
         own = {"op": "register-worker", "reply": False, "name": self.name, "resources": self.state.total_resources}
-        await comm.write(own | comms.registration(_NOWHERE))
+        await comm.write(own | comms.registration(_NO_ADDRESS))
         answer = await asyncio.wait_for(comm.read(), framing.SILENT_SECONDS)
         if answer["status"] != "OK":
             raise PermissionError(answer.get("exception_text") or answer.get("message"))
@@ -76,7 +76,7 @@ class LockedWorker(Worker):
                     self.stream_handlers[op](**order)
 
     def _compute_task(self, key: Any, run_id: int, annotations: dict[str, Any], **unread: Any) -> None:
-        """What Dask would run is among the `unread` fields, as a reference to a frame that was skipped."""
+        """Run `Site.handle` on the task's annotation. The task's own function, among the `unread`, is never loaded."""
         match annotations.get(framing.ANNOTATION), key, unread.get("who_has"), unread.get("actor"):
             case [str(analyst), bytes(message)], str(), {} as needs, False if not needs:
                 task = Task(key, self._handle, message, analyst[:64])
@@ -88,7 +88,7 @@ class LockedWorker(Worker):
                 self.batched_send({"op": "task-erred", "key": key, "run_id": run_id})
 
     def batched_send(self, msg: dict[str, Any]) -> None:
-        """All that leaves on the connection. Dask's own messages would add logs, timings and tracebacks."""
+        """Send only what the coordinator needs. Dask's own messages would add logs, timings and tracebacks."""
         sent = {"op": msg["op"]}
         if msg["op"] == "task-finished":
             sent |= comms.finished(msg["key"], msg["run_id"]) | {"metadata": {"reply": self.data[msg["key"]]}}
@@ -121,22 +121,22 @@ async def serve(kit: Kit, site: Site, prepare: Callable[[], None]) -> None:
         preparing.join()
         return site.handle(message, analyst)
 
-    PeriodicCallback(lambda: _keep_house(site), 1000).start()
-    wait, last_trouble = RETRY_SECONDS[0], ""
+    PeriodicCallback(lambda: _enforce_time_limits(site), 1000).start()
+    wait, last_problem = RETRY_SECONDS[0], ""
     with tempfile.TemporaryDirectory() as scratch:
         while True:
             started = loop.time()
             try:
                 await _connect_and_work(kit, tls, handle, scratch)
-                trouble = "the coordinator closed the connection"
+                problem = "the coordinator closed the connection"
             except Exception as error:
-                trouble = str(error.__cause__ or error) or type(error).__name__
+                problem = str(error.__cause__ or error) or type(error).__name__
             if loop.time() - started > RETRY_SECONDS[1]:
-                wait, last_trouble = RETRY_SECONDS[0], ""
-            if trouble != last_trouble:
-                log.warning("No connection to %s, and trying on: %.300r", kit.coordinator, trouble)
+                wait, last_problem = RETRY_SECONDS[0], ""
+            if problem != last_problem:
+                log.warning("No connection to %s, and trying on: %.300r", kit.coordinator, problem)
             await asyncio.sleep(wait)
-            wait, last_trouble = min(1.5 * wait, RETRY_SECONDS[1]), trouble
+            wait, last_problem = min(1.5 * wait, RETRY_SECONDS[1]), problem
 
 
 async def _connect_and_work(kit: Kit, tls: Any, handle: Callable[[bytes, str], bytes], scratch: str) -> None:
@@ -160,7 +160,7 @@ async def _connect_and_work(kit: Kit, tls: Any, handle: Callable[[bytes, str], b
         comm.abort()
 
 
-def _keep_house(site: Site) -> None:
+def _enforce_time_limits(site: Site) -> None:
     site.drop_idle_jobs()
     if site.busy_since is not None and time.monotonic() - site.busy_since > site.policy.max_seconds:
         # A thread cannot be stopped, and the site needs nothing that is in its memory.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def enable_bounds_checks() -> None:
-    """Facts from outside index into arrays. Kernels check that only if told so before numba is imported."""
+    """Make kernels check array indexes, since some come from outside. It must precede the import of numba."""
     if "numba" in sys.modules:
         raise DistnoiseError("A site needs a process of its own: start it with `distnoise site`.")
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="")

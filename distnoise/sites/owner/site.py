@@ -15,17 +15,7 @@ from distnoise.sites.guard import audit
 from distnoise.sites.guard.disclosure import screen, screen_totals
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.messages import wire
-from distnoise.sites.messages.protocol import (
-    Answer,
-    Ask,
-    Call,
-    Code,
-    Deliver,
-    Finish,
-    Hello,
-    Refusal,
-    RefusedError,
-)
+from distnoise.sites.messages.protocol import Answer, Ask, Call, Code, Deliver, Finish, Hello, Refusal, RefusedError
 from distnoise.sites.owner.site_job import Offer, SiteJob, job_settings
 from distnoise.version import __version__
 
@@ -39,7 +29,7 @@ log = logging.getLogger("distnoise.sites")
 
 
 @dataclass
-class _Account:
+class _OpenJob:
     """A job in memory, and what it has used of its limits."""
 
     job: SiteJob
@@ -57,11 +47,11 @@ class Site:
         folder: Path | None,
         on_verdicts: Callable[[SiteJob], None] | None = None,
     ) -> None:
-        """`folder` gets the audit log and each job's folder. `on_verdicts` is handed each finished job."""
+        """`folder` gets the audit log and each job's folder. `on_verdicts` is called with each finished job."""
         self.name, self.policy = name, policy
         self._offers, self._folder, self._on_verdicts = offers, folder, on_verdicts
         self._audit = None if folder is None else audit.AuditLog(folder)
-        self._accounts: dict[str, _Account] = {}
+        self._open_jobs: dict[str, _OpenJob] = {}
         self._lock = threading.Lock()
         self.busy_since: float | None = None
 
@@ -83,12 +73,12 @@ class Site:
         try:
             try:
                 call = wire.unpack(message, Call, self.policy.max_bytes)
-                account = self._charged(call, len(message))
+                open_job = self._count_request(call, len(message))
                 job = call.job
             finally:
                 kept = message[: audit.KEPT_OF_REFUSED] if job == audit.NO_JOB else message
                 self._record(job, audit.Received(analyst=analyst, size=len(message), message=kept))
-            reply = wire.pack(Answer(wire.to_node(self._screened_reply(call, account.job))))
+            reply = wire.pack(Answer(wire.to_node(self._screened_reply(call, open_job.job))))
         except Exception as error:
             reply = wire.pack(Answer(Refusal(self._code_of(error, job))))
         self._record(job, audit.Sent(message=reply))
@@ -119,24 +109,24 @@ class Site:
         self._drop(call.job)
         return ()
 
-    def _charged(self, call: Call, size: int) -> _Account:
+    def _count_request(self, call: Call, size: int) -> _OpenJob:
         if call.version != __version__:
             raise RefusedError(Code.OTHER_VERSION, f"the analyst has distnoise {call.version!r:.40}")
         if self.name not in call.sites:
             raise RefusedError(Code.OTHER_SITE)
-        account = self._accounts.get(call.job) or self._open(call)
-        account.last_call = time.monotonic()
-        if call.terms != account.job.terms:
+        open_job = self._open_jobs.get(call.job) or self._open(call)
+        open_job.last_call = time.monotonic()
+        if call.terms != open_job.job.terms:
             raise RefusedError(Code.CHANGED, "the job's terms have changed")
-        over_bytes = account.received_bytes + size > RESENDS * self.policy.max_bytes
-        if account.requests >= self.policy.max_requests or over_bytes:
+        over_bytes = open_job.received_bytes + size > RESENDS * self.policy.max_bytes
+        if open_job.requests >= self.policy.max_requests or over_bytes:
             raise RefusedError(Code.TOO_MANY_REQUESTS)
-        account.requests += 1
-        account.received_bytes += size
-        return account
+        open_job.requests += 1
+        open_job.received_bytes += size
+        return open_job
 
-    def _open(self, call: Call) -> _Account:
-        """Read the data afresh. A job that the audit log knows goes on where it was."""
+    def _open(self, call: Call) -> _OpenJob:
+        """Read the data and start the job. One that is in the audit log keeps what it has used of its limits."""
         sizes, fingerprints = self._history(call.job)
         job = self._new_job(call)
         about = (call.terms, job.rows, [file.fingerprint for file in job.input.files], self.policy.min_rows)
@@ -145,10 +135,10 @@ class Site:
             raise RefusedError(Code.CHANGED, "the data, the policy or the job's terms have changed")
         self._record(call.job, audit.Opened(fingerprint=fingerprint))
         log.info("Job %s is open: %r on %r", call.job, call.terms.method[:40], call.terms.dataset)
-        while len(self._accounts) >= MAX_OPEN_JOBS:
-            self._drop(min(self._accounts, key=lambda name: self._accounts[name].last_call))
-        self._accounts[call.job] = _Account(job, len(sizes), sum(sizes))
-        return self._accounts[call.job]
+        while len(self._open_jobs) >= MAX_OPEN_JOBS:
+            self._drop(min(self._open_jobs, key=lambda name: self._open_jobs[name].last_call))
+        self._open_jobs[call.job] = _OpenJob(job, len(sizes), sum(sizes))
+        return self._open_jobs[call.job]
 
     def _history(self, job: str) -> tuple[list[int], set[str]]:
         """The sizes of the job's earlier requests, and the fingerprints under which it was opened."""
@@ -193,14 +183,14 @@ class Site:
         return code
 
     def _drop(self, job: str) -> None:
-        self._accounts.pop(job).job.close()
+        self._open_jobs.pop(job).job.close()
 
     def drop_idle_jobs(self) -> None:
         """Does nothing while a request is being handled."""
         if self._lock.acquire(blocking=False):
             try:
-                for name, account in list(self._accounts.items()):
-                    if time.monotonic() - account.last_call >= IDLE_SECONDS:
+                for name, open_job in list(self._open_jobs.items()):
+                    if time.monotonic() - open_job.last_call >= IDLE_SECONDS:
                         self._drop(name)
             finally:
                 self._lock.release()

@@ -1,4 +1,4 @@
-"""One job at one site: its rows, the facts it was sent, and the verdicts that stay."""
+"""One job at one site: its rows, the facts it was sent, and the verdicts, which never leave."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -55,7 +55,7 @@ def _offered(opened: Input, policy: Policy) -> list[str]:
 
 
 def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Settings:
-    """The analyst's terms can narrow what the owner offers, and never widen it."""
+    """Combine the owner's settings with the analyst's terms, which can narrow the offer and never widen it."""
     own, offered = opened.settings, _offered(opened, policy)
     try:
         labels = resolve_columns(own.labels, Settings(labels=terms.labels)).labels or sorted(own.labels)
@@ -76,7 +76,7 @@ def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Sett
 
 
 class SiteJob:
-    """Its methods return replies as the engine gives them. `Site` screens them."""
+    """Runs a job's requests on the site's rows. The replies are not screened yet: `Site` does that."""
 
     def __init__(
         self, call: Call, offer: Offer, opened: Input, settings: Settings, folder: Path | None, keep: bool
@@ -141,7 +141,7 @@ class SiteJob:
             self._scan_folder.finish(self._summary(finish, self._delivery.totals), self._delivery.shortlist)
 
     def _summary(self, finish: Finish, totals: Totals) -> Summary:
-        """From this site's own totals, of which nothing is withheld here."""
+        """The summary for the site's own folder, from its totals with nothing withheld."""
         settings = self._host.settings
         encoding = [fact for fact in self._host.facts if isinstance(fact, Agreed)][-1].encoding
         channel = Channel(EmbeddedRunner(self._stores, settings, Destination()), settings.seed)

@@ -7,7 +7,12 @@ from numpy.testing import assert_allclose
 from distnoise.estimators.multilabel import MLKNN, multilabel_metrics
 from distnoise.models.neighbours.cleaning import REMOVED, Charges, count_votes, spare_small_classes
 from distnoise.models.neighbours.confident import Poll, calibrated_rates
-from distnoise.models.neighbours.editing import centroid_neighbours, neighbourhood_scores, relative_neighbours, standing
+from distnoise.models.neighbours.editing import (
+    centroid_neighbours,
+    confidence_and_cleanness,
+    neighbourhood_scores,
+    relative_neighbours,
+)
 from distnoise.models.neighbours.kmeans import class_weights
 from distnoise.models.neighbours.relevance import margin_ratios, soft_relevance, vote_scores
 from distnoise.models.neighbours.search import NOBODY, NeighbourIndex
@@ -44,7 +49,7 @@ def test_cluster_weights():
 def test_noise_score():
     labels, suspect = np.array([0, 0, 1, 0, 1, 1, 1, 0, 1]), np.isin(np.arange(9), [2, 4, 7])
     near = own_neighbours(LINE[:9], 3)
-    confidence, cleanness = standing(near, suspect)
+    confidence, cleanness = confidence_and_cleanness(near, suspect)
     assert_allclose(confidence**-2 - 1, np.square([1, 1, 0, 2, 0, 2, 2, 0, 1]), atol=1e-9)
     assert_allclose(cleanness, [0.8636, 0.8889, 0, 0.8824, 0, 0.5769, 0.5769, 0, 0.9], atol=1e-4)
     scores = confidence * neighbourhood_scores(near, labels, labels, confidence * cleanness)

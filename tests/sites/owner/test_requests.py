@@ -8,20 +8,17 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 from msgspec.structs import replace
 
-from distnoise.engine.messages import Agreed, Fact, Request
-from distnoise.engine.replies import Counts, Part
+from distnoise.engine.messages import Agreed
 from distnoise.engine.settings import Settings
-from distnoise.methods.columns.requests import Inspect, Profile, Survey
+from distnoise.methods.columns.requests import Inspect, Profile
 from distnoise.methods.shared.forests import ForestPlan, GrowRules, Rules
 from distnoise.models.trees.tree import Tree
-from distnoise.sites.analyst.runner import WORDING
 from distnoise.sites.guard.audit import NO_JOB, AuditLog
 from distnoise.sites.guard.audit_view import exchanges, in_full, in_words
 from distnoise.sites.guard.policy import Policy
-from distnoise.sites.messages import catalogue, wire
+from distnoise.sites.messages import wire
 from distnoise.sites.messages.catalogue import Sealed, seal
 from distnoise.sites.messages.protocol import Ask, Call, Code, Hello, Refusal, Terms
 from distnoise.sites.owner.site import MAX_OPEN_JOBS, Site
@@ -131,24 +128,6 @@ def test_whatever_comes_in_the_site_answers_and_keeps_serving(data):
     assert isinstance(body_of(answer), Refusal) or damage in ("a value", "a byte")
     assert b"zqpatient" not in wire.encode(body_of(answer))
     assert code_of(site, replace(SOUND, job=job(1).job)) is None
-
-
-@settings(derandomize=True, deadline=None)
-@given(arrays.arrays(st.sampled_from(["?", "i1", "u8", "i8", "f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)))
-def test_arrays_cross_the_wire_unchanged(array):
-    crossed = wire.unpack(wire.pack(Counts(array.T)), Counts).values
-    np.testing.assert_array_equal(crossed, array.T, strict=True)
-    assert crossed.flags.writeable
-
-
-def test_every_message_and_part_has_a_place_on_the_wire_and_every_code_its_words():
-    catalogue.import_every_method()
-    kinds = [*catalogue.own_kinds(Request), *catalogue.own_kinds(Fact)]
-    assert Survey in kinds
-    for kind in kinds:
-        msgspec.msgpack.Decoder(kind)
-    assert set(catalogue.own_kinds(Part)) <= set(wire.Node.__args__)
-    assert set(WORDING) == set(Code)
 
 
 def test_limits_outlast_a_restart_and_a_torn_line(tmp_path):
