@@ -107,9 +107,8 @@ def widened(_: Any, vector: Any, number_type: Any) -> Any:
     kind = _Vector(number_type.instance_type, vector.lanes)
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return (builder.uitofp if kind.dtype == types.float32 else builder.zext)(
-            values[0], context.get_value_type(kind)
-        )
+        convert = builder.uitofp if kind.dtype == types.float32 else builder.zext
+        return convert(values[0], context.get_value_type(kind))
 
     return kind(vector, number_type), build
 

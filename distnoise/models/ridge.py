@@ -94,12 +94,9 @@ def _combine(terms: Array, factors: Array, if_negative: float) -> None:
 def _centred(gram: Array, class_sums: Array) -> tuple[Array, Array, Array, Array]:
     rows = max(gram[0, 0], 1.0)
     means, shares = gram[0, 1:] / rows, class_sums[0] / rows
-    return (
-        gram[1:, 1:] - rows * np.outer(means, means),
-        class_sums[1:] - rows * np.outer(means, shares),
-        means,
-        shares,
-    )
+    scatter = gram[1:, 1:] - rows * np.outer(means, means)
+    cross = class_sums[1:] - rows * np.outer(means, shares)
+    return scatter, cross, means, shares
 
 
 def choose_penalty(gram: Array, class_sums: Array) -> float:

@@ -75,10 +75,8 @@ def next_centres(rows: Array, sums: Array, count: int, least: int, random: np.ra
 
 def cluster_sizes(classes: int, most: int, clusterings: int) -> list[int]:
     """The numbers of clusters to try: from twice the classes up to `most`, spaced geometrically."""
-    sizes: list[int] = (
-        np.unique(np.geomspace(max(2 * classes, most), 2 * classes, clusterings).round()).astype(int).tolist()
-    )
-    return sizes
+    sizes = np.geomspace(max(2 * classes, most), 2 * classes, clusterings)
+    return sorted({round(size) for size in sizes})
 
 
 def commonest(counts: Array) -> Array:

@@ -65,10 +65,7 @@ class NeighbourIndex:
 
     def _block(self, points: Array, rows: Array) -> _Block:
         width = padded(len(rows), _LANES)
-        columns, offsets = (
-            np.zeros((points.shape[1], width), points.dtype),
-            np.full(width, np.inf, points.dtype),
-        )
+        columns, offsets = np.zeros((points.shape[1], width), points.dtype), np.full(width, np.inf, points.dtype)
         own = points[rows]
         columns[:, : len(rows)] = own.T * (-2 if self._power == 2 else 1)
         offsets[: len(rows)] = squared_norms(own) if self._power == 2 else 0

@@ -65,10 +65,8 @@ class ResidualGrower:
         _find_cells(codes[:taken], used, places)
 
         nodes, cells = new_nodes(taken, leaves - 1), int(ends[-1])
-        limits = (max_depth, min_leaf, np.float32(shrinkage))
-        count = _grow(
-            nodes, lists, keys, _aligned(leaves * cells + 256), cells, codes, places, gradients, used, *limits
-        )
+        histograms, limits = _aligned(leaves * cells + 256), (max_depth, min_leaf, np.float32(shrinkage))
+        count = _grow(nodes, lists, keys, histograms, cells, codes, places, gradients, used, *limits)
         return as_tree(nodes[:count])
 
 

@@ -39,7 +39,8 @@ def screen_totals(totals: Totals, min_rows: int) -> Totals:
         by_class, moves = parts["by_class"], parts["moves"]
         # The coordinator must see a class that is about to be emptied, so that one is the last to be hidden.
         emptied = by_class.values[:, BY_CLASS.index("leaving")] == by_class.rows
-        shown = released(by_class.rows, None, min_rows, cost=by_class.rows + emptied * by_class.rows.sum())
+        cost = by_class.rows + emptied * by_class.rows.sum()
+        shown = _released(by_class.rows, np.zeros(len(cost), np.int64), min_rows, cost)
         aligned[label] = parts | {
             "by_class": _only_groups(by_class, shown),
             "moves": _only_cells(moves, shown[moves.cells // moves.classes]),
@@ -52,28 +53,24 @@ def screen_totals(totals: Totals, min_rows: int) -> Totals:
     return screened
 
 
-def released(rows: Array, families: Array | None, min_rows: int, cost: Array | None = None) -> Array:
+def _released(rows: Array, family: Array, min_rows: int, cost: Array | None = None) -> Array:
     """Which groups may leave. A family is a set of groups that divide the same rows, such as one tree's leaves.
 
     A family's total is often known, so its withheld groups must hold no rows or at least `min_rows`. If they hold
     fewer, the large group of least `cost`, by default the smallest, is withheld with them.
     """
-    return _released(rows, _family_of(np.arange(len(rows)), families), min_rows, cost)
-
-
-def _family_of(groups: Array, families: Array | None) -> Array:
-    starts = np.empty(0, np.int64) if families is None else families
-    _require(bool(np.all(np.diff(starts) >= 0)), "families that are out of order")
-    return np.searchsorted(starts, groups, side="right")
-
-
-def _released(rows: Array, family: Array, min_rows: int, cost: Array | None = None) -> Array:
     large = rows >= min_rows
     remainder = np.bincount(family, np.where(large, 0, rows))[family]
     covers = np.flatnonzero(large & (remainder > 0) & (remainder < min_rows))
     covers = covers[np.lexsort(((rows if cost is None else cost)[covers], family[covers]))]
     large[covers[np.diff(family[covers], prepend=-1) > 0]] = False
     return large
+
+
+def _family_of(groups: Array, families: Array | None) -> Array:
+    starts = np.empty(0, np.int64) if families is None else families
+    _require(bool(np.all(np.diff(starts) >= 0)), "families that are out of order")
+    return np.searchsorted(starts, groups, side="right")
 
 
 def _require(holds: bool, found: str) -> None:
@@ -107,7 +104,7 @@ def _counts(counts: Counts, min_rows: int) -> Counts:
 
 def _sums(sums: Sums, min_rows: int) -> Sums:
     _require_integers(sums.rows, sums.values)
-    return _only_groups(sums, released(sums.rows, sums.families, min_rows))
+    return _only_groups(sums, _released(sums.rows, _family_of(np.arange(len(sums.rows)), sums.families), min_rows))
 
 
 def _rule_counts(counts: RuleCounts, min_rows: int) -> RuleCounts:

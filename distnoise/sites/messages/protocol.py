@@ -1,6 +1,5 @@
 """The calls that a site receives, and its answers. Each call names its job in full, so a site can restart."""
 
-from collections.abc import Iterable
 from enum import StrEnum
 from functools import reduce
 from typing import Annotated
@@ -126,10 +125,8 @@ def pooled(answers: dict[str, bytes]) -> dict[str, bytes]:
     try:
         bodies = [wire.unpack(answers[site], Answer).body for site in sorted(answers)]
         nodes = [body for body in bodies if not isinstance(body, Refusal)]
-        return answers if len(nodes) < len(bodies) else {POOLED: wire.pack(Answer(_sum(nodes)))}
+        if len(nodes) < len(bodies):
+            return answers
+        return {POOLED: wire.pack(Answer(wire.to_node(reduce(add, map(wire.from_node, nodes)))))}
     except (wire.MalformedError, *REPLY_SHAPE_ERRORS):
         return answers
-
-
-def _sum(nodes: Iterable[wire.Node]) -> wire.Node:
-    return wire.to_node(reduce(add, map(wire.from_node, nodes)))
