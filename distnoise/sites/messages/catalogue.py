@@ -10,44 +10,40 @@ import msgspec
 from distnoise import methods
 from distnoise.sites.messages import wire
 
-Message = TypeVar("Message")
-_HOMES = ("distnoise.engine.", "distnoise.methods.")
+Message = TypeVar("Message", bound=msgspec.Struct)
+_PACKAGES = ("distnoise.engine.", "distnoise.methods.")
 
 
 class Sealed(msgspec.Struct, frozen=True):
-    """A request or a fact, not yet decoded. `kind` is only ever compared with the list, never imported."""
+    """A request or a fact, still encoded. `kind` is its tag, which is only looked up and never imported."""
 
     kind: str
     fields: msgspec.Raw
 
 
 def import_every_method() -> None:
-    """A process that does not run the method itself needs this before it can read any message."""
+    """Define every message's class, which a site must do before it can read messages."""
     for module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
         import_module(module.name)
 
 
-def is_own(kind: type) -> bool:
-    return kind.__module__.startswith(_HOMES)
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith(_PACKAGES)
 
 
-def own_kinds(base: type[Message]) -> Iterator[type[Message]]:
+def built_in_subclasses(base: type[Message]) -> Iterator[type[Message]]:
     for kind in base.__subclasses__():
-        if is_own(kind):
+        if is_built_in(kind):
             yield kind
-            yield from own_kinds(kind)
+            yield from built_in_subclasses(kind)
 
 
-def _name(kind: type) -> str:
-    return f"{kind.__module__.removeprefix('distnoise.')}.{kind.__name__}"
-
-
-def seal(message: object) -> Sealed:
-    return Sealed(_name(type(message)), msgspec.Raw(wire.encode(message)))
+def seal(message: msgspec.Struct) -> Sealed:
+    return Sealed(str(message.__struct_config__.tag), msgspec.Raw(wire.encode(message)))
 
 
 def read(sealed: Sealed, base: type[Message]) -> Message:
-    for kind in own_kinds(base):
-        if _name(kind) == sealed.kind:
+    for kind in built_in_subclasses(base):
+        if kind.__struct_config__.tag == sealed.kind:
             return wire.decode(sealed.fields, kind)
     raise wire.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")
