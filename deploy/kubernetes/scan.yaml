@@ -17,6 +17,9 @@ spec:
             - --label=status
             - --out=s3://BUCKET/orders-scan
             - --scheduler=$(DASK_SCHEDULER_ADDRESS)
+          env:
+            # The operator starts this pod together with the scheduler's, which may still have to pull its image.
+            - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 10m}
           envFrom: &credentials
             - secretRef:
                 name: distnoise-storage

@@ -158,10 +158,8 @@ class Placement:
         running = self._workers.running()
         threads, sharing = min(running.values()), math.ceil(len(tasks) / len(running))
 
-        def order(home: _Home, batch: list[Unit]) -> bytes:
-            start, numbers = home.context_length, [(unit.source, unit.number) for unit in batch]
-            packed: bytes = cloudpickle.dumps(Order(work, numbers, threads, sharing, start, self._context[start:]))
-            return packed
+        def order(task: _Task) -> Order:
+            return Order(work, [own[:2] for own in task.units], threads, sharing, task.home.context_length)
 
         name = task_name(stage)
         restrictions = [task.home.restriction for task in tasks]
@@ -170,7 +168,8 @@ class Placement:
             futures = self._workers.client.map(
                 operator.call,
                 [task.home.future for task in tasks],
-                [order(task.home, task.units) for task in tasks],
+                [cloudpickle.dumps(order(task)) for task in tasks],
+                [self._context[task.home.context_length :] for task in tasks],
                 [[self._partitions[unit.source] for unit in task.units if self._partitions] for task in tasks],
                 key=list(addresses),
                 retries=RETRIES,

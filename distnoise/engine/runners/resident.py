@@ -23,6 +23,9 @@ from distnoise.version import __version__
 
 ROWS_IN_A_META = 2
 """Dask describes a frame's types by a frame of up to this many invented rows."""
+SCRATCH_BYTES = 48 * 2**20
+SCRATCH_BLOCK_BYTES = 120 * 2**10
+"""Just under the size from which glibc maps a block of its own."""
 
 Units = list[tuple[tuple[Any, ...], int]]
 """For each unit of a task: its source's parts, and its number."""
@@ -61,6 +64,16 @@ class Context:
         self.packed: list[bytes] = []
         self.values: list[Any] = []
         self._lock = threading.Lock()
+        self._scratch_ends: dict[int, Any] = {}
+
+    def reserve_scratch(self) -> None:
+        """Keep some free memory in this thread's heap until the job ends, for its temporary arrays.
+
+        Dask starts workers with a setting under which glibc maps and zeroes every large array afresh, which makes a
+        scan half as long again. It still reuses a gap that lies below a live block, so no setting has to change.
+        """
+        blocks = [np.empty(SCRATCH_BLOCK_BYTES, np.uint8) for _ in range(SCRATCH_BYTES // SCRATCH_BLOCK_BYTES)]
+        self._scratch_ends[threading.get_ident()] = blocks[-1]
 
     def extend(self, start: int, packed: list[bytes]) -> bool:
         """Add the values from position `start` on. False if some before it are missing."""
@@ -86,7 +99,7 @@ class Order(NamedTuple):
     threads: int
     sharing: int
     context_start: int
-    new_context: list[bytes]
+    """The position of the context's first value that comes with the task."""
 
 
 class Outdated:
@@ -127,12 +140,13 @@ class Resident:
             self.context.extend(0, self.packed_context)
         return self.context
 
-    def __call__(self, packed_order: bytes, partitions: list[Any]) -> Any:
+    def __call__(self, packed_order: bytes, new_context: list[bytes], partitions: list[Any]) -> Any:
         """`partitions` are those of a persisted frame, one for each unit. The result is bytes if it has no rows."""
         order, context = pickle.loads(packed_order), self.settle()
-        if not (self.sources and context.extend(order.context_start, order.new_context)):
+        if not (self.sources and context.extend(order.context_start, new_context)):
             return pickle.dumps(Outdated())
         units = [((*self.sources[source], *partitions[i : i + 1]), n) for i, (source, n) in enumerate(order.units)]
+        context.reserve_scratch()
         try:
             result = order.work(context.values, units, order.threads, order.sharing)
             return pack_unless_rows(result) or result

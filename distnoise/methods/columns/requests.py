@@ -44,7 +44,7 @@ class Description(TypedDict):
 
 
 class DescribeColumns(Request[Description], frozen=True):
-    stage = "describe"
+    stage = "columns"
 
     def answer(self, partition: Partition) -> Description:
         settings, store, table = partition.settings, partition.store, partition.drawn.table

@@ -123,8 +123,8 @@ def test_no_row_passes_through_the_scheduler_or_between_workers(client, table, f
     assert not traffic.scattered
     assert not re.search(rb"TAG\d{6}", b"".join(traffic.orders + traffic.replies))
     assert transfers_between_workers(client) == before
-    assert {"distnoise-describe", "distnoise-judge"} <= {name for name, _ in traffic.ran}
-    assert len({worker for name, worker in traffic.ran if name == "distnoise-describe"}) > 1
+    assert {"distnoise-columns", "distnoise-judge"} <= {name for name, _ in traffic.ran}
+    assert len({worker for name, worker in traffic.ran if name == "distnoise-columns"}) > 1
 
     embedded = scan(data(lambda frame: frame)).verdicts
     if isinstance(embedded, dd.DataFrame):
