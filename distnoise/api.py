@@ -110,7 +110,7 @@ def _scan_own_data(
     with open_session(data, settings, reading, where) as session:
         files, settings, confirmed = session.input.files, session.input.settings, {}
         if decisions is not None:
-            from distnoise.review.decisions import confirmed_rows
+            from distnoise.cleaning.carry_over import confirmed_rows
 
             confirmed = confirmed_rows(decisions, files, settings.labels, reading.storage_options, data=data)
             session.confirm(confirmed)

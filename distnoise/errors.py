@@ -1,5 +1,6 @@
 """The errors that distnoise raises on purpose. Each message is one line that names the cause."""
 
+import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -13,8 +14,9 @@ class InputError(DistnoiseError, ValueError):
 
 
 def folded_name(name: str) -> str:
-    """Letter case and outer spaces do not tell names apart."""
-    return name.strip().casefold()
+    """What is left of a column's or a class's name when case, spacing and the way accents are stored do not count."""
+    # Python alone lowers a sigma by its place in the word. Arrow, which folds whole columns of labels, does not.
+    return " ".join(unicodedata.normalize("NFD", name).replace("Σ", "Σ".lower()).lower().split())
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:

@@ -79,11 +79,8 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
     files, path = locate(folder, storage_options)
     name = without_credentials(folder).rstrip("/")
     if not files.isfile(f"{path}/{SUMMARY}"):
-        jobs = (
-            sorted(entry for entry in files.ls(path, False) if files.isfile(f"{entry}/{SUMMARY}"))
-            if files.isdir(path)
-            else []
-        )
+        entries = files.ls(path, detail=False) if files.isdir(path) else []
+        jobs = sorted(entry for entry in entries if files.isfile(f"{entry}/{SUMMARY}"))
         hint = f"such as {jobs[-1]}" if jobs else "which `distnoise scan --out` named"
         raise InputError(f"{name} holds no scan. Pass a scan's own folder, {hint}.")
     try:
@@ -98,10 +95,7 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
         remedy = "Run apply at each site, on its own folder of this job." if summary["sites"] else "Scan again."
         raise InputError(f"{name} holds no verdicts. {remedy}")
     return _Scan(
-        summary,
-        lambda: stored_verdicts(files, f"{path}/{VERDICTS}", labels),
-        folder.rstrip("/"),
-        storage_options,
+        summary, lambda: stored_verdicts(files, f"{path}/{VERDICTS}", labels), folder.rstrip("/"), storage_options
     )
 
 
@@ -119,7 +113,7 @@ def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> 
 
 
 def _review(scan: _Scan, sheet: Location | None, version: Callable[[], str]) -> tuple[Review, dict[str, Any]]:
-    """The decisions, and what to say about them."""
+    """Read the sheet's decisions. Also return the entries about them for `apply`'s result and log."""
     own = sheet is None
     if sheet is None and scan.folder is not None:
         files, path = locate(f"{scan.folder}/{SHEET}", scan.storage_options)

@@ -22,7 +22,7 @@ USED = ("source", "row", "label", *LABELS, "noise_score", "is_label_issue", "act
 
 
 def stored_verdicts(filesystem: Any, path: str, labels: Sequence[str]) -> Iterator[pa.Table]:
-    """In input order. A batch is of one file, and has all the verdicts of its rows."""
+    """Yield a scan's saved verdicts in input order. A batch is of one file, and has all the verdicts of its rows."""
     for part in sorted(name for name in filesystem.find(path) if name.endswith(".parquet")):
         with filesystem.open(part) as file:
             # An Arrow thread that still holds Python's bytes when the interpreter exits aborts the process.

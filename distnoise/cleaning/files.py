@@ -61,7 +61,7 @@ class FileCleaner:
             progress("apply", self.counts["rows"] / rows if len(files) > 1 else None)
 
     def _spool_edits(self, file: InputFile, batches: Iterable[pa.Table], spool: IO[bytes]) -> dict[str, list[int]]:
-        """Return the rows that a reviewer has settled, by label column, as the output numbers them."""
+        """Write the file's edits to `spool`. Return the reviewed rows by label column, as the output numbers them."""
         settled = [
             (label, row)
             for (source, label, row), decision in sorted(self.review.decisions.items())

@@ -12,6 +12,7 @@ from distnoise.cleaning.changes import changes_in, frame_verdicts, relabelled, r
 from distnoise.engine.data.inputs import column_meant
 from distnoise.engine.verdicts import typed_classes
 from distnoise.errors import InputError
+from distnoise.models.kernel import Array
 from distnoise.review.decisions import Place
 from distnoise.review.matching import Decision
 from distnoise.table import values
@@ -26,7 +27,7 @@ def partition_verdicts(verdicts: Any, labels: Sequence[str]) -> Iterator[pa.Tabl
 
 
 def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], decisions: dict[Place, Decision]) -> Any:
-    """Lazy: each partition meets its own verdicts where it lies."""
+    """A lazy frame, in which each partition is cleaned with the matching partition of the verdicts."""
     import dask
     import dask.dataframe as dd
 
@@ -42,7 +43,7 @@ def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], decision
 def cleaned_frame(
     frame: pd.DataFrame, batches: list[pa.Table], labels: Sequence[str], decisions: dict[Place, Decision]
 ) -> pd.DataFrame:
-    """A copy, on the frame's own index and in its own types."""
+    """A copy of the frame with the verdicts in `batches` and the decisions carried out. Index and types stay."""
     names = [str(name) for name in frame.columns]
     # A site may spell its label columns otherwise than the job does.
     columns = [own for label in labels if (own := column_meant(label, names)) is not None]
@@ -62,18 +63,30 @@ def cleaned_frame(
         rows, new = relabelled(changes, verdicts["label"][number].as_py())
         if len(rows):
             cleaned.isetitem(column, _with_labels(cells, spelt, rows - first, new))
-    kept = np.ones(len(frame), bool)
-    kept[removed_rows(changes) - first] = False
-    return cleaned[kept]
+    return cleaned[~np.isin(np.arange(len(frame)), removed_rows(changes) - first)]
 
 
-def _with_labels(cells: pd.Series, spelt: pa.Array, rows: Any, new: pa.Array) -> pd.Series:
-    """Each new label is the very value of a row that has it, as labels may be any objects."""
-    like = pc.index_in(values.texts(new), values.texts(spelt)).fill_null(-1).to_numpy()
-    order = np.arange(len(cells))
-    order[rows[like >= 0]] = like[like >= 0]
-    changed = cells.take(order).set_axis(cells.index)
-    if np.any(absent := like < 0):
+def resampled_rows(verdicts: pd.DataFrame) -> tuple[Array, Array]:
+    """For data of any type with one label column: the rows that stay, and for each the row whose label it gets."""
+    (table,) = frame_verdicts(verdicts, ["y"])
+    changes, _ = changes_in(table, {})
+    sources, _ = _label_sources(values.plain(table["given_label"]), *relabelled(changes, "y"))
+    kept = np.delete(np.arange(len(verdicts)), removed_rows(changes))
+    return kept, sources[kept]
+
+
+def _label_sources(given: pa.Array, rows: Array, new: pa.Array) -> tuple[Array, Array]:
+    """For each row, the row to copy its label from, which keeps any type. Also, which `new` labels no row has."""
+    first_with = pc.index_in(values.texts(new), values.texts(given)).fill_null(-1).to_numpy()
+    sources = np.arange(len(given))
+    sources[rows] = np.where(first_with < 0, rows, first_with)
+    return sources, first_with < 0
+
+
+def _with_labels(cells: pd.Series, spelt: pa.Array, rows: Array, new: pa.Array) -> pd.Series:
+    sources, absent = _label_sources(spelt, rows, new)
+    changed = cells.take(sources).set_axis(cells.index)
+    if absent.any():
         # A partition or a site may lack a class that the others have.
         texts = new.filter(absent).cast(pa.string()).to_pylist()
         others = typed_classes(texts, spelt.type).to_pylist()

@@ -1,4 +1,4 @@
-"""Where `apply` writes: whole or not at all, and never over something that exists only there."""
+"""Where `apply` writes: whole or not at all, and never over a file that could not be made again."""
 
 import os
 import posixpath
@@ -14,8 +14,9 @@ from distnoise.cleaning.changelog import LOG_SUFFIX, read_heading, sha256_of
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.results.folder import REPORT, SHEET, SUMMARY, VERDICTS
 from distnoise.table.sources.files import InputFile
+from distnoise.table.storage.atomic import leaving_no_empty_folders, lies_under_file, move_all
 from distnoise.table.storage.listing import FORMAT_OF_SUFFIX, suffix_of
-from distnoise.table.storage.locations import is_local, lies_under_file, locate, missing_folders
+from distnoise.table.storage.locations import is_local, locate
 from distnoise.table.storage.stored_file import COMPRESSED_SUFFIX, without_credentials
 
 
@@ -60,17 +61,17 @@ def _require_fitting_name(output: Output, inputs: Sequence[InputFile]) -> None:
         return
     source = inputs[0].source
     had = FORMAT_OF_SUFFIX.get(suffix_of(source))
-    if (wanted and had and wanted != had) or _packing(output.path) != _packing(source):
-        ending = "".join(Path(source).suffixes[-2 if _packing(source) else -1 :])
+    if (wanted and had and wanted != had) or _compression(output.path) != _compression(source):
+        ending = "".join(Path(source).suffixes[-2 if _compression(source) else -1 :])
         raise InputError(f"The output has the format of {source}. End --out with {ending!r}.")
 
 
-def _packing(name: str) -> str:
+def _compression(name: str) -> str:
     return match[1].lower()[:2] if (match := COMPRESSED_SUFFIX.search(name)) else ""
 
 
 def _require_replaceable(output: Output) -> None:
-    """Only what an earlier `apply` wrote, and nobody has edited since, can be made again."""
+    """Refuse an existing output, unless it is empty or an earlier `apply` wrote it and nobody has edited it since."""
     files, path = output.filesystem, output.path
     files.invalidate_cache()
     if lies_under_file(files, path):
@@ -91,7 +92,7 @@ def _require_replaceable(output: Output) -> None:
 
 
 def relative_name(source: str) -> str:
-    """A source that is a whole URL must still end up inside the output."""
+    """An input file's path below the output folder. It stays inside, even if `source` is a whole URL."""
     return posixpath.join(*(part for part in re.split(r":*/+", source) if part not in ("", ".", "..")))
 
 
@@ -99,40 +100,26 @@ def relative_name(source: str) -> str:
 def staged(output: Output) -> Iterator[tuple[Path, Path]]:
     """Local paths for the output and its log. They take their places once both are complete."""
     parent, local = Path(output.path).parent, is_local(output.filesystem)
-    missing = missing_folders(output.filesystem, parent)
     try:
-        if missing:
-            parent.mkdir(parents=True)
-        with TemporaryDirectory(prefix=".distnoise-", dir=parent if local else None) as scratch:
-            new, log = Path(scratch, "new"), Path(scratch, "log")
-            yield new, log
-            _require_replaceable(output)
-            (_rename if local else _upload)(new, log, output)
+        with leaving_no_empty_folders(output.filesystem, parent):
+            if local:
+                parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(prefix=".distnoise-", dir=parent if local else None) as scratch:
+                new, log = Path(scratch, "new"), Path(scratch, "log")
+                yield new, log
+                _require_replaceable(output)
+                (_rename if local else _upload)(new, log, output)
     except OSError as error:
         raise DistnoiseError(f"{output.name} could not be written: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            for folder in missing:
-                folder.rmdir()
 
 
 def _rename(new: Path, log: Path, output: Output) -> None:
-    target, earlier = Path(output.path), new.with_name("earlier")
-    try:
-        if target.exists():
-            target.rename(earlier)
-        new.rename(target)
-        log.replace(output.path + LOG_SUFFIX)
-    except BaseException:
-        if not new.exists():
-            target.rename(new)
-        if earlier.exists():
-            earlier.rename(target)
-        raise
+    moves = [(str(new), output.path), (str(log), output.path + LOG_SUFFIX)]
+    move_all(output.filesystem, [(target, f"{source}-earlier") for source, target in moves] + moves)
 
 
 def _upload(new: Path, log: Path, output: Output) -> None:
-    """Object stores cannot rename a folder, so one that broke off is removed again."""
+    """Copy the output to an object store. That cannot rename a folder, so a failed upload of one is removed."""
     files = output.filesystem
     local = [path for path in new.rglob("*") if path.is_file()] if output.is_folder else [new]
     targets = {path: f"{output.path}/{path.relative_to(new).as_posix()}".removesuffix("/.") for path in local}

@@ -13,16 +13,9 @@ from distnoise.cli.text import say, warn
 @app.command()
 def apply(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A scan's folder.")],
-    out: Annotated[
-        str, typer.Option(metavar="FILE", help="The cleaned file; a folder if the scan read several files.")
-    ],
-    decisions: Annotated[
-        str | None, typer.Option(metavar="SHEET", help="A review sheet. The default is DIR/review.xlsx.")
-    ] = None,
-    data: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH", help="Where the input is now, if it has moved. Repeats."),
-    ] = None,
+    out: Annotated[str, o.option("FILE", "The cleaned file; a folder if the scan read several files.")],
+    decisions: Annotated[str | None, o.option("SHEET", "A review sheet. The default is DIR/review.xlsx.")] = None,
+    data: Annotated[list[str] | None, o.option("PATH", "Where the input is now, if it has moved. Repeats.")] = None,
     as_json: o.Json = False,
     storage_options: o.StorageOptions = None,
 ) -> None:

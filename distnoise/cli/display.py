@@ -5,67 +5,24 @@ import shutil
 import sys
 import textwrap
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 
 from distnoise.cli.text import printable, say, warn
 from distnoise.engine.job import Progress, no_progress
 from distnoise.results.result import ScanResult
-from distnoise.results.shown import counted, judged, noisiest_labels, percent, shortened, suspects
+from distnoise.results.shown import as_texts, counted, judged, noisiest_labels, percent, shortened, suspects
 from distnoise.results.summary import Summary
-from distnoise.review.choices import as_texts
 
 QUIET_SECONDS = 1.5
+FRAME_SECONDS = 0.1
 SHOWN_ROWS = 5
 SHOWN_ENTRIES = 12
 LONGEST_NAME = 24
 LONGEST_REASON = 300
-
-
-class _LateBar:
-    """Remembers the latest progress, and draws nothing until `appear` is called."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._latest: tuple[str, float | None] = ("start", None)
-        self._bar: Any = None
-
-    def update(self, stage: str, done: float | None) -> None:
-        with self._lock:
-            if self._bar is not None:
-                # rich cannot take a task's total away again, so each stage gets a task of its own.
-                if (stage, done is None) != (self._latest[0], self._latest[1] is None):
-                    self._bar.remove_task(self._task)
-                    self._add_task(stage, done)
-                self._bar.update(self._task, completed=done)
-            self._latest = stage, done
-
-    def appear(self) -> None:
-        from rich import progress as parts
-        from rich.console import Console
-
-        with self._lock:
-            self._bar = parts.Progress(
-                parts.SpinnerColumn(),
-                parts.TextColumn("{task.description}", markup=False),
-                parts.BarColumn(),
-                parts.TaskProgressColumn(),
-                console=Console(stderr=True),
-                transient=True,
-                redirect_stdout=False,
-            )
-            self._add_task(*self._latest)
-            self._bar.start()
-
-    def vanish(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-
-    def _add_task(self, stage: str, done: float | None) -> None:
-        self._task = self._bar.add_task(printable(stage), total=None if done is None else 1, completed=done or 0)
 
 
 @contextmanager
@@ -74,15 +31,32 @@ def progress_bar() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield no_progress
         return
-    bar = _LateBar()
-    timer = threading.Timer(QUIET_SECONDS, bar.appear)
-    timer.start()
+    latest: deque[tuple[str, float | None]] = deque([("start", None)], maxlen=1)
+    finished = threading.Event()
+    drawing = threading.Timer(QUIET_SECONDS, _draw_progress, (latest, finished))
+    drawing.start()
     try:
-        yield bar.update
+        yield lambda stage, done: latest.append((stage, done))
     finally:
-        timer.cancel()
-        timer.join()
-        bar.vanish()
+        finished.set()
+        drawing.cancel()
+        drawing.join()
+
+
+def _draw_progress(latest: deque[tuple[str, float | None]], finished: threading.Event) -> None:
+    from rich import progress as parts
+    from rich.console import Console
+
+    stage_name = parts.TextColumn("{task.description}", markup=False)
+    columns = parts.SpinnerColumn(), stage_name, parts.BarColumn(), parts.TaskProgressColumn()
+    console = Console(stderr=True)
+    with parts.Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False) as bar:
+        while not finished.is_set():
+            # rich cannot take a task's total away again, so each frame is drawn as a new task.
+            stage, done = latest[0]
+            task = bar.add_task(printable(stage), total=None if done is None else 1, completed=done or 0)  # type: ignore[arg-type]
+            finished.wait(FRAME_SECONDS)
+            bar.remove_task(task)
 
 
 def show_result(result: ScanResult) -> None:
@@ -150,7 +124,7 @@ def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
 
 
 def _fitted(line: str) -> list[str]:
-    """A terminal would break a long line anywhere, even within a number."""
+    """Wrap a long line at spaces, since a terminal would break it anywhere, even within a number."""
     if not sys.stdout.isatty():
         return [line]
     return textwrap.wrap(line, shutil.get_terminal_size().columns, subsequent_indent="    ")

@@ -1,5 +1,9 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -7,43 +11,43 @@ import typer
 from distnoise.errors import InputError
 
 
-def _text(name: str, metavar: str, about: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=about)
+def option(metavar: str, about: str, *names: str, **settings: Any) -> Any:
+    """An option that takes a value. Without `names`, it is called after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=about, **settings)
 
 
 Data = Annotated[list[str] | None, typer.Argument(metavar="DATA...", help="Files, folders, globs or fsspec URLs.")]
-Labels = Annotated[list[str] | None, _text("--label", "COL", "The label column. Repeat it for multi-label data.")]
-Out = Annotated[str, _text("--out", "DIR", "Where the results go.")]
-IdColumn = Annotated[str | None, _text("--id", "COL", "A column to copy into the verdicts; never a feature.")]
-Ignore = Annotated[list[str] | None, _text("--ignore", "COL", "A column to leave out. Repeats.")]
-Group = Annotated[str | None, _text("--group", "COL", "Rows with one value here never vouch for each other.")]
-Parameters = Annotated[list[str] | None, _text("--set", "NAME=VALUE", "A parameter of the method. Repeats.")]
-Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Start N Dask workers on this machine.")]
-Scheduler = Annotated[str | None, _text("--scheduler", "ADDRESS", "Use this Dask cluster.")]
-Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same verdicts.")]
+Labels = Annotated[list[str] | None, option("COL", "The label column. Repeat it for multi-label data.", "--label")]
+Out = Annotated[str, option("DIR", "Where the results go.", "--out")]
+IdColumn = Annotated[str | None, option("COL", "A column to copy into the verdicts; never a feature.", "--id")]
+Ignore = Annotated[list[str] | None, option("COL", "A column to leave out. Repeats.", "--ignore")]
+Group = Annotated[str | None, option("COL", "Rows with one value here never vouch for each other.", "--group")]
+Parameters = Annotated[list[str] | None, option("NAME=VALUE", "A parameter of the method. Repeats.", "--set")]
+Workers = Annotated[int | None, option("N", "Start N Dask workers on this machine.", min=1)]
+Scheduler = Annotated[str | None, option("ADDRESS", "Use this Dask cluster.", "--scheduler")]
+Seed = Annotated[int, option("N", "The same seed gives the same verdicts.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 StorageOptions = Annotated[
-    str | None,
-    typer.Option(metavar="JSON", envvar="DISTNOISE_STORAGE_OPTIONS", help="fsspec's options for remote files."),
+    str | None, option("JSON", "fsspec's options for remote files.", envvar="DISTNOISE_STORAGE_OPTIONS")
 ]
-Separator = Annotated[str | None, _text("--separator", "CHAR", "Between cells: one character, `tab` or `space`.")]
-Decimal = Annotated[str | None, _text("--decimal", "CHAR", "The decimal mark: . or ,")]
-HeaderRow = Annotated[int | None, typer.Option(min=0, metavar="N", help="The line with the column names; 0 for none.")]
-Sheet = Annotated[str | None, _text("--sheet", "NAME", "The sheet of a workbook.")]
-Encoding = Annotated[str | None, _text("--encoding", "CODEC", "Of text files. The default is UTF-8.")]
-Format = Annotated[str | None, _text("--format", "NAME", "csv, tsv, parquet, xlsx, jsonl, arff or keel.")]
-DateOrder = Annotated[str | None, _text("--date-order", "ORDER", "day-first or month-first, where both would fit.")]
-Kit = Annotated[str | None, _text("--kit", "DIR", "An analyst's kit: work across sites.")]
-Dataset = Annotated[str | None, _text("--dataset", "NAME", "With --kit: the name that the sites gave their data.")]
-SiteTimeout = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for a site that is down.")]
+Separator = Annotated[str | None, option("CHAR", "Between cells: one character, `tab` or `space`.", "--separator")]
+Decimal = Annotated[str | None, option("CHAR", "The decimal mark: . or ,", "--decimal")]
+HeaderRow = Annotated[int | None, option("N", "The line with the column names; 0 for none.", min=0)]
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.", "--sheet")]
+Encoding = Annotated[str | None, option("CODEC", "Of text files. The default is UTF-8.", "--encoding")]
+Format = Annotated[str | None, option("NAME", "csv, tsv, parquet, xlsx, jsonl, arff or keel.", "--format")]
+DateOrder = Annotated[str | None, option("ORDER", "day-first or month-first, where both would fit.", "--date-order")]
+Kit = Annotated[str | None, option("DIR", "An analyst's kit: work across sites.", "--kit")]
+Dataset = Annotated[str | None, option("NAME", "With --kit: the name that the sites gave their data.", "--dataset")]
+SiteTimeout = Annotated[float, option("SECONDS", "How long to wait for a site that is down.", min=0)]
 AllowMissingSites = Annotated[bool, typer.Option("--allow-missing-sites", help="Go on without sites that are down.")]
 
 
-def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
+def pairs(entries: list[str] | None, flag: str) -> dict[str, str]:
     split = [entry.partition("=") for entry in entries or []]
     for name, sign, _ in split:
         if not (name and sign):
-            raise InputError(f"{option} takes NAME=VALUE, not {name!r}.")
+            raise InputError(f"{flag} takes NAME=VALUE, not {name!r}.")
     return {name: value for name, _, value in split}
 
 
@@ -57,17 +61,53 @@ def storage(text: str | None) -> dict[str, Any] | None:
         raise InputError("--storage-options takes a JSON object.") from None
 
 
-def data_or_dataset(data: list[str] | None, kit: str | None, dataset: str | None) -> list[str] | str:
-    if kit is None and data and dataset is None:
-        return data
-    if kit is not None and dataset is not None and not data:
-        return dataset
-    raise InputError("Name the DATA to read, or else give both --kit and --dataset.")
+@dataclass
+class ScanOptions:
+    """What both `scan` and `rate` take."""
+
+    data: Data = None
+    label: Labels = None
+    id_column: IdColumn = None
+    ignore: Ignore = None
+    group: Group = None
+    parameters: Parameters = None
+    workers: Workers = None
+    scheduler: Scheduler = None
+    seed: Seed = 0
+    as_json: Json = False
+    storage_options: StorageOptions = None
+    separator: Separator = None
+    decimal: Decimal = None
+    header_row: HeaderRow = None
+    sheet: Sheet = None
+    encoding: Encoding = None
+    file_format: Format = None
+    date_order: DateOrder = None
+    kit: Kit = None
+    dataset: Dataset = None
+    site_timeout: SiteTimeout = 60
+    allow_missing_sites: AllowMissingSites = False
+
+    def keywords(self) -> dict[str, Any]:
+        """The options as keywords of `api.scan`."""
+        has_files, has_sites = bool(self.data), self.kit is not None
+        if has_files == has_sites or has_sites != (self.dataset is not None):
+            raise InputError("Name the DATA to read, or else give both --kit and --dataset.")
+        renamed = {"id_column": "id", "seed": "random_state", "file_format": "format"}
+        given = {renamed.get(name, name): value for name, value in vars(self).items()}
+        del given["dataset"], given["parameters"], given["as_json"]
+        return given | {"data": self.data or self.dataset, "storage_options": storage(self.storage_options)}
 
 
-def for_scan(given: dict[str, Any]) -> dict[str, Any]:
-    """The options that `scan` and `rate` share, from the command's `locals()`, as keywords of `api.scan`."""
-    same = ["group", "ignore", "scheduler", "workers", "kit", "site_timeout", "allow_missing_sites"]
-    same += ["separator", "decimal", "header_row", "sheet", "encoding", "date_order"]
-    renamed = {"id": given["id_column"], "random_state": given["seed"], "format": given["file_format"]}
-    return {name: given[name] for name in same} | renamed | {"storage_options": storage(given["storage_options"])}
+def with_scan_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `ScanOptions` in place of a command's first parameter, as it has no option groups."""
+    shared = inspect.signature(ScanOptions).parameters
+    data, label, *others = shared.values()
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(ScanOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__signature__ = inspect.Signature([data, label, *own, *others])  # type: ignore[attr-defined]
+    return run

@@ -13,32 +13,10 @@ SHOWN_ENTRIES = 30
 
 
 @app.command()
-def rate(
-    data: o.Data = None,
-    label: o.Labels = None,
-    id_column: o.IdColumn = None,
-    ignore: o.Ignore = None,
-    group: o.Group = None,
-    parameters: o.Parameters = None,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    seed: o.Seed = 0,
-    as_json: o.Json = False,
-    storage_options: o.StorageOptions = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    sheet: o.Sheet = None,
-    encoding: o.Encoding = None,
-    file_format: o.Format = None,
-    date_order: o.DateOrder = None,
-    kit: o.Kit = None,
-    dataset: o.Dataset = None,
-    site_timeout: o.SiteTimeout = 60,
-    allow_missing_sites: o.AllowMissingSites = False,
-) -> None:
+@o.with_scan_options
+def rate(shared: o.ScanOptions) -> None:
     """Estimate the share of wrong labels from each row's nearest neighbours. Writes no file."""
-    shared, source = o.for_scan(locals()), o.data_or_dataset(data, kit, dataset)
+    keywords = shared.keywords()
 
     from msgspec.structs import asdict
 
@@ -47,10 +25,10 @@ def rate(
     from distnoise.methods import make_method
     from distnoise.methods.rate import NoiseRate
 
-    method = make_method(NoiseRate, o.pairs(parameters, "--set"))
+    method = make_method(NoiseRate, o.pairs(shared.parameters, "--set"))
     with display.progress_bar() as progress:
-        estimate = estimate_noise_rate(source, label, progress=progress, **asdict(method), **shared)
-    if as_json:
+        estimate = estimate_noise_rate(progress=progress, **asdict(method), **keywords)
+    if shared.as_json:
         typer.echo(json.dumps(estimate.summary))
     else:
         _show(estimate.summary)

@@ -1,7 +1,7 @@
 """`distnoise scan`."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,56 +13,34 @@ TOO_NOISY = 3
 
 
 @app.command()
+@o.with_scan_options
 def scan(
-    data: o.Data = None,
-    label: o.Labels = None,
+    shared: o.ScanOptions,
     out: o.Out = "distnoise-out",
     method: Annotated[str, typer.Option(metavar="NAME", help=", ".join(METHODS) + ".")] = "committee",
-    id_column: o.IdColumn = None,
-    ignore: o.Ignore = None,
-    group: o.Group = None,
-    parameters: o.Parameters = None,
-    costs: Annotated[str | None, typer.Option(metavar="CSV", help="True class by row, predicted by column.")] = None,
+    costs: Annotated[str | None, o.option("CSV", "True class by row, predicted by column.")] = None,
     probabilities: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Your own out-of-fold probabilities, a column per class."),
+        str | None, o.option("FILE", "Your own out-of-fold probabilities, a column per class.")
     ] = None,
     decisions: Annotated[
-        str | None,
-        typer.Option(metavar="SHEET", help="A review sheet; rows it confirms are not flagged again."),
+        str | None, o.option("SHEET", "A review sheet; rows it confirms are not flagged again.")
     ] = None,
     max_noise: Annotated[
-        float | None,
-        typer.Option(min=0, max=1, metavar="RATE", help="Exit with 3 if the noise rate is higher."),
+        float | None, o.option("RATE", "Exit with 3 if the noise rate is higher.", min=0, max=1)
     ] = None,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    seed: o.Seed = 0,
-    as_json: o.Json = False,
-    storage_options: o.StorageOptions = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    sheet: o.Sheet = None,
-    encoding: o.Encoding = None,
-    file_format: o.Format = None,
-    date_order: o.DateOrder = None,
-    kit: o.Kit = None,
-    dataset: o.Dataset = None,
-    site_timeout: o.SiteTimeout = 60,
-    allow_missing_sites: o.AllowMissingSites = False,
 ) -> None:
     """Judge every label of a table, and write verdicts, a report and a review sheet."""
-    shared, source = o.for_scan(locals()), o.data_or_dataset(data, kit, dataset)
+    keywords = shared.keywords()
 
     from distnoise import api
     from distnoise.cli import display
 
-    chosen = api.choose_method(method, o.pairs(parameters, "--set") | ({"costs": costs} if costs else {}))
+    chosen = api.choose_method(method, o.pairs(shared.parameters, "--set") | ({"costs": costs} if costs else {}))
     with display.progress_bar() as progress:
-        own: dict[str, Any] = {"out": out, "pred_probs": probabilities, "decisions": decisions}
-        result = api.scan(source, label, method=chosen, progress=progress, **own, **shared)
-    if as_json:
+        result = api.scan(
+            method=chosen, out=out, pred_probs=probabilities, decisions=decisions, progress=progress, **keywords
+        )
+    if shared.as_json:
         typer.echo(json.dumps(result.summary))
     else:
         display.show_result(result)

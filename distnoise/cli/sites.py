@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,19 +19,17 @@ from distnoise.errors import InputError, nearest
 OwnKit = Annotated[Path, typer.Option("--kit", metavar="DIR", help="Your kit, from `distnoise kits`.")]
 
 
-def _names(option: str, about: str) -> Any:
-    return typer.Option(option, metavar="NAME", help=f"{about} Repeats.")
-
-
 @app.command()
 def kits(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Gets a folder for each party.")],
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where the others reach the coordinator.")
+    coordinator: Annotated[str | None, o.option("HOST:PORT", "Where the others reach the coordinator.")] = None,
+    sites: Annotated[list[str] | None, o.option("NAME", "A site to issue a kit to. Repeats.", "--site")] = None,
+    analysts: Annotated[
+        list[str] | None, o.option("NAME", "An analyst to issue a kit to. Repeats.", "--analyst")
     ] = None,
-    sites: Annotated[list[str] | None, _names("--site", "A site to issue a kit to.")] = None,
-    analysts: Annotated[list[str] | None, _names("--analyst", "An analyst to issue a kit to.")] = None,
-    revoke: Annotated[list[str] | None, _names("--revoke", "A party whose kit no longer counts.")] = None,
+    revoke: Annotated[
+        list[str] | None, o.option("NAME", "A party whose kit no longer counts. Repeats.", "--revoke")
+    ] = None,
 ) -> None:
     """Issue a certificate to each party of a multi-site service. Run it again to add or revoke one."""
     from distnoise.sites.identity.authority import update_kits
@@ -48,10 +46,7 @@ def kits(
 
 @app.command()
 def coordinator(
-    kit: OwnKit,
-    listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="The default is the address in the kit.")
-    ] = None,
+    kit: OwnKit, listen: Annotated[str | None, o.option("HOST:PORT", "The default is the address in the kit.")] = None
 ) -> None:
     """Relay analysts' requests to the sites and add up the replies, until stopped."""
     import asyncio
@@ -68,12 +63,10 @@ def coordinator(
 @app.command()
 def site(
     kit: OwnKit,
-    data: Annotated[
-        list[str], typer.Option(metavar="DATASET=PATH", help="A data set to offer, and its files. Repeats.")
-    ],
-    label: Annotated[list[str], typer.Option(metavar="COL", help="A label column to offer. Repeats.")],
-    out: Annotated[Path, typer.Option(metavar="SITE_DIR", help="Gets the audit log and each job's results.")],
-    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="A disclosure policy, in TOML.")] = None,
+    data: Annotated[list[str], o.option("DATASET=PATH", "A data set to offer, and its files. Repeats.")],
+    label: Annotated[list[str], o.option("COL", "A label column to offer. Repeats.")],
+    out: Annotated[Path, o.option("SITE_DIR", "Gets the audit log and each job's results.")],
+    policy: Annotated[Path | None, o.option("FILE", "A disclosure policy, in TOML.")] = None,
     id_column: o.IdColumn = None,
     ignore: o.Ignore = None,
     group: o.Group = None,

@@ -9,14 +9,15 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from distnoise import api
-from distnoise.errors import InputError
+from distnoise.cleaning.frames import resampled_rows
+from distnoise.errors import InputError, folded_name
 from distnoise.models.kernel import Array
 from distnoise.table.sources.frames import is_dask
 from distnoise.table.sources.matrices import is_sparse, with_labels
 
 
 class LabelFilter(BaseEstimator):  # type: ignore[misc]
-    """A subclass names its method, and takes that method's parameters and `random_state`.
+    """A method of `scan` as an estimator. A subclass names the method, and takes its parameters and `random_state`.
 
     Attributes
     ----------
@@ -40,12 +41,8 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     def fit_resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:
         """X and y in their own types, with labels changed and rows left out as each `action` says."""
         self.fit(X, y, **fit_parameters)
-        actions = self.verdicts_["action"].to_numpy()
-        self.sample_indices_ = kept = np.flatnonzero(actions != "remove")
-        # A new label is copied from a row that has it, which keeps its type whatever that is.
-        sources, relabelled = np.arange(len(actions)), np.flatnonzero(actions == "relabel")
-        sources[relabelled] = self._rows_labelled(self.verdicts_["predicted_label"].iloc[relabelled])
-        labels = _take(y, sources[kept])
+        kept, label_sources = resampled_rows(self.verdicts_)
+        self.sample_indices_, labels = kept, _take(y, label_sources)
         if isinstance(y, pd.Series | pd.DataFrame):
             labels.index = y.index[kept]
         return _take(X, kept), labels
@@ -81,13 +78,8 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     def _classes(self) -> Array:
         names = pd.Series(self.summary_["classes"], dtype=object)
         given = self.verdicts_["given_label"].dropna().drop_duplicates()
-        own = {str(label).casefold(): label for label in given} | {label: label for label in given}
-        return np.asarray(pd.Series([own.get(name, own.get(str(name).casefold(), name)) for name in names]))
-
-    def _rows_labelled(self, labels: pd.Series) -> Array:
-        given = self.verdicts_["given_label"].reset_index(drop=True).drop_duplicates()
-        first = dict(zip(given, given.index, strict=True))
-        return np.array([first[label] for label in labels], np.int64)
+        own = {folded_name(str(label)): label for label in given} | {label: label for label in given}
+        return np.asarray(pd.Series([own.get(name, own.get(folded_name(str(name)), name)) for name in names]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -5,14 +5,12 @@ and the new ones moved in, with the summary first out and last in: a folder with
 scan.
 """
 
-import glob
 import io
 import json
 import os
 import re
 import secrets
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,15 +22,14 @@ import pyarrow as pa
 from distnoise.engine.judging.delivery import Destination
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.results.summary import FORMAT_VERSION, Summary
-from distnoise.table.storage.locations import is_local, lies_under_file, locate, missing_folders
+from distnoise.table.storage.atomic import leaving_no_empty_folders, lies_under_file, move_all, remove
+from distnoise.table.storage.locations import is_local, locate
 from distnoise.table.storage.stored_file import without_credentials
-from distnoise.threads import in_threads
 
 VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
 _ENTRIES = (VERDICTS, REPORT, SHEET, SUMMARY)
 _STAGING = re.compile(r"\.distnoise-[0-9a-f]{8}")
 _STARTED, _SWAPPING, _EARLIER = "started", "swapping", "earlier-"
-_TRANSFERS = 16
 
 
 @dataclass(frozen=True)
@@ -67,25 +64,15 @@ class ScanFolder:
         _require_replaceable(self.filesystem, self.path)
         self._swap([name for name in _ENTRIES if shortlist is not None or name in written])
         for name in filter(_STAGING.fullmatch, _names_in(self.filesystem, self.path)):
-            _remove(self.filesystem, f"{self.path}/{name}")
+            remove(self.filesystem, f"{self.path}/{name}")
 
     def _swap(self, new: list[str]) -> None:
         files, there = self.filesystem, _names_in(self.filesystem, self.path)
         earlier = [name for name in reversed(_ENTRIES) if name in there]
         moves = [(f"{self.path}/{name}", f"{self.staging}/{_EARLIER}{name}") for name in earlier]
         moves += [(f"{self.staging}/{name}", f"{self.path}/{name}") for name in new]
-        begun = []
         files.pipe_file(f"{self.staging}/{_SWAPPING}", b"")
-        try:
-            for source, target in moves:
-                begun.append((source, target))
-                _move(files, source, target)
-        except BaseException:
-            for source, target in reversed(begun):
-                _move(files, target, source)
-            files.rm_file(f"{self.staging}/{_SWAPPING}")
-            raise
-        files.rm_file(f"{self.staging}/{_SWAPPING}")
+        move_all(files, moves, when_settled=lambda: files.rm_file(f"{self.staging}/{_SWAPPING}"))
 
 
 @contextmanager
@@ -96,25 +83,23 @@ def scan_folder(
     files, path = locate(os.fspath(out), storage_options)
     _require_apart(files, path, inputs)
     _require_replaceable(files, path)
-    missing = missing_folders(files, Path(path))
     staging = f"{path}/.distnoise-{secrets.token_hex(4)}"
-    try:
-        # Object stores have no folders, and asking for one can create a misspelt bucket.
-        if not files.async_impl:
-            files.makedirs(f"{staging}/{VERDICTS}")
-        files.pipe_file(f"{staging}/{_STARTED}", b"")
-        yield ScanFolder(files, path, staging)
-    except OSError as error:
-        cause = without_credentials(str(error))
-        raise DistnoiseError(f"The scan into {path} failed, and nothing was changed: {cause}") from None
-    finally:
-        # A failure to tidy up must not hide the cause, and what is left over blocks nothing.
-        with suppress(OSError):
-            # If a swap could not be undone, the earlier scan is still in there.
-            if not files.exists(f"{staging}/{_SWAPPING}"):
-                _remove(files, staging)
-            for folder in missing:
-                folder.rmdir()
+    with leaving_no_empty_folders(files, Path(path)):
+        try:
+            # Object stores have no folders, and asking for one can create a misspelt bucket.
+            if not files.async_impl:
+                files.makedirs(f"{staging}/{VERDICTS}")
+            files.pipe_file(f"{staging}/{_STARTED}", b"")
+            yield ScanFolder(files, path, staging)
+        except OSError as error:
+            cause = without_credentials(str(error))
+            raise DistnoiseError(f"The scan into {path} failed, and nothing was changed: {cause}") from None
+        finally:
+            # A failure to tidy up must not hide the cause, and what is left over blocks nothing.
+            with suppress(OSError):
+                # If a swap could not be undone, the earlier scan is still in there.
+                if not files.exists(f"{staging}/{_SWAPPING}"):
+                    remove(files, staging)
 
 
 def _names_in(files: Any, path: str) -> set[str]:
@@ -129,7 +114,7 @@ def _names_in(files: Any, path: str) -> set[str]:
 def _require_apart(files: Any, path: str, inputs: Sequence[str]) -> None:
     protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
     for url in (url for url in inputs if fsspec.utils.get_protocol(url) in protocols):
-        given = files._strip_protocol(url)
+        given = fsspec.core.strip_protocol(url)
         real = os.path.realpath(given) if is_local(files) else given
         if real == path or any(f"{real}/".startswith(f"{path}/{name}/") for name in _ENTRIES):
             raise InputError(f"Writing to {path} would replace the input {given}. Choose another --out.")
@@ -166,31 +151,3 @@ def _is_summary(files: Any, path: str) -> bool:
     if summary["format_version"] not in range(FORMAT_VERSION + 1):
         raise InputError(f"{path} is from a newer distnoise. Choose another --out.")
     return True
-
-
-def _each_file(files: Any, path: str, action: Callable[[str], object]) -> None:
-    """fsspec's own recursive calls would take brackets in a name for a pattern."""
-    files.invalidate_cache()
-    list(in_threads(action, files.find(path), _TRANSFERS if files.async_impl else 1))
-
-
-def _move(files: Any, source: str, target: str) -> None:
-    """Does nothing if there is no `source`, and can undo a move that broke off."""
-    if is_local(files):
-        if os.path.lexists(source):
-            os.rename(source, target)
-    elif files.async_impl:
-        _each_file(files, source, lambda path: files.cp_file(path, target + path.removeprefix(source)))
-        _remove(files, source)
-    elif files.exists(source):
-        files.mv(source, target, recursive=True)
-
-
-def _remove(files: Any, path: str) -> None:
-    files.invalidate_cache()
-    if is_local(files):
-        shutil.rmtree(path, ignore_errors=True)
-    elif files.async_impl and glob.has_magic(path):
-        _each_file(files, path, files.rm_file)
-    elif files.exists(path):
-        files.rm(path, recursive=True)

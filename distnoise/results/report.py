@@ -11,6 +11,8 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from distnoise.results.shown import (
+    about_label,
+    as_texts,
     counted,
     judged,
     noisiest_labels,
@@ -20,7 +22,6 @@ from distnoise.results.shown import (
     user_columns,
 )
 from distnoise.results.summary import Summary
-from distnoise.review.choices import about_label, as_texts
 from distnoise.table import values
 
 ROWS_AT_FIRST = 25
@@ -86,7 +87,7 @@ def _label_part(label: str, about: Summary) -> dict[str, Any]:
 
 
 def _heat_map(classes: list[Any], matrix: list[list[float]]) -> list[dict[str, Any]]:
-    """The errors have a scale of their own, as the diagonal would drown them."""
+    """The noise matrix's rows for the page. Colours are scaled to the errors, as the diagonal would drown them."""
     errors = [share for i, row in enumerate(matrix) for j, share in enumerate(row) if i != j]
     darkest = max(0.1, *errors)
     return [

@@ -1,6 +1,7 @@
 """What `scan` returns."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,31 +17,22 @@ RANKED_ROWS = 2_000_000
 """Showing a result loads the verdicts of no more rows than this."""
 
 
+@dataclass(eq=False, repr=False)
 class ScanResult:
     summary: Summary
     """Plain data, the same as summary.json."""
-    out: str | None
+    _load_verdicts: Callable[[], Any]
+    out: str | None = None
     """The scan's folder, if one was written."""
-    shortlist: Any
+    shortlist: Any = None
     """An Arrow table of the most suspect rows with their cells; None unless a folder was written."""
-    data: Any
+    data: Any = None
     """What was scanned, as it was passed; `apply` cleans a frame from it."""
-
-    def __init__(
-        self,
-        summary: Summary,
-        verdicts: Callable[[], Any],
-        out: str | None = None,
-        shortlist: Any = None,
-        data: Any = None,
-    ) -> None:
-        self.summary, self._verdicts, self.out, self.shortlist = summary, verdicts, out, shortlist
-        self.data = data
 
     @cached_property
     def verdicts(self) -> Any:
         """One row per input row and label column, on the input's index. A Dask frame for Dask input."""
-        return self._verdicts()
+        return self._load_verdicts()
 
     def __repr__(self) -> str:
         summary = self.summary

@@ -5,11 +5,27 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.errors import folded_name
 from distnoise.results.summary import Summary
-from distnoise.review.choices import about_label, folded
+from distnoise.table import values
 
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
+
+
+def as_texts(cells: Any) -> list[str]:
+    """Cells as the sheet spells them; a missing one is empty."""
+    array = cells if isinstance(cells, pa.Array | pa.ChunkedArray) else pa.array(cells, from_pandas=True)
+    if values.kind_of(array.type) in ("vector", "other"):  # An ID may be of any type, such as a UUID.
+        plain = (cell.hex() if isinstance(cell, bytes) else cell for cell in array.to_pylist())
+        return ["" if cell is None else str(cell) for cell in plain]
+    texts: list[str] = array.cast(pa.string()).fill_null("").to_pylist()
+    return texts
+
+
+def about_label(summary: Summary, label: str) -> Summary:
+    about: Summary = summary["by_label"][label] if "by_label" in summary else summary
+    return about
 
 
 def suspects(shortlist: pa.Table) -> pa.Table:
@@ -34,7 +50,7 @@ def user_columns(summary: Summary, shortlist: pa.Table) -> tuple[dict[str, Any],
 
 
 def _renamed(columns: dict[str, Any]) -> dict[str, Any]:
-    return {f"{name} (data)" if folded(name) in OWN_COLUMNS else name: c for name, c in columns.items()}
+    return {f"{name} (data)" if folded_name(name) in OWN_COLUMNS else name: c for name, c in columns.items()}
 
 
 def judged(summary: Summary) -> bool:

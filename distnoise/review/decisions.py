@@ -1,16 +1,13 @@
 """A reviewer's decisions, read back from a review sheet."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any
 
-from distnoise.cleaning.changelog import confirmed_in_output
-from distnoise.errors import InputError, nearest
-from distnoise.review.choices import KEEP, Classes, folded
-from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, data_version, label_digest
+from distnoise.errors import InputError, folded_name, nearest
+from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
 from distnoise.review.workbook import Grid, read_grids
 from distnoise.table.storage.locations import locate
 from distnoise.table.storage.stored_file import without_credentials
@@ -50,7 +47,7 @@ class Line:
 
 
 def holds_decisions(file: IO[bytes]) -> bool:
-    """Whether replacing this sheet could lose someone's work. One that cannot be read might."""
+    """Whether replacing this sheet could lose someone's work. One that cannot be read counts as holding some."""
     try:
         return any(line.decision for line in _lines(file.read(), ""))
     except ValueError:
@@ -72,7 +69,7 @@ def _lines(content: bytes, name: str) -> list[Line]:
     except ValueError as error:
         raise InputError(f"{name} cannot be read as a review sheet: {error}. Save it as xlsx or CSV.") from None
     earlier = grids.pop(CONFIRMED_SHEET, [])
-    reviews = {tab: g for tab, g in grids.items() if g and {"row", "decision"} <= set(map(folded, g[0]))}
+    reviews = {tab: g for tab, g in grids.items() if g and {"row", "decision"} <= set(map(folded_name, g[0]))}
     if not reviews:
         raise InputError(f"{name} is not a review sheet: its first row must name `row` and `decision`.")
     places = {tab: f"{name}, {tab!r}" if len(reviews) > 1 else name for tab in reviews}
@@ -81,7 +78,7 @@ def _lines(content: bytes, name: str) -> list[Line]:
 
 
 def _grid_lines(grid: Grid, name: str, earlier: bool) -> list[Line]:
-    header = [folded(title) for title in grid[0]] if grid else []
+    header = [folded_name(title) for title in grid[0]] if grid else []
     used = ("source", "row", "label", "decision", "given_label", "sampled", "scan")
     columns = {title: header.index(title) for title in used if title in header}
     return [
@@ -120,39 +117,3 @@ def _file_of(line: Line, files: Files) -> Any:
     if len(matches) != 1:
         raise line.error(f"{source!r} is not one of the files. {nearest(source, [f.source for f in files])}")
     return matches[0]
-
-
-def confirmed_rows(
-    sheet: str | os.PathLike[str],
-    files: Files,
-    labels: Sequence[str],
-    storage_options: dict[str, Any] | None = None,
-    data: Any = None,
-) -> dict[tuple[str, str], list[int]]:
-    """The rows whose labels a reviewer found right, by (source, label column)."""
-    lines = read_sheet(sheet, storage_options)
-    if not any(line.earlier or line.decision for line in lines):
-        return {}
-    versions = sheet_versions(lines)
-    if versions - {data_version(files, data)}:
-        if (carried := confirmed_in_output(files, versions, storage_options)) is not None:
-            return {place: rows for place, rows in carried.items() if place[1] in labels}
-        raise InputError(
-            f"{without_credentials(os.fspath(sheet))} belongs to another version of the data, so its row numbers may "
-            "mean other rows. Scan without --decisions, or scan the unchanged output of `distnoise apply` with its "
-            "log beside it."
-        )
-    confirms: dict[Place, bool] = {}
-    # A decision on this sheet overrides one that it only carries.
-    for line in sorted(lines, key=lambda line: not line.earlier):
-        if line.earlier or line.decision:
-            confirms[place_of(line, files, labels)] = line.earlier or _confirms(line)
-    confirmed = defaultdict(list)
-    for source, label, row in sorted(place for place, is_right in confirms.items() if is_right):
-        confirmed[source, label].append(row)
-    return dict(confirmed)
-
-
-def _confirms(line: Line) -> bool:
-    given = Classes([line["given_label"]])
-    return [action for action, _ in given.meanings(line.decision)] in ([KEEP], ["relabel"], [KEEP, "relabel"])

@@ -10,20 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distnoise.engine.judging.shortlist import SAMPLED_A_BAND, SCORE_BANDS, band_of
-from distnoise.errors import nearest
+from distnoise.errors import folded_name, nearest
 from distnoise.results.summary import Summary
-from distnoise.review.choices import (
-    CLASS_PREFIX,
-    KEEP,
-    ROW_SUFFIX,
-    Classes,
-    classes_of,
-    drop_down,
-    folded,
-)
+from distnoise.review.choices import CLASS_PREFIX, KEEP, ROW_SUFFIX, classes_of, drop_down, meanings
 from distnoise.review.decisions import Line, Place, place_of
 from distnoise.review.measure import Stratum, binomial_interval, stratified_share
 from distnoise.review.stamp import input_files
+from distnoise.table.values import ClassFinder
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ def at_places(verdicts: pa.Table, rows: Any) -> Iterator[tuple[int, Place]]:
 
 
 def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.Table]) -> Review:
-    """`verdicts` all have the columns `source` and `label`."""
+    """Interpret a sheet's lines against the scan's verdicts, which must have the columns `source` and `label`."""
     files = input_files(summary)
     # A decision on this sheet overrides one that it only carries.
     earlier = {place_of(line, files, summary["labels"]): [line] for line in lines if line.earlier}
@@ -65,8 +58,10 @@ def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.T
     if not (by_place := earlier | typed):
         return Review()
 
-    found, spellings, band_rows = _survey(verdicts, by_place)
-    classes = {label: Classes([*classes_of(summary, label), *sorted(spellings[label])]) for label in summary["labels"]}
+    found, spellings, band_rows = _look_up(verdicts, by_place)
+    classes = {
+        label: ClassFinder([*classes_of(summary, label), *sorted(spellings[label])]) for label in summary["labels"]
+    }
     decisions = {}
     for place, (first, *repeats) in by_place.items():
         if place not in found:
@@ -79,10 +74,10 @@ def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.T
     return Review(decisions, _measure([decisions[place] for place in typed], band_rows))
 
 
-def _survey(
+def _look_up(
     verdicts: Iterable[pa.Table], wanted: dict[Place, Any]
 ) -> tuple[dict[Place, dict[str, Any]], dict[str, set[str]], Any]:
-    """The wanted verdicts, each column's labels, and the rows by (flagged, score band)."""
+    """One pass for the wanted verdicts, each column's given labels, and row counts by (flagged, score band)."""
     rows = np.array([row for _, _, row in wanted])
     found: dict[Place, dict[str, Any]] = {}
     spellings: dict[str, set[str]] = defaultdict(set)
@@ -106,28 +101,28 @@ def _survey(
     return found, spellings, band_rows
 
 
-def _decide(line: Line, verdict: dict[str, Any], classes: Classes, job: str) -> Decision:
+def _decide(line: Line, verdict: dict[str, Any], classes: ClassFinder, job: str) -> Decision:
     given, row = classes.find(verdict["given"]), line["row"].strip()
     if classes.find(line["given_label"]) not in (None, given):
         raise line.error(
             f"row {row} is labelled {verdict['given']!r} in the data, not {line['given_label']!r}. "
             "Sort all columns of the sheet together, and put new labels under `decision`."
         )
-    meanings = [(KEEP, None)] if line.earlier else classes.meanings(line.decision)
-    distinct = {(KEEP, None) if name is not None and name == given else (act, name) for act, name in meanings}
+    meant = [(KEEP, None)] if line.earlier else meanings(line.decision, classes)
+    distinct = {(KEEP, None) if name is not None and name == given else (act, name) for act, name in meant}
     if not distinct:
         choices = drop_down(list(classes.names.values()))
         hint = "Save the sheet as xlsx or UTF-8." if "\ufffd" in line.decision else nearest(line.decision, choices)
         raise line.error(f"the decision {line.decision!r} for row {row} is not keep, remove or a class. {hint}")
     if len(distinct) > 1:
-        word = folded(line.decision)
+        word = folded_name(line.decision)
         raise line.error(
             f"the decision for row {row} is unclear, as {word!r} is also a class. "
             f"Write {word + ROW_SUFFIX!r} or {CLASS_PREFIX + word!r}."
         )
     ((action, label),) = distinct
     score, stamp = verdict["score"], line.stamp
-    sampled = folded(line["sampled"]) == "yes" and stamp is not None and stamp.job == job
+    sampled = folded_name(line["sampled"]) == "yes" and stamp is not None and stamp.job == job
     band = None if score is None or np.isnan(score) else int(band_of(score))
     return Decision(action, label, band, verdict["flagged"], sampled)
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import xlsxwriter
 
 from distnoise.models.kernel import Array
-from distnoise.results.shown import shortened, user_columns
+from distnoise.results.shown import as_texts, shortened, user_columns
 from distnoise.results.summary import Summary
-from distnoise.review.choices import as_texts, classes_of, drop_down
+from distnoise.review.choices import classes_of, drop_down
 from distnoise.review.decisions import CONFIRMED_SHEET
 from distnoise.review.stamp import stamp_of
 

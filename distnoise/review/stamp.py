@@ -26,7 +26,7 @@ Files = Sequence[InputFile | ScannedFile]
 
 
 class Stamp(NamedTuple):
-    """It stands in every row, so that it survives sorting, filtering and saving as CSV."""
+    """The sheet's `scan` cell. It stands in every row, so that it survives sorting, filtering and saving as CSV."""
 
     format: str
     job: str
@@ -38,15 +38,12 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(summary: Summary, label: str) -> Stamp:
-    return Stamp(f"v{SHEET_FORMAT}", summary["job"], scanned_version(summary), label_digest(label))
+    version = summary.get("data_version") or data_version(input_files(summary))
+    return Stamp(f"v{SHEET_FORMAT}", summary["job"], version, label_digest(label))
 
 
 def input_files(summary: Summary) -> list[ScannedFile]:
     return [ScannedFile(*(file[key] for key in ScannedFile._fields)) for file in summary.get("inputs", [])]
-
-
-def scanned_version(summary: Summary) -> str:
-    return summary.get("data_version") or data_version(input_files(summary))
 
 
 def data_version(files: Files, data: Any = None) -> str:

@@ -4,9 +4,13 @@ import csv
 import io
 import re
 import zipfile
-from typing import Any
 
-from distnoise.review.choices import folded
+from python_calamine import CalamineWorkbook
+
+from distnoise.table.formats.base import Hints
+from distnoise.table.formats.delimited import sniff_dialect
+from distnoise.table.formats.xlsx import sheet_rows
+from distnoise.table.options import ReadOptions
 
 Grid = list[list[str]]
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -24,32 +28,16 @@ def read_grids(content: bytes) -> dict[str, Grid]:
 def _csv(content: bytes) -> Grid:
     # Only a few columns matter, so a stray byte among the user's cells need not stop the reading.
     text = content.decode("utf-8-sig", errors="replace")
-    for separator in ",;\t":
-        lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-        header = next(lines, [])
-        if "decision" in map(folded, header):
-            return [header, *lines]
-    return []
+    dialect = sniff_dialect(text.encode(), 0, Hints(("decision",), (), ReadOptions(header_row=1)))
+    return list(csv.reader(io.StringIO(text, newline=""), delimiter=dialect.separator)) if dialect else []
 
 
 def _workbook(content: bytes) -> dict[str, Grid]:
-    from python_calamine import CalamineWorkbook
-
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    grids = {}
-    for name in book.sheet_names:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        grids[name] = [[cell if type(cell) is str else _text(cell) for cell in row] for row in rows]
+    grids = {name: list(sheet_rows(book.get_sheet_by_name(name, load_merged_cells=False))) for name in book.sheet_names}
     if _has_formulas_without_values(content):
         _show_formulas(content, grids)
     return grids
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return str(getattr(cell, "value", cell))
 
 
 def _has_formulas_without_values(content: bytes) -> bool:
@@ -61,7 +49,7 @@ def _has_formulas_without_values(content: bytes) -> bool:
 
 
 def _show_formulas(content: bytes, grids: dict[str, Grid]) -> None:
-    """openpyxl saves the text `=x` as a formula without a value, which would pass for no decision."""
+    """Fill in formulas that have no stored result, as openpyxl saves the text `=x`. calamine reads them as empty."""
     import openpyxl
 
     for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True):

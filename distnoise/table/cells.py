@@ -11,6 +11,15 @@ from numpy.typing import NDArray
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 Floats = NDArray[np.float64]
 
+NO_LABEL_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?"})
+"""In lower case, the marks for an empty cell that are safe among numbered classes, where `none` may be a class."""
+_WORDS = (*NO_LABEL_MARKS, "n.a.", "-nan", "none", "nil", "missing", "<na>", "<null>")
+_SHEET_ERRORS = ("#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING_MARKS = frozenset(
+    {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "NaN", "\\N", *_SHEET_ERRORS}
+    | {spell(word) for word in _WORDS for spell in (str.lower, str.upper, str.title)}
+)
+
 _GAP = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
 _APOSTROPHE = "['\N{RIGHT SINGLE QUOTATION MARK}]"
 _CURRENCY = r"(?:(?:US|[ACR])?\p{Sc}|USD|EUR|GBP|CHF)"
@@ -55,12 +64,12 @@ def plain_spelling(numbers: Cells, decimal: str) -> Cells:
     return numbers if decimal == "." else pc.replace_substring(numbers, ",", ".")
 
 
-def cast_to_floats(cells: Cells) -> Cells | None:
-    """The quick way, for cells that all are plain numbers."""
+def try_cast(cells: Cells, wanted: pa.DataType) -> Cells | None:
+    """The cells in the wanted type if Arrow's own fast cast can read them all, and otherwise None."""
     try:
-        pc.cast(cells.slice(0, 16), pa.float64())  # a cast that fails still visits every cell, slowly
-        return pc.cast(cells, pa.float64())
-    except pa.ArrowInvalid:
+        cells.slice(0, 16).cast(wanted)  # a cast that fails still visits every cell, slowly
+        return cells.cast(wanted)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
@@ -71,7 +80,7 @@ def only_where(cells: Cells, wanted: Cells) -> Cells:
 def as_numbers(cells: Cells) -> Floats:
     """NaN where a cell is no finite number. A cell that reads both ways, like 1,234, has a decimal point."""
     cells = pc.cast(cells, pa.large_string())
-    numbers = cast_to_floats(cells)
+    numbers = try_cast(cells, pa.float64())
     if numbers is None:
         bare = undecorated(cells)
         readings = [
@@ -115,7 +124,7 @@ def _year_last(first: str, second: str) -> tuple[str, ...]:
     )
 
 
-# Spellings that can be read in one way only belong to the later formats too, for columns typed by many hands.
+# Spellings that can be read in one way only belong to the later formats too, for columns typed by many people.
 _SPELLINGS = {
     "year first": _YEAR_FIRST,
     "month name": _YEAR_FIRST + _NAMED_MONTH,

@@ -18,7 +18,7 @@ def batch_rows(cells_per_row: int) -> int:
 
 @dataclass(frozen=True)
 class Piece(ABC):
-    """Where pieces are cut may depend on the format, so nothing that affects a verdict may depend on it."""
+    """Consecutive rows of an input. Each format cuts its pieces elsewhere, so no verdict may depend on the cuts."""
 
     source: str
     """The file's name as the verdicts show it; empty for a frame."""

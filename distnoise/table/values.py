@@ -1,9 +1,12 @@
 """Any Arrow column as numbers, text or words, cell by cell."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.errors import folded_name
 from distnoise.models.kernel import Array
 from distnoise.table.cells import as_numbers, as_seconds
 
@@ -29,6 +32,14 @@ def plain_type(dtype: pa.DataType) -> pa.DataType:
     return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
 
 
+def common_type(types: Iterable[pa.DataType], otherwise: pa.DataType) -> pa.DataType:
+    """The type to which Arrow can widen all of these, such as float for integers and floats."""
+    try:
+        return pa.unify_schemas([pa.schema({"": dtype}) for dtype in types], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return otherwise
+
+
 def kind_of(dtype: pa.DataType) -> str:
     """One of number, date, text, vector and other."""
     is_, dtype = pa.types, plain_type(dtype)
@@ -38,15 +49,8 @@ def kind_of(dtype: pa.DataType) -> str:
         return "date"
     if is_.is_list(dtype) or is_.is_large_list(dtype) or is_.is_fixed_size_list(dtype):
         return "vector" if kind_of(dtype.value_type) == "number" else "other"
-    textual = (
-        is_.is_string,
-        is_.is_large_string,
-        is_.is_string_view,
-        is_.is_boolean,
-        is_.is_time,
-        is_.is_null,
-    )
-    return "text" if any(test(dtype) for test in textual) else "other"
+    is_string = is_.is_string(dtype) or is_.is_large_string(dtype) or is_.is_string_view(dtype)
+    return "text" if is_string or is_.is_boolean(dtype) or is_.is_time(dtype) or is_.is_null(dtype) else "other"
 
 
 def texts(cells: pa.Array) -> pa.Array:
@@ -58,7 +62,7 @@ def texts(cells: pa.Array) -> pa.Array:
 
 
 def spelling_key(text: pa.Array) -> pa.Array:
-    """What is left of text when letter case, spacing and the way accents are stored do not count."""
+    """`folded_name` of each cell, at Arrow's speed."""
     text = pc.utf8_normalize(text, "NFD")
     return pc.replace_substring_regex(pc.utf8_lower(pc.utf8_trim_whitespace(text)), r"[\s\p{Z}]+", " ")
 
@@ -75,6 +79,23 @@ def positions_in(cells: pa.Array, keys: pa.Array) -> Array:
     lookup = np.r_[found.to_numpy(), -1].astype(np.int32)
     positions: Array = lookup[coded.indices.fill_null(len(distinct)).to_numpy()]
     return positions
+
+
+class ClassFinder:
+    """Finds a class however a person or a spreadsheet has respelt it. The first spelling given names it."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names: dict[str, str] = {}
+        for name in filter(str.strip, names):
+            self.names.setdefault(folded_name(name), name)
+
+    def find(self, text: str) -> str | None:
+        """The class of that name, or else the only one that is the same number, as `007` is for `7.0`."""
+        if (key := folded_name(text)) in self.names or not any(map(str.isdigit, key)):
+            return self.names.get(key)
+        typed, *known = numbers(pa.array([text, *self.names.values()]))
+        equal = [name for name, number in zip(self.names.values(), known, strict=True) if number == typed]
+        return equal[0] if len(equal) == 1 else None
 
 
 def numbers(cells: pa.Array) -> Array:

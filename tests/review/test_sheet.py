@@ -94,6 +94,13 @@ def test_numbers_and_blanks_as_labels(tmp_path):
     assert by_reviewer(tmp_path, tmp_path / "list.csv") == {0: "010", 1: "007", 3: "010"}
 
 
+@pytest.mark.parametrize(("stored", "typed"), [("e\u0301rable", "\xe9rable"), ("\xe9rable", "E\u0301RABLE")])
+def test_a_class_is_found_however_its_accent_is_stored(tmp_path, stored, typed):
+    scanned(tmp_path, noisy_table(20)[0].assign(label=["ash", stored] * 10), method=Abstaining())
+    (tmp_path / "list.csv").write_text(f"row,decision\n0,{typed}\n", encoding="utf-8")
+    assert by_reviewer(tmp_path, tmp_path / "list.csv") == {0: stored}
+
+
 def test_an_id_of_bytes_is_shown_in_hex(tmp_path):
     frame = noisy_table(20)[0].assign(key=[bytes([255, row]) for row in range(20)])
     distnoise.scan(frame, "label", id="key", method=Abstaining(), out=tmp_path / "scan")

@@ -134,7 +134,7 @@ def _paths(data: Any) -> list[str | os.PathLike[str]]:
 
 
 def column_meant(name: str, columns: Collection[str]) -> str | None:
-    """A name may differ from its column's in case and outer spaces, if only one column then fits."""
+    """The column of exactly this name, or else the only one that differs just in case, spacing or stored accents."""
     alike = [name] if name in columns else [own for own in columns if folded_name(own) == folded_name(name)]
     return alike[0] if len(alike) == 1 else None
 

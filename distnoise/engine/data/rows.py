@@ -61,7 +61,7 @@ class Rows:
 
 def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Settings) -> Rows:
     codes = encoding.encode(table)
-    compared = codes if encoding.stamp is None else np.ascontiguousarray(codes[:, encoding.is_compared])
+    compared = codes if encoding.ignored_in_comparison is None else np.ascontiguousarray(codes[:, encoding.is_compared])
     keys = hashing.hash_rows(compared, settings.seed)
     if settings.group is not None:
         groups = values.texts(values.plain(table[settings.group])).dictionary_encode()

@@ -9,10 +9,9 @@ from distnoise.engine.job import Channel
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.table import values
+from distnoise.table.cells import NO_LABEL_MARKS
 from distnoise.table.features.encoding import Target
 from distnoise.table.features.traits import Traits
-
-NO_LABEL_MARKS = {"na", "n/a", "#n/a", "nan", "null", "?"}
 
 
 def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:

@@ -1,7 +1,8 @@
 """What each kind of mistake costs: from a user's table to a matrix in the order of the classes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ import pyarrow as pa
 from distnoise.errors import InputError, listing, nearest
 from distnoise.models.kernel import Array
 from distnoise.table import values
+from distnoise.table.cells import MISSING_MARKS
+from distnoise.table.options import ReadOptions
+from distnoise.table.sources.files import open_files
 
 CostTable = dict[str, dict[str, float]]
 """By true class, then by predicted class."""
@@ -27,10 +31,7 @@ def cost_table(costs: Any) -> CostTable:
                 f"The cost matrix has {costs.shape[0]:,} rows and {costs.shape[1]:,} columns of costs, "
                 f"but must be square. {_LAYOUT}"
             )
-        cells = costs.to_numpy(object)
-        rows = [
-            (name, list(zip(costs.columns, own, strict=True))) for name, own in zip(costs.index, cells, strict=True)
-        ]
+        rows = [(name, list(own.items())) for name, own in costs.astype(object).iterrows()]
     elif isinstance(costs, Mapping) and all(isinstance(own, Mapping) for own in costs.values()):
         rows = [(name, list(own.items())) for name, own in costs.items()]
     else:
@@ -49,16 +50,13 @@ def cost_table(costs: Any) -> CostTable:
 
 
 def _read(path: str | os.PathLike[str]) -> pd.DataFrame:
-    from distnoise.table.options import ReadOptions
-    from distnoise.table.sources.files import open_files
-
     opened = open_files([path], options=ReadOptions(header_row=1))
     table = pa.concat_tables(batch for piece in opened.pieces for batch in piece.batches(None))
     return table.remove_column(0).to_pandas(ignore_metadata=True).set_axis(table.column(0).to_pylist())
 
 
 def _blank(cell: Any) -> bool:
-    return pd.isna(cell) is True or str(cell).strip() in ("", "-", "nan")
+    return pd.isna(cell) is True or str(cell).strip() in MISSING_MARKS
 
 
 def _cost(cell: Any, true: str, predicted: str) -> float:
@@ -72,8 +70,9 @@ def _cost(cell: Any, true: str, predicted: str) -> float:
 def cost_matrix(table: CostTable, classes: list[str]) -> Array:
     """(true class, predicted class), with a zero diagonal."""
     matrix = np.where(np.eye(len(classes)), 0, np.nan)
-    for true, own in zip(_positions(list(table), classes), table.values(), strict=True):
-        matrix[true, _positions(list(own), classes)] = list(own.values())
+    positions = partial(_positions, classes=classes, find=cache(values.ClassFinder(classes).find))
+    for true, own in zip(positions(list(table)), table.values(), strict=True):
+        matrix[true, positions(list(own))] = list(own.values())
     missing = np.isnan(matrix)
     if (absent := missing.sum(axis=0) + missing.sum(axis=1) == 2 * (len(classes) - 1)).any():
         names = listing(classes[label] for label in np.flatnonzero(absent))
@@ -90,20 +89,16 @@ def cost_matrix(table: CostTable, classes: list[str]) -> Array:
     return matrix
 
 
-def _positions(names: list[str], classes: list[str]) -> list[int]:
-    """Names match as labels do, or else as numbers, so that 1.0 is the class 1."""
-    text = pa.array(names, pa.string())
-    found = values.positions_in(text, values.spelling_keys(classes)).tolist()
-    if min(found, default=0) < 0:
-        by_number = {number: label for label, number in enumerate(values.numbers(pa.array(classes)).tolist())}
-        numbers = values.numbers(text).tolist()
-        found = [label if label >= 0 else by_number.get(n, -1) for label, n in zip(found, numbers, strict=True)]
-    for name, label in zip(names, found, strict=True):
-        if label < 0:
-            raise InputError(f"The cost matrix names an unknown class, {name!r}. {nearest(name, classes)}")
+def _positions(names: list[str], classes: list[str], find: Callable[[str], str | None]) -> list[int]:
+    """The position among the classes of each name in the cost matrix."""
+    position = {name: label for label, name in enumerate(classes)}
+    found = [position.get(find(name) or "", -1) for name in names]
+    if -1 in found:
+        name = names[found.index(-1)]
+        raise InputError(f"The cost matrix names an unknown class, {name!r}. {nearest(name, classes)}")
     if len(set(found)) < len(found):
         raise InputError(f"The cost matrix names the class {classes[max(found, key=found.count)]!r} twice.")
-    return list(found)
+    return found
 
 
 def acceptance(matrix: Array) -> Array:

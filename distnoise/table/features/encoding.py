@@ -1,4 +1,4 @@
-"""The one encoder: every kind of column becomes a fixed number of bytes per row. Code 0 means missing."""
+"""Encode each column as one or more features: a byte (a code) for each row, in which 0 means missing."""
 
 from functools import cached_property
 
@@ -59,7 +59,7 @@ class NumberColumn(msgspec.Struct, frozen=True, tag=True, dict=True):
 
 
 class CategoryColumn(msgspec.Struct, frozen=True, tag=True):
-    """Levels, commonest first. Each run of LEVELS_A_FEATURE of them takes one byte."""
+    """A category's values (levels), commonest first. Each LEVELS_A_FEATURE of them make one feature."""
 
     name: str
     levels: list[str] = []
@@ -123,8 +123,8 @@ UNKNOWN_CLASS = -2
 class Encoding(msgspec.Struct, frozen=True, dict=True):
     columns: list[Column]
     targets: list[Target]
-    stamp: str | None = None
-    """A column in which copies of a row differ. It is a feature, but does not tell rows apart."""
+    ignored_in_comparison: str | None = None
+    """A column, such as a time of export, in which copies of a row differ. It is still a feature."""
 
     @cached_property
     def features(self) -> list[tuple[Column, int]]:
@@ -139,10 +139,10 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def is_compared(self) -> Array:
         """For each feature: whether rows must agree in it to be copies."""
-        return np.array([column.name != self.stamp for column, _ in self.features], bool)
+        return np.array([column.name != self.ignored_in_comparison for column, _ in self.features], bool)
 
     def chance_of_twins(self, features: Array) -> float:
-        """That two rows agree in these features, if the features are independent."""
+        """The probability that two random rows agree in all these features, if the features are independent."""
         return float(np.prod(np.sum(self.code_shares[features] ** 2, axis=1)))
 
     @cached_property
@@ -152,7 +152,7 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def code_shares(self) -> Array:
-        """(features, 256) about how the rows spread over each feature's codes."""
+        """(features, 256): roughly the share of the rows that have each code of each feature."""
         shares = np.zeros((len(self.features), 256))
         for own, (column, position) in zip(shares, self.features, strict=True):
             if isinstance(column, NumberColumn):

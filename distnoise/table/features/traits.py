@@ -17,7 +17,7 @@ _WORD_BREAK = r"\S\s+\S|\p{L}[,;|]\p{L}|" + f"[{values.UNSPACED_SCRIPTS}]{{2}}"
 
 @dataclass
 class Traits:
-    """Numbers of cells, so that the traits of partitions add up."""
+    """Counts of a column's cells by kind. They are counts, not shares, so that those of partitions add up."""
 
     present: int = 0
     distinct: int = 0
@@ -47,7 +47,7 @@ class Traits:
 
 
 def measure(cells: pa.Array, share_seen: float) -> Traits:
-    """`cells` are in input order, and are this share of the column."""
+    """Count the traits of a sample of a column. `cells` are in input order, and are `share_seen` of all its cells."""
     kind, traits = values.kind_of(cells.type), Traits()
     if kind == "text":
         cells = values.spelling_key(values.texts(cells).drop_null())

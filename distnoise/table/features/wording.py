@@ -1,4 +1,4 @@
-"""Rules in the user's own columns and units."""
+"""Put a tree's rules into words, with the user's own column names, values and units."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ from distnoise.table.values import DATE_PARTS, SECONDS_A_DAY
 
 
 class RuleWriter:
-    """Rules share most of their clauses, so each is worded once."""
+    """Words rules about encoded features. It caches clauses, since rules share most of them."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding, self._every_code = encoding, [(1 << count) - 1 for count in encoding.code_counts.tolist()]
@@ -42,7 +42,7 @@ def describe_counts(rule: str, label: str, hits: int, rows: int, *, sampled: boo
 
 
 def _clause(encoding: Encoding, feature: int, allowed: int) -> str:
-    """`allowed` has a bit for each code."""
+    """One feature's condition in words. Bit `n` of `allowed` is set if code `n` meets it."""
     column, position = encoding.features[feature]
     if not isinstance(column, NumberColumn | CategoryColumn):
         return f'{column.name} {"has" if allowed >> WORD_PRESENT & 1 else "lacks"} "{column.words[position]}"'

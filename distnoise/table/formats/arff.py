@@ -72,8 +72,7 @@ class Arff(Syntax):
         if table is None:
             return table_of_rows([self._row(*record) for record in block.records()], self.names, columns)
         trimmed = map(pc.utf8_trim_whitespace, table.columns)
-        null = pa.scalar(None, pa.string())
-        return pa.table([pc.if_else(pc.is_in(cells, pa.array(_MISSING)), null, cells) for cells in trimmed], columns)
+        return pa.table([pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells) for cells in trimmed], columns)
 
     def _row(self, position: int, record: bytes) -> list[str | None]:
         text = record.decode().strip()

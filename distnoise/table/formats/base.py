@@ -22,6 +22,8 @@ PIECE_BYTES = 64 * MEGABYTE
 
 @dataclass(frozen=True)
 class Hints:
+    """What the user has said that helps to read a file: its label and ID columns, and the read options."""
+
     labels: tuple[str, ...]
     as_text: tuple[str, ...]
     options: ReadOptions
@@ -53,7 +55,7 @@ Change = dict[str, Any] | None
 
 
 class Edits:
-    """Hands out a stream of edits as the rewriter reaches their rows."""
+    """A stream of relabellings and removals in row order, from which a rewriter takes those for its next rows."""
 
     def __init__(self, tables: Iterable[pa.Table], labels: Sequence[str]) -> None:
         self._labels = set(labels)
@@ -107,7 +109,7 @@ class Reader(ABC):
 
 @dataclass(frozen=True)
 class Index:
-    """What one pass over a file found."""
+    """What the first pass over a file found: its columns, where it can be cut, and how to read it."""
 
     reader: Reader
     schema: pa.Schema

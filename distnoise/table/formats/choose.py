@@ -1,4 +1,4 @@
-"""Tell a file's format, and index it."""
+"""Recognise a file's format, and make the first pass over it with that format's module."""
 
 import codecs
 import re
@@ -11,6 +11,7 @@ from distnoise.table.formats.base import Hints, Index
 from distnoise.table.formats.delimited import index_delimited
 from distnoise.table.formats.jsonl import index_jsonl
 from distnoise.table.formats.parquet import index_parquet
+from distnoise.table.formats.xlsx import index_xlsx
 from distnoise.table.options import ReadOptions
 from distnoise.table.storage.listing import FORMAT_OF_SUFFIX, suffix_of
 from distnoise.table.storage.stored_file import StoredFile, failures_named, without_credentials
@@ -21,6 +22,8 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"PK.{28}mimetype": "an OpenDocument file",
+    rb"PK\x03\x04.*workbook\.bin": "a binary Excel workbook",
+    rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, but not named .gz, .bz2, .xz or .zst",
     rb"ARROW1": "an Arrow or Feather file",
     rb"SQLite format": "a SQLite database",
     rb"%PDF-": "a PDF",
@@ -31,7 +34,7 @@ _OTHER_FORMATS = {
 
 
 def checked(options: ReadOptions) -> ReadOptions:
-    """The options in the spelling that the readers expect."""
+    """Refuse invalid options, and return the others in the spelling that the readers expect."""
     separator = options.separator
     if separator is not None:
         separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
@@ -55,13 +58,11 @@ def checked(options: ReadOptions) -> ReadOptions:
 def index_file(file: StoredFile, hints: Hints) -> Index:
     """Read the file once. This may run on a worker, and returns no cells."""
     with failures_named(file.name):
-        file = file.with_compression_found()
+        file = file.decompressed()
         file_format = _format_of(file, hints.options)
         if file_format == "parquet":
             return index_parquet(file, hints)
         if file_format == "xlsx":
-            from distnoise.table.formats.xlsx import index_xlsx  # openpyxl is slow to import
-
             return index_xlsx(file, hints)
         text = TextFile.of(file, hints.options.encoding)
         if file_format == "jsonl":

@@ -21,13 +21,7 @@ from numpy.typing import NDArray
 
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Hints, Index
-from distnoise.table.text.header import (
-    SAMPLE_ROWS,
-    column_names,
-    find_header,
-    holds_units,
-    skipped_row_warning,
-)
+from distnoise.table.text.header import SAMPLE_ROWS, find_header, read_header
 from distnoise.table.text.lines import index_lines
 from distnoise.table.text.records import (
     LINE_END,
@@ -101,7 +95,7 @@ def table_of_rows(rows: Sequence[Sequence[str | None]], names: Sequence[str], co
 
 
 def empty_as_null(cells: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(cells, ""), pa.scalar(None, pa.string()), cells)
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def ragged(position: int, cells: int, columns: int) -> BadRecordError:
@@ -202,10 +196,11 @@ def _unquoted(cell: re.Match[str]) -> str:
     return cell[1][1:-1].replace('""', '"') if cell.lastindex else cell[0]
 
 
-class _Trial(NamedTuple):
-    """The first rows from the header on, as one separator splits them."""
+class Dialect(NamedTuple):
+    """A separator, with the first rows from the header on as it splits them."""
 
     merit: tuple[float, ...]
+    """Signs that the separator is right, the strongest first."""
     separator: str
     block: Block
     rows: list[list[str]]
@@ -220,19 +215,24 @@ def index_delimited(text: TextFile, hints: Hints, separator: str | None) -> Inde
     if header_row and header_row > 1:
         line_end = next(islice(LINE_END.finditer(head), header_row - 2, None), None)
         start = line_end.end() if line_end else len(head)
-    trials: list[_Trial] = []
-    for mark in separator or [mark for mark in _SEPARATORS if mark == "," or mark.encode() in head]:
-        if mark == " " and any(trial.merit[0] for trial in trials):
-            break
-        if trial := _try(head[start:], start, mark, hints):
-            trials.append(trial)
-    if not trials:
+    if (dialect := sniff_dialect(head, start, hints, separator)) is None:
         where = f" from line {header_row} on. Check --header-row" if header_row else ""
         raise InputError(f"{text.stored.name} has no header and no rows{where}.")
-    return _index(text, max(trials, key=lambda trial: trial.merit), hints)
+    return _index(text, dialect, hints)
 
 
-def _try(head: bytes, offset: int, separator: str, hints: Hints) -> _Trial | None:
+def sniff_dialect(head: bytes, start: int, hints: Hints, separator: str | None = None) -> Dialect | None:
+    """Try each separator on the UTF-8 text from `start`, and return the best. None if there are no rows."""
+    tried: list[Dialect] = []
+    for mark in separator or [mark for mark in _SEPARATORS if mark == "," or mark.encode() in head]:
+        if mark == " " and any(dialect.merit[0] for dialect in tried):
+            break
+        if dialect := _try(head[start:], start, mark, hints):
+            tried.append(dialect)
+    return max(tried, key=lambda dialect: dialect.merit, default=None)
+
+
+def _try(head: bytes, offset: int, separator: str, hints: Hints) -> Dialect | None:
     syntax = Delimited(separator)
     # The head may end inside a quoted cell, whose lines are no rows. Or a title may leave a quote open.
     block = cut(head + b"\n", offset, syntax, is_last=False) or cut(head, offset, syntax, is_last=True)
@@ -240,38 +240,35 @@ def _try(head: bytes, offset: int, separator: str, hints: Hints) -> _Trial | Non
     rows = [syntax.split(record.decode()) for _, record in block.records()]
     if not rows:
         return None
-    first = find_header(rows, hints) if hints.options.header_row is None else 0
+    first = find_header(rows, hints)
     block, rows = block.only(slice(first, None)), rows[first:]
-    width = _reach(rows[0])
-    fitting = sum(len(row) >= width >= _reach(row) or len(row) == len(rows[0]) for row in rows)
+    width = _used_width(rows[0])
+    fitting = sum(len(row) >= width >= _used_width(row) or len(row) == len(rows[0]) for row in rows)
     has_label = any(map(hints.is_label, rows[0]))
     # Spaces split any sentence, so they count only where nothing else makes a table.
     splits, share = width > 1 and separator != " ", fitting / len(rows)
     is_table = width > 1 and len(rows) > 1 and share > 0.7
     merit = (splits and has_label, is_table, has_label, splits, share, -block.starts[0], width)
-    return _Trial(merit, separator, block, rows)
+    return Dialect(merit, separator, block, rows)
 
 
-def _reach(row: Sequence[str]) -> int:
+def _used_width(row: Sequence[str]) -> int:
     return next((position for position in range(len(row), 0, -1) if row[position - 1].strip()), 0)
 
 
-def _index(text: TextFile, trial: _Trial, hints: Hints) -> Index:
-    _, separator, block, (header, *rows) = trial
+def _index(text: TextFile, dialect: Dialect, hints: Hints) -> Index:
+    _, separator, block, (first, *rows) = dialect
     header_line = next(block.records())[1]
-    is_padded = len(header) > 1 and all(
+    is_padded = len(first) > 1 and all(
         cell[0].startswith(" ") for cell in Delimited(separator)._cells(header_line.decode())[1:]
     )
-    has_header = hints.options.header_row != 0
-    typed = [name.strip() if has_header else "" for name in header]
-    least_cells = _reach(typed) or len(typed)
+    has_header, width = hints.options.header_row != 0, len(first)
+    least_cells = (has_header and _used_width(first)) or width
     usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-    if usual >= least_cells and all(_reach(row) <= min(usual, len(typed)) for row in rows):
-        typed = (typed + [""] * usual)[:usual]  # separators at the end of only the header, or only the rows
-    names, unnamed = column_names(typed, hints, text.stored)
-    has_units = has_header and holds_units(rows, names, hints)
-    body_start = block.offset + int(block.stops[int(has_units)] if has_header else block.starts[0])
-    syntax = Delimited(separator, names, least_cells, is_padded, header_line if has_header else b"")
-    index = index_lines(text, syntax, body_start, hints, separator=separator, unnamed=unnamed)
-    units = [skipped_row_warning(text.stored, "the row of units below the header")] * has_units
-    return replace(index, warnings=units + index.warnings)
+    if usual >= least_cells and all(_used_width(row) <= min(usual, width) for row in rows):
+        width = usual  # separators at the end of only the header, or only the rows
+    header = read_header(first, rows, width, hints, text.stored)
+    body_start = block.offset + int(block.stops[header.rows - 1] if has_header else block.starts[0])
+    syntax = Delimited(separator, header.names, least_cells, is_padded, header_line if has_header else b"")
+    index = index_lines(text, syntax, body_start, hints, separator=separator, unnamed=header.unnamed)
+    return replace(index, warnings=header.warnings + index.warnings)

@@ -9,23 +9,23 @@ import pyarrow as pa
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Change, Edits, Hints
 from distnoise.table.storage.listing import NO_VALUE
-from distnoise.table.text.column_types import ColumnSurvey, converted
+from distnoise.table.text.column_types import ColumnSniffer, converted
 
 
 def folder_columns(cells: Sequence[dict[str, str | None]], hints: Hints) -> pa.Table:
-    """A row for each file, typed like the cells of a CSV."""
+    """The folders' values as a table with a row for each file. Its columns are typed like a CSV's."""
     columns = {}
     for name in dict.fromkeys(name for row in cells for name in row):
         texts = pa.array([row.get(name) for row in cells], pa.string())
-        survey = ColumnSurvey()
-        survey.add(texts)
-        kind = survey.type(".", is_label=hints.is_label(name), is_id=hints.is_id(name))
+        sniffer = ColumnSniffer()
+        sniffer.add(texts)
+        kind = sniffer.type(".", is_label=hints.is_label(name), is_id=hints.is_id(name))
         columns[name] = converted(texts, kind, ".")
     return pa.table(columns)
 
 
 def moved_to(source: str, folder_labels: dict[str, Any], change: dict[str, Any]) -> str:
-    """Where a row goes. The file's name tells its old folder, since every folder has a part-0."""
+    """The path that a relabelled row moves to. Its name includes the old folder's, as file names recur in folders."""
     *folders, name = source.split("/")
     unplaced = {
         column for column in folder_labels if change.get(column, folder_labels[column]) != folder_labels[column]

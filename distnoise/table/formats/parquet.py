@@ -15,6 +15,7 @@ from distnoise.errors import InputError
 from distnoise.table.formats import base
 from distnoise.table.formats.base import Change, Edits, Hints, Index, Reader, Span, check_cell_sizes
 from distnoise.table.piece import batch_rows
+from distnoise.table.storage.locations import is_local
 from distnoise.table.storage.stored_file import MEGABYTE, Borrowed, StoredFile, failures_named
 from distnoise.table.text.header import column_names
 from distnoise.table.values import plain_type
@@ -25,7 +26,7 @@ _CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZ4_HADOOP": "LZ4"}
 
 @contextmanager
 def _opened(file: StoredFile, columns: int = 1) -> Iterator[pq.ParquetFile]:
-    is_native = file.is_local and file.can_seek
+    is_native = is_local(file.filesystem) and file.can_seek
     with pa.OSFile(file.path) if is_native else file.open_seekable() as stream:
         # Without a buffer, Arrow holds each column of a row group whole, however large it is.
         buffer_size = min(4 * MEGABYTE, max(2**16, 32 * MEGABYTE // columns))
@@ -73,7 +74,7 @@ class ParquetReader(Reader):
             writer.add_key_value_metadata({key: stored[key] for key in stored if key != b"ARROW:schema"})
 
     def _row_groups(self, parquet: pq.ParquetFile) -> Iterator[pa.Table]:
-        """Each row group whole, or a huge one in parts."""
+        """Yield each row group as a table, or a huge one as several."""
         with failures_named(self.file.name):
             for group in range(parquet.num_row_groups):
                 held, size = [], 0
@@ -178,6 +179,6 @@ def index_parquet(file: StoredFile, hints: Hints) -> Index:
         ParquetReader(file, names),
         schema,
         [span for span in spans if span.rows],
-        Later(file.fingerprint) if hints.has_spare_core and file.is_local else file.fingerprint(),
+        Later(file.fingerprint) if hints.has_spare_core and is_local(file.filesystem) else file.fingerprint(),
         valueless,
     )

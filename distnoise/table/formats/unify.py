@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Index, check_width
-from distnoise.table.values import plain_type
+from distnoise.table.values import common_type, plain_type
 
 
 def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
-    """Columns come in the first file's order, and then the folders'. Files without rows have no say."""
+    """Columns come in the first file's order, and then the folders'. Files without rows are ignored."""
     indexes = [index for index in indexes if index.spans]
     owners: dict[str, Index] = {}
     types: dict[str, dict[pa.DataType, str]] = defaultdict(dict)
@@ -30,19 +30,15 @@ def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
                 f"{index.reader.file.name} lacks the column {name!r}, which "
                 f"{owners[name].reader.file.name} has. Give all files the same columns, or scan them apart."
             )
-    fields = {name: _common_type(name, types[name]) for name in owners}
+    fields = {name: _type_for_all_files(name, types[name]) for name in owners}
     return pa.schema(fields | {folder.name: folder.type for folder in folders if folder.name not in fields})
 
 
-def _common_type(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
+def _type_for_all_files(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
     if len(types) < 2:
         return next(iter(types), pa.string())
     plain = list(map(plain_type, types))
-    try:
-        schemas = [pa.schema({name: kind}) for kind in plain]
-        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        common = pa.string()
+    common = common_type(plain, otherwise=pa.string())
     if common == pa.string() and any(map(pa.types.is_nested, plain)):
         found = " and ".join(f"{kind} in {file}" for kind, file in list(types.items())[:3])
         raise InputError(f"Column {name!r} is {found}. Store it with one type in all files.")

@@ -83,10 +83,7 @@ def rewrite_workbook(stream: BinaryIO, edits: SheetEdits, out: BinaryIO) -> None
             name = entry.filename
             if name in stale:
                 continue
-            with (
-                old.open(entry) as source,
-                new.open(name, "w", force_zip64=entry.file_size > 2**30) as target,
-            ):
+            with old.open(entry) as source, new.open(name, "w", force_zip64=entry.file_size > 2**30) as target:
                 if name == sheet:
                     target.writelines(part.encode() for part in _edited_sheet(source, edits))
                 elif is_changed and name == book:
@@ -108,7 +105,7 @@ def _recalculating(workbook: str) -> str:
 
 
 def _with_notes_moved(drawing: bytes, edits: SheetEdits) -> bytes:
-    """The box of each note names its row, from 0."""
+    """Move or drop the boxes of cell notes, which a drawing anchors to rows counted from 0."""
 
     def move(shape: re.Match[bytes]) -> bytes:
         row = re.search(rb"(?<=:Row>)\d+", shape[0])
@@ -241,9 +238,6 @@ def _with_value(cells: str, prefix: str, column: int, row: int, value: Any) -> s
         kind, content = "n", f"<{prefix}v>{value!r}</{prefix}v>"
     else:  # an inline string is never a formula, whatever it starts with
         text = re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f]", lambda found: f"_x{ord(found[0]):04X}_", escape(str(value)))
-        kind, content = (
-            "inlineStr",
-            f'<{prefix}is><{prefix}t xml:space="preserve">{text}</{prefix}t></{prefix}is>',
-        )
+        kind, content = ("inlineStr", f'<{prefix}is><{prefix}t xml:space="preserve">{text}</{prefix}t></{prefix}is>')
     new = f'<{prefix}c r="{get_column_letter(column)}{row}"{style} t="{kind}">{content}</{prefix}c>'
     return cells[:start] + new + cells[end:]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -78,17 +77,9 @@ def _checksum(table: pa.Table, labels: list[str]) -> int:
 def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Each column in a type that holds its values from every partition."""
     return pa.schema(
-        (name, reduce(_common_type, dict.fromkeys(types)))
+        (name, values.common_type(dict.fromkeys(types), otherwise=pa.large_string()))
         for name, *types in zip(schemas[0].names, *(schema.types for schema in schemas), strict=True)
     )
-
-
-def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    try:
-        both = pa.unify_schemas([pa.schema({"": one}), pa.schema({"": other})], promote_options="permissive")
-    except pa.ArrowException:
-        return pa.large_string()
-    return both.field(0).type
 
 
 @dataclass(frozen=True)

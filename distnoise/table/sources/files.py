@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -90,17 +91,13 @@ class InputFile:
 
     @property
     def stores_types(self) -> bool:
-        """Whether a cell's type comes with it, and is not read off its text."""
+        """Whether the format stores column types, as Parquet does, or they are inferred from text."""
         return not isinstance(self.contents.reader, TextReader)
 
     @property
     def pieces(self) -> list[Piece]:
-        pieces: list[Piece] = []
-        first_row = 0
-        for span in self.spans:
-            pieces.append(FilePiece(self.source, first_row, span.rows, span, self.contents))
-            first_row += span.rows
-        return pieces
+        starts = accumulate((span.rows for span in self.spans), initial=0)
+        return [FilePiece(self.source, next(starts), span.rows, span, self.contents) for span in self.spans]
 
 
 @dataclass(frozen=True)
@@ -153,12 +150,7 @@ def open_files(
 
 
 def rewrite(
-    file: InputFile,
-    edits: Iterable[pa.Table],
-    out: BinaryIO,
-    *,
-    labels: Sequence[str],
-    destination: str | None = None,
+    file: InputFile, edits: Iterable[pa.Table], out: BinaryIO, *, labels: Sequence[str], destination: str | None = None
 ) -> None:
     """Stream the file to `out` in its own format and compression, changing only what the edits say.
 

@@ -17,7 +17,7 @@ def is_dask(data: object) -> bool:
 
 
 def require_aligned(rows: pd.Index, other: pd.Index, what: str) -> None:
-    """Things beside a frame go by position, so an index that would pair them otherwise is refused."""
+    """Labels or probabilities pair with a frame's rows by position. Refuse an index that would pair them otherwise."""
     numbered = other.equals(pd.RangeIndex(len(other))) or rows.equals(pd.RangeIndex(len(rows)))
     if not rows.equals(other) and (not numbered or other.isin(rows).all()):
         raise InputError(

@@ -102,7 +102,7 @@ def _unused(name: str, taken: Sequence[str]) -> str:
 
 
 def _arrow_numbers(matrix: Any) -> Any:
-    """Copies only what Arrow cannot point at."""
+    """The matrix in a type and layout that Arrow can use. It is copied only if it has to be."""
     if np.ma.isMaskedArray(matrix):
         matrix = np.ma.filled(matrix.astype(np.float64), np.nan)
     odd = {"?": np.uint8, "e": np.float32, "g": np.float64}
@@ -135,7 +135,7 @@ def _sparse_pieces(given: Any, labels: pa.Table) -> tuple[list[Piece], pa.Schema
 
 
 def _narrowed(given: Any) -> tuple[Any, list[str]]:
-    """At most SPARSE_WIDTH columns: the most used keep their names, and the others share the rest."""
+    """At most SPARSE_WIDTH columns: the most used stay as they are, and the others are hashed into shared ones."""
     from scipy.sparse import csr_array
 
     matrix = csr_array(given).astype(np.float32)

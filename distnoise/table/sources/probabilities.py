@@ -32,7 +32,7 @@ class Probabilities:
     """The position in the whole input of the first piece."""
 
     def between(self, start: int, rows: int) -> Self:
-        """What some of the input's rows need. Of a table in memory this is a copy, which can travel alone."""
+        """The probabilities for these rows of the input. Those in memory are copied, so that only they are pickled."""
         if not isinstance(piece := self.pieces[0], SlicePiece):
             return self
         own = piece.whole.take(np.arange(start, start + rows) - self.first_row)

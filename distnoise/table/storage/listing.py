@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import fsspec
-from fsspec.implementations.local import LocalFileSystem
 
 from distnoise.errors import InputError
+from distnoise.table.storage.locations import is_local, resolve
 from distnoise.table.storage.stored_file import COMPRESSED_SUFFIX, StoredFile, failures_named, without_credentials
 
 FORMAT_OF_SUFFIX = {
@@ -34,7 +34,7 @@ NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundFile:
     stored: StoredFile
     url: str
     source: str
@@ -51,46 +51,30 @@ def find_files(
     storage_options: dict[str, Any],
     file_format: str | None,
     named_columns: Sequence[str],
-) -> tuple[list[Found], list[str]]:
+) -> tuple[list[FoundFile], list[str]]:
     """Return the files in the order of their names, and warnings about those that were passed over."""
-    if not paths:
-        raise InputError("No input was given. Name a file, a folder, a glob or a URL.")
+    if not paths or not all(paths):
+        raise InputError("No input was given, or an empty name. Name a file, a folder, a glob or a URL.")
     files: dict[str, tuple[fsspec.AbstractFileSystem, str, str | None]] = {}
     roots = []
     warnings: list[str] = []
     for given in (os.fspath(path) for path in paths):
         shown = without_credentials(given)
         with failures_named(shown):
-            filesystem, path = _resolve(given, storage_options)
+            filesystem, path = resolve(given, storage_options)
+            path = os.path.abspath(path).replace(os.sep, "/") if is_local(filesystem) else path
             root, sizes = _expand(filesystem, path)
         members = [path] if sizes is None else _tables_among(sizes, root, file_format, shown, warnings)
         roots.append(_url(given, filesystem, path, root).partition("::")[0])
         for member in members:
-            files[_url(given, filesystem, path, member)] = (
-                filesystem,
-                member,
-                shown if sizes is None else None,
-            )
+            files[_url(given, filesystem, path, member)] = filesystem, member, shown if sizes is None else None
     sources = _sources(sorted(files), roots)
     found = []
     for url, source in sources.items():
         filesystem, path, name = files[url]
         cells = _folder_cells(url.partition("::")[0], source, named_columns)
-        found.append(Found(StoredFile(name or url, filesystem, path), url, source, cells))
+        found.append(FoundFile(StoredFile(name or url, filesystem, path), url, source, cells))
     return found, warnings
-
-
-def _resolve(given: str, storage_options: dict[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
-    if not given:
-        raise InputError("The input's name is empty. Name a file, a folder, a glob or a URL.")
-    if "://" not in given:
-        return LocalFileSystem(), os.path.abspath(os.path.expanduser(given)).replace(os.sep, "/")
-    try:
-        filesystem, path = fsspec.url_to_fs(given, **storage_options)
-    except (ImportError, ValueError) as error:
-        raise InputError(without_credentials(f"{given} cannot be opened: {error}").splitlines()[0]) from None
-    filesystem.invalidate_cache()
-    return filesystem, path
 
 
 def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, int] | None]:
@@ -105,13 +89,13 @@ def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict
         for name, details in filesystem.glob(path, detail=True).items():
             sizes |= _files_under(filesystem, name, details)
         return root, sizes
-    if kind != "directory" and not (isinstance(filesystem, LocalFileSystem) and os.path.isdir(path)):
+    if kind != "directory" and not (is_local(filesystem) and os.path.isdir(path)):
         return posixpath.dirname(without_credentials(path)), None
     return path.rstrip("/"), _files_under(filesystem, path, {"type": "directory"})
 
 
 def _files_under(filesystem: fsspec.AbstractFileSystem, path: str, details: dict[str, Any]) -> dict[str, int]:
-    if isinstance(filesystem, LocalFileSystem):
+    if is_local(filesystem):
         # fsspec neither follows links to folders nor reports a folder that it may not read.
         if not os.path.isdir(path):
             return {path: os.path.getsize(path)}
@@ -173,7 +157,7 @@ def _listed_suffix(name: str) -> str:
 
 
 def _url(given: str, filesystem: fsspec.AbstractFileSystem, given_path: str, path: str) -> str:
-    if isinstance(filesystem, LocalFileSystem):
+    if is_local(filesystem):
         return path
     # Some file systems leave the host out of their paths, so it is taken from what was given.
     first, chained, rest = given.partition("::")
@@ -190,7 +174,7 @@ def _sources(urls: list[str], roots: list[str]) -> dict[str, str]:
 
 
 def _folder_cells(url: str, source: str, named_columns: Sequence[str]) -> dict[str, str | None]:
-    """A folder above those given is a column only when the user names it, as the label or an ID."""
+    """The values of a file's key=value folders. One above the given path counts only if named as the label or an ID."""
     cells: dict[str, str | None] = {}
     inside = source.split("/")[:-1]
     for folder in url.split("/")[:-1]:

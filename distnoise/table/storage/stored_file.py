@@ -16,18 +16,10 @@ from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
 
 from distnoise.errors import DistnoiseError, InputError
 
 MEGABYTE = 2**20
-_SIGNATURES = {
-    "gzip": rb"\x1f\x8b",
-    "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
-    "xz": rb"\xfd7zXZ\x00",
-    "zstd": rb"\x28\xb5\x2f\xfd",
-    "zip": rb"PK(\x03\x04|\x05\x06)",
-}
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|zip)$", re.IGNORECASE)
 
 
@@ -40,7 +32,7 @@ def without_credentials(text: str) -> str:
 
 @contextmanager
 def failures_named(name: str) -> Iterator[None]:
-    """Each storage and format library has errors of its own for a file that it cannot read."""
+    """Turn whatever a storage or format library raises into an InputError that names the file."""
     try:
         yield
     except (DistnoiseError, MemoryError):
@@ -65,10 +57,6 @@ class StoredFile:
     """The table's name inside a zip file."""
 
     @property
-    def is_local(self) -> bool:
-        return isinstance(self.filesystem, LocalFileSystem)
-
-    @property
     def can_seek(self) -> bool:
         return self.compression is None and not self._is_on_the_web
 
@@ -77,16 +65,16 @@ class StoredFile:
         """A web server need not serve parts of a file."""
         return self.path.startswith(("http://", "https://"))
 
-    def with_compression_found(self) -> "StoredFile":
-        """Go by the first bytes: a `.parquet.gzip` is usually plain Parquet, and a workbook is a zip."""
-        head = self.head(16)
-        found = next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head)), None)
-        if found != "zip":
-            return replace(self, compression=found)
+    def decompressed(self) -> "StoredFile":
+        """The file as its name says to read it. pandas' manual calls plain Parquet `.parquet.gzip`."""
+        name = without_credentials(self.path).lower()
+        suffix = COMPRESSED_SUFFIX.search(name)
+        if suffix is None or name.endswith(".parquet.gzip"):
+            return self
+        if suffix[1] != "zip":
+            return replace(self, compression=suffix[1])
         with self.open_seekable() as stream, zipfile.ZipFile(stream) as archive:
             names = archive.namelist()
-        if "[Content_Types].xml" in names or "mimetype" in names:
-            return self
         members = [name for name in names if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
         if len(members) != 1:
             raise InputError(f"{self.name} holds {len(members)} files, not one. Unpack it and name the tables.")
@@ -145,15 +133,15 @@ class StoredFile:
 
 
 def _codec(compression: str, stream: Any, mode: str) -> Any:
-    if compression == "zstd":
+    if compression in ("zst", "zstd"):
         return (pa.CompressedInputStream if mode == "rb" else pa.CompressedOutputStream)(stream, "zstd")
-    if compression == "gzip":
+    if compression in ("gz", "gzip"):
         return gzip.GzipFile("", mode, compresslevel=6, fileobj=stream, mtime=0)
     return (bz2.open if compression == "bz2" else lzma.open)(stream, mode)
 
 
 class Borrowed(io.RawIOBase):
-    """A stream for libraries that close what they are given, or that need more than `read` or `write`."""
+    """Wraps a stream in the full file interface, and leaves it open when a library closes the wrapper."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream

@@ -9,14 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distnoise.table.cells import cast_to_floats, number_pattern, only_where, plain_spelling, undecorated
+from distnoise.table.cells import MISSING_MARKS, number_pattern, only_where, plain_spelling, try_cast, undecorated
 
-_WORDS = ("na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "missing", "<na>", "<null>")
-_SHEET_ERRORS = ("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
-MISSING_MARKS = frozenset(
-    {"", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "NaN", "\\N", *_SHEET_ERRORS}
-    | {spell(word) for word in _WORDS for spell in (str.lower, str.upper, str.title)}
-)
 _MISSING = pa.array(sorted(MISSING_MARKS))
 _NUMBER = {mark: re.compile(number_pattern(mark), re.ASCII) for mark in ".,"}
 VECTOR = pa.list_(pa.float64())
@@ -43,14 +37,14 @@ _RULES_OUT = {".": Seen.NO_DECIMAL_POINT, ",": Seen.NO_DECIMAL_COMMA}
 
 
 @dataclass
-class ColumnSurvey:
-    """Its outcome is the same however the cells are cut into batches."""
+class ColumnSniffer:
+    """Infers a text column's type from its cells, with the same result however they are cut into batches."""
 
     seen: Seen = Seen(0)  # noqa: RUF009
     vector_length: int = 0
 
     def add(self, cells: pa.Array) -> pa.Array | None:
-        """Return the cells as floats, if they all are plain numbers with a decimal point."""
+        """Take note of more cells. Return them as floats if they all are plain numbers with a decimal point."""
         if Seen.TEXT in self.seen or cells.null_count == len(cells):
             return None
         filled = cells.drop_null() if cells.null_count else cells
@@ -77,12 +71,12 @@ class ColumnSurvey:
             self._add_formatted(values)
 
     def _add_plain(self, cells: pa.Array) -> pa.Array | None:
-        """The quick way, for cells that Arrow can cast, at most after a comma is made a point."""
+        """The fast path: return the cells as floats if Arrow can cast them, with a decimal comma made a point."""
         offsets, data = _buffers(cells)
         has_comma = b"," in data
         if b"n" in data or b"N" in data or (has_comma and b"." in data):
             return None
-        if (floats := cast_to_floats(_with_points(cells) if has_comma else cells)) is None:
+        if (floats := try_cast(_with_points(cells) if has_comma else cells, pa.float64())) is None:
             return None
         self._add_numbers(cells, offsets, data)
         if mark := "," if has_comma else "." if b"." in data else "":
@@ -160,27 +154,20 @@ class ColumnSurvey:
 
 
 def converted(cells: pa.Array, wanted: pa.DataType, mark: str) -> pa.Array:
-    """Convert cells that the survey found fit for the type."""
+    """Convert cells to the type that a `ColumnSniffer` inferred from them. `mark` is the decimal mark."""
     if not (pa.types.is_integer(wanted) or pa.types.is_floating(wanted) or pa.types.is_list(wanted)):
         return cells.cast(wanted)
     data = _buffers(cells)[1]
     if (b"," if mark == "." else b".") not in data and b"n" not in data and b"N" not in data:
-        numbers = _cast(cells if mark == "." else _with_points(cells), wanted)
+        numbers = try_cast(cells if mark == "." else _with_points(cells), wanted)
         if numbers is not None:
             return numbers
     cells = pc.utf8_trim_whitespace(cells)
     cells = only_where(cells, pc.invert(pc.is_in(cells, _MISSING)))
     if pa.types.is_list(wanted):
         return pc.cast(_as_vectors(cells), wanted)
-    numbers = _cast(cells, wanted) if mark == "." else None
+    numbers = try_cast(cells, wanted) if mark == "." else None
     return plain_spelling(undecorated(cells), mark).cast(wanted) if numbers is None else numbers
-
-
-def _cast(cells: pa.Array, wanted: pa.DataType) -> pa.Array | None:
-    try:
-        return cells.cast(wanted)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return None
 
 
 def _as_vectors(cells: pa.Array) -> pa.Array | None:
@@ -191,7 +178,7 @@ def _as_vectors(cells: pa.Array) -> pa.Array | None:
             pc.binary_replace_slice(pc.binary_replace_slice(cells, 0, 1, ""), -1, 2**31, ""), ", ", ","
         )
     )
-    return _cast(pc.split_pattern(inside, ","), VECTOR)
+    return try_cast(pc.split_pattern(inside, ","), VECTOR)
 
 
 def _buffers(cells: pa.Array) -> tuple[np.ndarray, bytes]:

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from distnoise.errors import InputError
+from distnoise.table.cells import MISSING_MARKS
 from distnoise.table.formats.base import Hints, check_width
 from distnoise.table.storage.stored_file import StoredFile
-from distnoise.table.text.column_types import MISSING_MARKS
 
 SAMPLE_ROWS = 100
 Row = Sequence[str]
@@ -24,7 +25,9 @@ def _cell(row: Row, column: int) -> str:
 
 
 def find_header(rows: Sequence[Row], hints: Hints) -> int:
-    """The header's position among the first rows that are not empty."""
+    """The header's position among the first rows that are not empty. With `--header-row`, they start at it."""
+    if hints.options.header_row is not None or not rows:
+        return 0
     usual = sorted(map(_filled, rows[-10:]))[len(rows[-10:]) // 2]
     wide = [position for position, row in enumerate(rows) if _filled(row) >= min(usual, max(2, 0.6 * usual))]
     for position in wide if hints.labels else ():
@@ -41,7 +44,25 @@ def find_header(rows: Sequence[Row], hints: Hints) -> int:
     return 0
 
 
-def holds_units(rows: Sequence[Row], names: Sequence[str], hints: Hints) -> bool:
+class Header(NamedTuple):
+    names: tuple[str, ...]
+    unnamed: frozenset[str]
+    """The names that were made up for blank cells."""
+    rows: int
+    """How many rows precede the data: 0 without a header, and 2 with a row of units."""
+    warnings: list[str]
+
+
+def read_header(first: Row, below: Sequence[Row], width: int, hints: Hints, file: StoredFile) -> Header:
+    """Name `width` columns after a table's first row, and tell whether a row of units follows it."""
+    has_header = hints.options.header_row != 0
+    names, unnamed = column_names([_cell(first, column) * has_header for column in range(width)], hints, file)
+    if has_header and _holds_units(below, names, hints):
+        return Header(names, unnamed, 2, [f"{file.name}: the row of units below the header was not taken as data."])
+    return Header(names, unnamed, int(has_header), [])
+
+
+def _holds_units(rows: Sequence[Row], names: Sequence[str], hints: Hints) -> bool:
     """Whether the first of the rows below a header has words where all others have numbers, and no class."""
     if len(rows) < 4 or any(map(_NUMBER.fullmatch, rows[0])):
         return False
@@ -62,16 +83,13 @@ def holds_units(rows: Sequence[Row], names: Sequence[str], hints: Hints) -> bool
     return (says_nothing_else or len(worded) > max(1, len(numeric) / 2)) and not has_class
 
 
-def holds_totals(last_row: Row, names: Sequence[str], hints: Hints) -> bool:
-    """A row that starts with the word Total, has no class, and holds nothing else but numbers."""
+def totals_warning(last_row: Row, names: Sequence[str], hints: Hints, file: StoredFile) -> str | None:
+    """A warning if the row is one of totals: it starts with the word Total, has no class, and is else numbers."""
     cells = [(name, cell.strip()) for name, cell in zip(names, last_row, strict=False) if cell.strip()]
-    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0][1]) or hints.is_label(cells[0][0]):
-        return False
-    return all(_NUMBER.fullmatch(cell) and not hints.is_label(name) for name, cell in cells[1:])
-
-
-def skipped_row_warning(file: StoredFile, what: str) -> str:
-    return f"{file.name}: {what} was not taken as data."
+    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0][1]) or any(hints.is_label(name) for name, _ in cells):
+        return None
+    is_numbers = all(_NUMBER.fullmatch(cell) for _, cell in cells[1:])
+    return f"{file.name}: the row of totals at the end was not taken as data." if is_numbers else None
 
 
 def column_names(header: Row, hints: Hints, file: StoredFile) -> tuple[tuple[str, ...], frozenset[str]]:

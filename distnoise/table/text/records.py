@@ -1,13 +1,12 @@
 """Cut a stream of text into records. Indexing, reading and rewriting all count rows by this one rule."""
 
 import codecs
-import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +23,7 @@ Positions = NDArray[np.intp]
 
 
 class BadRecordError(Exception):
-    """Carries a byte position. Lines are counted only once there is something to report."""
+    """A fault at a byte position, which `TextFile.lines_named` turns into a message with the line number."""
 
     def __init__(self, position: int, problem: str) -> None:
         self.position, self.problem = int(position), problem
@@ -69,7 +68,7 @@ class Syntax(ABC):
     omits_empty_columns: ClassVar[bool] = False
 
     def quoted(self, data: bytes, is_last: bool) -> tuple[Positions, bool]:
-        """Where quoted cells open and close, in turn, and whether the block is regular."""
+        """The positions at which quoted cells open and close, alternately, and the block's `is_regular`."""
         return np.empty(0, np.intp), True
 
     def empty_rows(self, block: Block) -> NDArray[np.bool_]:
@@ -85,7 +84,7 @@ class Syntax(ABC):
 
 
 def matching_rows(block: Block, pattern: re.Pattern[bytes], made_of: bytes) -> NDArray[np.bool_]:
-    """Try the pattern on the lines whose first two bytes are among those that a match is made of."""
+    """Which rows are blank or match the pattern. For speed, it sees only rows that start with bytes in `made_of`."""
     codes = np.frombuffer(block.data, np.uint8)
     possible = np.zeros(256, bool)
     possible[list(made_of + b"\r\n")] = True
@@ -137,11 +136,9 @@ class TextFile:
     @contextmanager
     def open(self, position: int = 0) -> Iterator[BinaryIO]:
         with self.stored.open() as stored:
-            stream: Any = stored
+            stream = stored
             if self.encoding != "utf-8":
-                stream = io.BufferedReader(
-                    _Recoded(io.TextIOWrapper(io.BufferedReader(Borrowed(stored)), self.encoding, newline=""))
-                )
+                stream = pa.transcoding_input_stream(pa.PythonFile(Borrowed(stored), "r"), self.encoding, "utf-8")
             if self.can_seek:
                 stream.seek(position)
             else:
@@ -154,14 +151,14 @@ class TextFile:
 
     def encoded(self, data: bytes) -> bytes:
         try:
-            return data.decode().encode(self.encoding)
+            return data if self.encoding == "utf-8" else data.decode().encode(self.encoding)
         except UnicodeEncodeError:
             raise InputError(
                 f"{self.stored.name}: a new label does not fit {self.encoding}. Save the file as UTF-8."
             ) from None
 
     def head(self, lines: int, size: int = 2 * MEGABYTE) -> bytes:
-        """So many whole lines from the start, or as few as fill about `size` bytes."""
+        """The first `lines` whole lines, or fewer if those would take more than about `size` bytes."""
         with self.lines_named(), self.open() as stream:
             data = b""
             while chunk := stream.read(max(2**16, len(data))):
@@ -214,20 +211,6 @@ class TextFile:
                 line += chunk.count(b"\n") + chunk.count(b"\r") - (previous + chunk).count(b"\r\n")
                 position, previous = position - len(chunk), chunk[-1:]
         return line
-
-
-class _Recoded(io.RawIOBase):
-    def __init__(self, text: io.TextIOWrapper) -> None:
-        self._text, self._waiting = text, b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._waiting or self._text.read(2**16).encode()
-        size = min(len(data), len(buffer))
-        buffer[:size], self._waiting = data[:size], data[size:]
-        return size
 
 
 def _undecodable(encoding: str) -> str:

@@ -13,22 +13,22 @@ import pyarrow.compute as pc
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Hints, Index, Reader, Span, check_cell_sizes, check_width
 from distnoise.table.storage.stored_file import StoredFile
-from distnoise.table.text.column_types import ColumnSurvey, Seen, converted
+from distnoise.table.text.column_types import ColumnSniffer, Seen, converted
 
 
-class Kept(dict[Span, list[pa.Table]]):
+class CellCache(dict[Span, list[pa.Table]]):
     """The cells that indexing parsed, so that a file of moderate size is parsed only once."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Rows never travel."""
-        return Kept, ()
+        """Pickle as empty, so that no rows are sent to another process."""
+        return CellCache, ()
 
 
 @dataclass(frozen=True)
 class TextReader(Reader):
     decimal_commas: frozenset[str]
     """The columns whose numbers have a decimal comma."""
-    kept: Kept = field(default_factory=Kept, kw_only=True, repr=False, compare=False)
+    kept: CellCache = field(default_factory=CellCache, kw_only=True, repr=False, compare=False)
 
     @abstractmethod
     def texts(self, span: Span, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -41,7 +41,7 @@ class TextReader(Reader):
         return (self.typed(table.select(schema.names), schema) for table in kept)
 
     def _can_give(self, kept: pa.Schema, wanted: pa.Schema) -> bool:
-        """Cells that were kept as numbers may have turned out to be text, or thousands."""
+        """Whether the cache will do. Later cells may have shown that cached floats were text, or meant thousands."""
         types = dict(zip(kept.names, kept.types, strict=True))
         return all(
             types.get(name) == pa.string() or (types.get(name) == kind and name not in self.decimal_commas)
@@ -85,38 +85,38 @@ class TextReader(Reader):
         return spell
 
 
-class Look(NamedTuple):
-    surveys: dict[str, ColumnSurvey]
+class SniffedBatch(NamedTuple):
+    sniffers: dict[str, ColumnSniffer]
     cells: pa.Table
 
 
-class TableSurvey:
-    """Watches a file's cells go by, and then gives each column its type."""
+class TableSniffer:
+    """Infers the types of a file's columns from batches of its cells, and caches the cells while they fit."""
 
     def __init__(self, file: StoredFile, hints: Hints, names: Sequence[str]) -> None:
         self._file, self._hints = file, hints
-        self._columns = defaultdict(ColumnSurvey, {name: ColumnSurvey() for name in names})
+        self._columns = defaultdict(ColumnSniffer, {name: ColumnSniffer() for name in names})
         self._kept: list[pa.Table] = []
         self._room = hints.kept_bytes
 
-    def look_at(self, texts: pa.Table) -> Look:
-        """Any thread may do this, for `add` to take in order."""
+    def sniff(self, texts: pa.Table) -> SniffedBatch:
+        """Examine one batch, on any thread. Pass the results to `add` in the file's order."""
         check_cell_sizes(texts, self._file)
-        surveys = {name: replace(self._columns.get(name) or ColumnSurvey()) for name in texts.column_names}
+        sniffers = {name: replace(self._columns.get(name) or ColumnSniffer()) for name in texts.column_names}
         columns = [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in texts.columns]
-        floats = [survey.add(cells) for survey, cells in zip(surveys.values(), columns, strict=True)]
+        floats = [sniffer.add(cells) for sniffer, cells in zip(sniffers.values(), columns, strict=True)]
         quickest = [cells if own is None else own for cells, own in zip(columns, floats, strict=True)]
-        return Look(surveys, pa.table(quickest, texts.column_names))
+        return SniffedBatch(sniffers, pa.table(quickest, texts.column_names))
 
-    def add(self, look: Look) -> None:
-        check_width(len(self._columns.keys() | look.surveys.keys()), self._file)
-        for name, survey in look.surveys.items():
-            self._columns[name].merge(survey)
-        self._room -= look.cells.get_total_buffer_size()
-        self._kept = [*self._kept, look.cells] if self._room >= 0 else []
+    def add(self, batch: SniffedBatch) -> None:
+        check_width(len(self._columns.keys() | batch.sniffers.keys()), self._file)
+        for name, sniffer in batch.sniffers.items():
+            self._columns[name].merge(sniffer)
+        self._room -= batch.cells.get_total_buffer_size()
+        self._kept = [*self._kept, batch.cells] if self._room >= 0 else []
 
-    def _by_span(self, spans: list[Span]) -> Kept:
-        kept, ends = Kept(), list(accumulate(map(len, self._kept)))
+    def _by_span(self, spans: list[Span]) -> CellCache:
+        kept, ends = CellCache(), list(accumulate(map(len, self._kept)))
         if ends and ends[-1] == sum(span.rows for span in spans):
             for span, stop in zip(spans, accumulate(span.rows for span in spans), strict=True):
                 parts = zip(self._kept, [0, *ends], ends, strict=False)
@@ -127,18 +127,18 @@ class TableSurvey:
     def rule_out_decimal_comma(self, name: str) -> None:
         self._columns[name].seen |= Seen.NO_DECIMAL_COMMA
 
-    def decide(self, separator: str | None) -> tuple[pa.Schema, frozenset[str]]:
+    def _decide(self, separator: str | None) -> tuple[pa.Schema, frozenset[str]]:
         """The schema, and the columns with a decimal comma. Without a separator, 1.234 is a fraction."""
-        marks = {name: survey.possible_marks() for name, survey in self._columns.items()}
+        marks = {name: sniffer.possible_marks() for name, sniffer in self._columns.items()}
         settled = {mark for mark in marks.values() if len(mark) == 1}
         fields, commas = [], set()
-        for name, survey in self._columns.items():
+        for name, sniffer in self._columns.items():
             is_label, is_id = self._hints.is_label(name), self._hints.is_id(name)
             # A column that can be read in one way only is read so, whatever the option says.
             mark = marks[name] or "."
             if len(mark) > 1:
                 mark = "." if is_id else self._either_mark(name, settled, separator)
-            fields.append((name, survey.type(mark, is_label=is_label, is_id=is_id)))
+            fields.append((name, sniffer.type(mark, is_label=is_label, is_id=is_id)))
             if mark == ",":
                 commas.add(name)
         return pa.schema(fields), frozenset(commas)
@@ -161,28 +161,23 @@ class TableSurvey:
         )
 
     def index(
-        self,
-        reader: TextReader,
-        spans: list[Span],
-        fingerprint: str,
-        separator: str | None,
-        unnamed: frozenset[str],
+        self, reader: TextReader, spans: list[Span], fingerprint: str, separator: str | None, unnamed: frozenset[str]
     ) -> Index:
-        schema, commas = self.decide(separator)
-        blank = {name for name, survey in self._columns.items() if not survey.seen and survey.is_valueless}
+        schema, commas = self._decide(separator)
+        blank = {name for name, sniffer in self._columns.items() if not sniffer.seen and sniffer.is_valueless}
         return Index(
             replace(reader, decimal_commas=commas, kept=self._by_span(spans)),
             schema,
             spans,
             fingerprint,
-            valueless=self.valueless(),
+            valueless=self._valueless(),
             optional=unnamed & blank,
         )
 
-    def valueless(self) -> frozenset[str]:
-        """In a label or an ID, NA is a value like any other."""
+    def _valueless(self) -> frozenset[str]:
+        """The columns with only empty cells or marks like NA. In a label or an ID, NA is a value like any other."""
         return frozenset(
             name
-            for name, survey in self._columns.items()
-            if survey.is_valueless and not (survey.seen and (self._hints.is_label(name) or self._hints.is_id(name)))
+            for name, sniffer in self._columns.items()
+            if sniffer.is_valueless and not (sniffer.seen and (self._hints.is_label(name) or self._hints.is_id(name)))
         )

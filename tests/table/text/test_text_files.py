@@ -10,6 +10,7 @@ import pickle
 import random
 import zipfile
 
+import openpyxl
 import pyarrow as pa
 import pytest
 
@@ -169,6 +170,16 @@ def test_other_encodings_need_the_option(opened, saved, named):
     assert whole(opened(content, encoding=named)).to_pylist() == CLEAN
 
 
+def test_a_sheet_is_read_wherever_its_table_starts(opened):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for number, row in enumerate([[None, "label"], [1.5, "ash"], ["#DIV/0!", True], [3, "ash"]], 4):
+        for column, value in enumerate(row, 3):
+            book.active.cell(number, column, value)
+    book.save(saved)
+    found = whole(opened(saved.getvalue(), "table.xlsx")).to_pydict()
+    assert found == {"column_3": [1.5, None, 3], "label": ["ash", "TRUE", "ash"]}
+
+
 def test_rows_of_units_and_totals_are_passed_over_with_a_warning(opened):
     files = opened("part,a,b,label\n,kg,cm,\n" + "p,1,2,x\n" * 4 + "Total,4,8,\n")
     assert whole(files).to_pylist() == [{"part": "p", "a": 1, "b": 2, "label": "x"}] * 4
@@ -305,6 +316,7 @@ def test_rows_are_the_same_wherever_a_csv_is_cut(opened, monkeypatch, seed):
         ("a.arff", ARFF_HEADER, {}, "@data"),
         ("a.arff", ARFF_HEADER + "@data\n1,2\n", {}, "line 9: the row has 2 cells"),
         ("a.zip", zipped(PLAIN, ["a.csv", "b.csv"]), {}, "holds 2 files"),
+        ("a.csv", gzip.compress(PLAIN.encode(), mtime=0), {}, "compressed, but not named .gz"),
         ("a.parquet", PLAIN, {}, "cannot be read"),
         ("a.xlsx", PLAIN, {}, "cannot be read"),
         ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(99), {}, "old or password-protected Excel"),
