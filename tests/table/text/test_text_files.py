@@ -172,12 +172,12 @@ def test_other_encodings_need_the_option(opened, saved, named):
 
 def test_a_sheet_is_read_wherever_its_table_starts(opened):
     book, saved = openpyxl.Workbook(), io.BytesIO()
-    for number, row in enumerate([[None, "label"], [1.5, "ash"], ["#DIV/0!", True], [3, "ash"]], 4):
+    for number, row in enumerate([[None, "n", "label"], [1.5, 1, "ash"], ["#DIV/0!", 2, True], [3, 3, "ash"]], 4):
         for column, value in enumerate(row, 3):
             book.active.cell(number, column, value)
     book.save(saved)
     found = whole(opened(saved.getvalue(), "table.xlsx")).to_pydict()
-    assert found == {"column_3": [1.5, None, 3], "label": ["ash", "TRUE", "ash"]}
+    assert found == {"column_3": [1.5, None, 3], "n": [1, 2, 3], "label": ["ash", "TRUE", "ash"]}
 
 
 def test_rows_of_units_and_totals_are_passed_over_with_a_warning(opened):
