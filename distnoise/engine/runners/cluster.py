@@ -1,5 +1,6 @@
 """The runner for a Dask cluster."""
 
+import math
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -61,7 +62,8 @@ class ClusterRunner(OwnDataRunner):
         self._publish(facts)
         units = [Unit(source, shard) for source, (store, shard) in enumerate(self._shards) if store.learns]
         places = {(self._shards[unit.source][0].number, unit.number): place for place, unit in enumerate(units)}
-        size = len(units) / max(SHARDS, len(self._workers.running()))
+        # Rounds are short, so each worker gets one task. A lone worker gets a queue, which an adaptive cluster can see.
+        size = math.ceil(len(units) / (workers if (workers := len(self._workers.running())) > 1 else SHARDS))
         with closing(self._placement.run(request.stage, partial(_answer, request, places), units, size)) as results:
             sums = {place: reply for _, own in results for place, reply in own.items()}
         return {NO_SITE: reduce(add, (sums[place] for place in sorted(sums)))}

@@ -19,7 +19,6 @@ import distributed
 import numpy as np
 from dask.base import annotate
 
-from distnoise.engine.data.store import SHARDS
 from distnoise.engine.runners.resident import Order, Outdated, Resident, Units, Work, pack_unless_rows
 from distnoise.engine.runners.workers import Future, Restriction, Workers, task_name, workers_lost
 from distnoise.errors import InputError
@@ -112,8 +111,8 @@ class Placement:
             if tasks:
                 self._workers.drain(list(tasks))
 
-    def _place(self, sources: list[int], workers: int = 0) -> None:
-        """Give these sources new residents: enough for so many workers, or by default as few as can be."""
+    def _place(self, sources: list[int], workers: int = 1) -> None:
+        """Give these sources new residents: one for each of so many workers, or for each worker that holds some."""
         if self._partitions:
             holders, by_holder = self._workers.locate([self._partitions[i] for i in sources]), defaultdict(list)
             for source, holder in zip(sources, holders, strict=True):
@@ -125,7 +124,7 @@ class Placement:
             addresses = sorted(self._workers.running(), key=lambda address: load[address])
             groups = list(zip(_runs(sources, workers), map(Restriction, addresses), strict=False))
         else:
-            groups = [(own, Restriction()) for own in _runs(sources, workers and max(workers, SHARDS))]
+            groups = [(own, Restriction()) for own in _runs(sources, workers)]
         name = task_name("partition")
         for number, (group, restriction) in enumerate(groups):
             own = {source: self._sources[source] for source in group}
@@ -137,10 +136,10 @@ class Placement:
                 future = self._workers.client.submit(
                     pickle.loads, cloudpickle.dumps(resident), key=(name, number), workers=restriction.address
                 )
-                self._workers.watch([future], [restriction])
             if future is None:
                 self._place(group)
             else:
+                self._workers.watch([future], [restriction])
                 self._homes |= dict.fromkeys(group, _Home(future, group, restriction, len(self._context)))
 
     def _submit(
@@ -196,8 +195,8 @@ def _call_each(context: list[Any], units: Units, threads: int, sharing: int) -> 
 
 
 def _runs(items: list[int], count: int) -> list[list[int]]:
-    """Up to `count` runs of neighbours, of about equal length. At least one."""
-    return [run.tolist() for run in np.array_split(items, min(max(count, 1), len(items)))]
+    """Up to `count` runs of neighbours, of about equal length."""
+    return [run.tolist() for run in np.array_split(items, min(count, len(items)))]
 
 
 def _batches(units: list[Unit], size: float) -> list[list[Unit]]:

@@ -53,7 +53,10 @@ class Workers:
         threading.Thread(target=self._watch, name="distnoise-watchdog", daemon=True).start()
 
     def close(self) -> None:
+        """Let go of all that the job kept on the workers."""
         self._closed.set()
+        for future in list(self._awaited):
+            future.release()
 
     def require_same_version(self) -> None:
         found = self.client.run(pkgutil.resolve_name, "distnoise.version:__version__", on_error="return")
