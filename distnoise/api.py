@@ -43,6 +43,7 @@ def scan(
     workers: int | None = None,
     storage_options: dict[str, Any] | None = None,
     date_order: str | None = None,
+    unlabelled: Any = None,
     policy: Any = None,
     kit: Location | None = None,
     site_timeout: float = 60.0,
@@ -62,7 +63,13 @@ def scan(
     if date_order not in (None, *DATE_ORDERS):
         raise InputError(f"There is no date order {date_order!r}. {nearest(str(date_order), DATE_ORDERS)}")
     seed = getattr(method, "random_state", None) if random_state is None else random_state
-    plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress)
+    plan = Plan(
+        choose_method(method, parameters),
+        _seed(seed),
+        date_order,
+        progress,
+        None if unlabelled is None else _names(unlabelled, None),
+    )
     if kit is None and label is None:
         raise InputError("Name the label column with --label.")
     if not _is_names(label, data):
@@ -77,7 +84,13 @@ def scan(
         seed=plan.seed,
         sample_rows=plan.method.sample_rows,
     )
-    reading = Reading(options, storage_options, pred_probs)
+    reading = Reading(
+        options,
+        storage_options,
+        pred_probs,
+        plan.unlabelled,
+        splits_labels=kit is None and not isinstance(data, Mapping),
+    )
     where = Where(client, scheduler, workers)
     if kit is None and not isinstance(data, Mapping):
         if policy is not None:

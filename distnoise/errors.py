@@ -1,7 +1,8 @@
 """The errors that distnoise raises on purpose. Each message is one line that names the cause."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -11,6 +12,15 @@ class DistnoiseError(Exception):
 
 class InputError(DistnoiseError, ValueError):
     """The data or the options cannot be used as given. The command line exits with 2."""
+
+
+@contextmanager
+def extra(name: str, need: str) -> Iterator[None]:
+    """Around the import of a library that only the extra of this name installs."""
+    try:
+        yield
+    except ImportError:
+        raise InputError(f"{need}, which takes an extra: pip install 'distnoise[{name}]'.") from None
 
 
 def folded_name(name: str) -> str:

@@ -34,7 +34,8 @@ def test_the_declared_dependencies_are_the_imported_ones():
     outside = {name.partition(".")[0] for name in imported_modules()} - {"distnoise", *sys.stdlib_module_names}
     providers = packages_distributions()
     imported = {providers[module][0].lower().replace("_", "-") for module in outside}
-    declared = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
+    declared = project["dependencies"] + [project["optional-dependencies"][extra][0] for extra in ("delta", "spss")]
     assert imported == {re.match(r"[\w-]+", line)[0].lower() for line in declared}
 
 

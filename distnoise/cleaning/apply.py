@@ -14,8 +14,9 @@ from distnoise.cleaning import frames as cleaned_frames
 from distnoise.cleaning.changelog import LOG_SUFFIX, write_log
 from distnoise.cleaning.changes import frame_verdicts, stored_verdicts
 from distnoise.cleaning.files import FileCleaner
-from distnoise.cleaning.inputs import reopen_inputs
+from distnoise.cleaning.inputs import label_form, reopen_inputs
 from distnoise.cleaning.output import choose_output, staged
+from distnoise.cleaning.writing import OutputWriter
 from distnoise.engine.job import Progress, no_progress
 from distnoise.errors import InputError
 from distnoise.results.folder import SHEET, SUMMARY, VERDICTS
@@ -143,8 +144,10 @@ def _clean_files(scan: _Scan, out: str, sheet: Location | None, data: Any, progr
     output = choose_output(out, files, scan.folder, scan.storage_options)
     progress("apply", None)
     with staged(output) as (target, log), TemporaryFile() as changes:
-        cleaner = FileCleaner(summary["labels"], review, changes)
-        cleaner.write(files, scan.verdicts(), target, output.is_folder, progress)
+        writer = OutputWriter(files, summary["labels"], label_form(summary), output, target)
+        about["warnings"] += writer.warnings
+        cleaner = FileCleaner(summary["labels"], writer, review, changes)
+        cleaner.write(scan.verdicts(), progress)
         counts = {name: cleaner.counts[name] for name in ("rows", "relabelled", "removed", "left_for_review")}
         done = {"job": summary["job"], **counts, **about}
         with log.open("wb") as file:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -15,33 +15,28 @@ from fsspec.implementations.local import LocalFileSystem
 
 from distnoise.cleaning.changelog import sha256_of, write_changes
 from distnoise.cleaning.changes import changes_in, removed_rows
-from distnoise.cleaning.output import relative_name
+from distnoise.cleaning.writing import OutputWriter
 from distnoise.engine.job import Progress
 from distnoise.engine.verdicts import typed_classes
 from distnoise.errors import InputError
 from distnoise.review.choices import REMOVE
 from distnoise.review.matching import Review
 from distnoise.table import values
-from distnoise.table.sources.files import InputFile, destinations, rewrite
+from distnoise.table.sources.files import InputFile
 
 
 @dataclass
 class FileCleaner:
     labels: Sequence[str]
+    writer: OutputWriter
     review: Review
     log: IO[bytes]
     """Gets a line for each change."""
     counts: Counter[str] = field(default_factory=Counter)
     outputs: list[dict[str, Any]] = field(default_factory=list)
 
-    def write(
-        self,
-        files: Sequence[InputFile],
-        verdicts: Iterable[pa.Table],
-        target: Path,
-        is_folder: bool,
-        progress: Progress,
-    ) -> None:
+    def write(self, verdicts: Iterable[pa.Table], progress: Progress) -> None:
+        files = self.writer.files
         by_source = groupby(verdicts, key=lambda batch: batch["source"][0].as_py())
         rows = sum(file.rows for file in files)
         for file in files:
@@ -49,11 +44,7 @@ class FileCleaner:
             # On disk, since a file whose label is its folder's name goes through its edits several times.
             with TemporaryFile() as spool:
                 confirmed = self._spool_edits(file, batches, spool)
-                for name in destinations(file, _spooled(spool), labels=self.labels):
-                    path = target / relative_name(name) if is_folder else target
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    with path.open("xb") as out:
-                        rewrite(file, _spooled(spool), out, labels=self.labels, destination=name)
+                for name, path in self.writer.write(file, partial(_spooled, spool)):
                     own = confirmed if name == file.source else {}
                     digest = sha256_of(LocalFileSystem(), str(path))
                     self.outputs.append({"source": name, "sha256": digest, "confirmed": own})
@@ -69,7 +60,7 @@ class FileCleaner:
         ]
         rows = np.array([row for _, row in settled], np.int64)
         gone, shift = np.zeros(len(rows), bool), np.zeros(len(rows), np.int64)
-        in_folders = pa.array([name for name in self.labels if name in file.contents.constants], pa.string())
+        in_folders = pa.array(self.writer.labels_in_folders(file), pa.string())
         seen = 0
         for batch in batches:
             seen += batch.num_rows * (batch["source"][0].as_py() == file.source)
@@ -82,7 +73,7 @@ class FileCleaner:
             leaving = np.union1d(removed, moved)
             gone |= np.isin(rows, leaving)
             shift += np.searchsorted(leaving, rows)
-            edits = self._edits(changes, file.contents.schema)
+            edits = self._edits(changes, self.writer.schema)
             with pa.ipc.new_stream(spool, edits.schema) as writer:
                 writer.write_table(edits)
         if seen != file.rows * len(self.labels):

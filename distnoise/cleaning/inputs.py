@@ -6,9 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from distnoise.errors import InputError
 from distnoise.results.summary import Summary
 from distnoise.review.stamp import input_files
+from distnoise.table.labels.forms import LabelForm
 from distnoise.table.options import ReadOptions
 from distnoise.table.sources.files import InputFile, open_files
 
@@ -18,21 +21,31 @@ def reopen_inputs(
 ) -> list[InputFile]:
     """Without `paths`, look where the files were, or else where they would be if moved with `folder`."""
     scanned = input_files(summary)
+    form, urls = label_form(summary), [file.url for file in scanned]
+    # A Delta table keeps the files of earlier versions, so only its log shows whether it has changed.
+    tables = list(dict.fromkeys(own.get("delta_table", own["url"]) for own in summary["inputs"]))
     opened = open_files(
-        paths or _present_places([file.url for file in scanned], folder),
-        labels=summary["labels"],
+        paths or (_present_places(urls, folder) if tables == urls else tables),
+        labels=form.stored if form else summary["labels"],
+        ignored=summary.get("ignore", []),
         as_text=[name for name in (summary.get("id_column"), summary.get("group_column")) if name is not None],
         options=ReadOptions(**summary.get("read_options", {})),
         storage_options=storage_options,
     ).files
     if len(opened) != len(scanned):
-        raise InputError(f"The scan read {len(scanned):,} file(s), and --data names {len(opened):,}.")
+        found = "--data names" if paths else "the table has changed: it now has"
+        raise InputError(f"The scan read {len(scanned):,} file(s), and {found} {len(opened):,}.")
     for now, then in zip(opened, scanned, strict=True):
         if (now.fingerprint, now.rows) != (then.fingerprint, then.rows):
             raise InputError(
                 f"{now.url} has changed, so the scan belongs to another version of the data. Scan it again."
             )
     return [replace(now, source=then.source) for now, then in zip(opened, scanned, strict=True)]
+
+
+def label_form(summary: Summary) -> LabelForm | None:
+    form: LabelForm | None = msgspec.convert(summary.get("label_form"), LabelForm | None)
+    return form
 
 
 def _present_places(urls: list[str], folder: str | None) -> list[str]:

@@ -16,8 +16,10 @@ for _commands in ("scan", "apply", "rate", "demo", "sites"):
 
 
 def main() -> None:
-    # A batch system ends a job with SIGTERM, which should clean up as Ctrl-C does.
+    # A batch system ends a job with SIGTERM, and a closed terminal with SIGHUP. Both should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     # Loading the numerical libraries makes many lasting objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
     try:

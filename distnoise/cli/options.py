@@ -35,7 +35,10 @@ Decimal = Annotated[str | None, option("CHAR", "The decimal mark: . or ,", "--de
 HeaderRow = Annotated[int | None, option("N", "The line with the column names; 0 for none.", min=0)]
 Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.", "--sheet")]
 Encoding = Annotated[str | None, option("CODEC", "Of text files. The default is UTF-8.", "--encoding")]
-Format = Annotated[str | None, option("NAME", "csv, tsv, parquet, xlsx, jsonl, arff or keel.", "--format")]
+Format = Annotated[str | None, option("NAME", "Such as csv or parquet, where it is not found.", "--format")]
+Quote = Annotated[str | None, option("KIND", "`none` if quotes in a CSV are ordinary characters.", "--quote")]
+TagSeparator = Annotated[str | None, option("CHAR", "Between a label's tags; `none` for one class a cell.")]
+Unlabelled = Annotated[list[str] | None, option("VALUE", "A value that means no label. Repeats.", "--unlabelled")]
 DateOrder = Annotated[str | None, option("ORDER", "day-first or month-first, where both would fit.", "--date-order")]
 Kit = Annotated[str | None, option("DIR", "An analyst's kit: work across sites.", "--kit")]
 Dataset = Annotated[str | None, option("NAME", "With --kit: the name that the sites gave their data.", "--dataset")]
@@ -82,6 +85,9 @@ class ScanOptions:
     sheet: Sheet = None
     encoding: Encoding = None
     file_format: Format = None
+    quote: Quote = None
+    tag_separator: TagSeparator = None
+    unlabelled: Unlabelled = None
     date_order: DateOrder = None
     kit: Kit = None
     dataset: Dataset = None

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from distnoise.table.labels.forms import LabelForm
+
 SAMPLE_ROWS = 600_000
 SAMPLE_CELLS = 40_000_000
 PROBABILITIES = "distnoise: probability of "
@@ -23,6 +25,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The fewest rows that a rule or sum may rest on. Only a site's policy raises it."""
     text_columns: list[str] | None = None
     """The only columns that may be read as free text; None allows all."""
+    label_form: LabelForm | None = None
+    """How the table stores `labels`, unless they are plain columns of it."""
+
+    @property
+    def only_shown(self) -> list[str]:
+        """The ignored columns that play no other part. At most, a reviewer sees them."""
+        return [name for name in self.ignore if name not in (*self.labels, self.id_column, self.group)]
 
     def is_feature(self, column: str) -> bool:
         named = (*self.labels, self.id_column, self.group, *self.ignore)

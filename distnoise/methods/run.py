@@ -25,6 +25,8 @@ class Plan:
     seed: int = 0
     date_order: str | None = None
     progress: Progress = no_progress
+    unlabelled: list[str] | None = None
+    """The values that mean no label. None leaves it to the job to find them."""
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Outcome:
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
-        agreement = agree_on_columns(channel, plan.date_order)
+        agreement = agree_on_columns(channel, plan.date_order, plan.unlabelled)
         findings = [_learn(plan.method, job) for job in agreement.jobs]
         totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}
     return Outcome(plan.method, channel, agreement.jobs, findings, agreement.ignored, totals)

@@ -16,14 +16,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import pyarrow as pa
 
 from distnoise.engine.judging.delivery import Destination
 from distnoise.errors import DistnoiseError, InputError
 from distnoise.results.summary import FORMAT_VERSION, Summary
-from distnoise.table.storage.atomic import leaving_no_empty_folders, lies_under_file, move_all, remove
-from distnoise.table.storage.locations import is_local, locate
+from distnoise.table.storage.atomic import (
+    MOUNT_ENTRY,
+    keep_permissions,
+    leaving_no_empty_folders,
+    lies_under_file,
+    move_all,
+    remove,
+)
+from distnoise.table.storage.locations import is_file, is_local, lies_within, locate, require_clear_options
 from distnoise.table.storage.stored_file import without_credentials
 
 VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
@@ -69,6 +75,8 @@ class ScanFolder:
     def _swap(self, new: list[str]) -> None:
         files, there = self.filesystem, _names_in(self.filesystem, self.path)
         earlier = [name for name in reversed(_ENTRIES) if name in there]
+        for name in new if is_local(files) else ():
+            keep_permissions(Path(self.path, name), Path(self.staging, name))
         moves = [(f"{self.path}/{name}", f"{self.staging}/{_EARLIER}{name}") for name in earlier]
         moves += [(f"{self.staging}/{name}", f"{self.path}/{name}") for name in new]
         files.pipe_file(f"{self.staging}/{_SWAPPING}", b"")
@@ -80,6 +88,7 @@ def scan_folder(
     out: str | os.PathLike[str], inputs: Sequence[str], storage_options: dict[str, Any] | None = None
 ) -> Iterator[ScanFolder]:
     """`inputs` are the URLs or paths of the files being scanned."""
+    require_clear_options([*inputs, out], storage_options)
     files, path = locate(os.fspath(out), storage_options)
     _require_apart(files, path, inputs)
     _require_replaceable(files, path)
@@ -108,21 +117,20 @@ def _names_in(files: Any, path: str) -> set[str]:
         listed = files.ls(path, detail=False)
     except FileNotFoundError:
         return set()
-    return {entry.rstrip("/").rpartition("/")[2] for entry in listed if entry.rstrip("/") != path}
+    names = {entry.rstrip("/").rpartition("/")[2] for entry in listed if entry.rstrip("/") != path}
+    return names - {MOUNT_ENTRY}
 
 
 def _require_apart(files: Any, path: str, inputs: Sequence[str]) -> None:
-    protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
-    for url in (url for url in inputs if fsspec.utils.get_protocol(url) in protocols):
-        given = fsspec.core.strip_protocol(url)
-        real = os.path.realpath(given) if is_local(files) else given
-        if real == path or any(f"{real}/".startswith(f"{path}/{name}/") for name in _ENTRIES):
-            raise InputError(f"Writing to {path} would replace the input {given}. Choose another --out.")
+    for url in inputs:
+        is_the_input = lies_within(url, files, path) and is_file(files, path)
+        if is_the_input or any(lies_within(url, files, f"{path}/{name}") for name in _ENTRIES):
+            raise InputError(f"Writing to {path} would replace the input {url}. Choose another --out.")
 
 
 def _require_replaceable(files: Any, path: str) -> None:
     files.invalidate_cache()
-    if files.isfile(path) or lies_under_file(files, path):
+    if is_file(files, path) or lies_under_file(files, path):
         raise InputError(f"{path} is a file or lies under one, and --out names a folder. Choose another.")
     names = _names_in(files, path)
     leftovers = set(filter(_STAGING.fullmatch, names))

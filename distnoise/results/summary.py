@@ -75,11 +75,14 @@ def describe_input(files: Sequence[InputFile], settings: Settings, reading: Read
     return {
         "id_column": settings.id_column,
         "group_column": settings.group,
+        "ignore": settings.only_shown,
+        "label_form": msgspec.to_builtins(settings.label_form),
         "read_options": {
             key: value for key, value in msgspec.structs.asdict(reading.options).items() if value is not None
         },
         "inputs": [
             {"source": file.source, "url": file.url, "rows": file.rows, "fingerprint": file.fingerprint}
+            | ({"delta_table": file.delta_table} if file.delta_table else {})
             for file in files
         ],
     }

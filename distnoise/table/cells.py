@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 Floats = NDArray[np.float64]
 
-NO_LABEL_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?"})
+NO_LABEL_MARKS = frozenset({"na", "n/a", "#n/a", "nan", "null", "?", "<na>", "<null>", "\\n"})
 """In lower case, the marks for an empty cell that are safe among numbered classes, where `none` may be a class."""
-_WORDS = (*NO_LABEL_MARKS, "n.a.", "-nan", "none", "nil", "missing", "<na>", "<null>")
-_SHEET_ERRORS = ("#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+_WORDS = (*NO_LABEL_MARKS, "n.a.", "-nan", "none", "nil", "missing")
+SHEET_ERRORS = ("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!")
 MISSING_MARKS = frozenset(
-    {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "NaN", "\\N", *_SHEET_ERRORS}
+    {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "NaN", "\\N", *SHEET_ERRORS}
     | {spell(word) for word in _WORDS for spell in (str.lower, str.upper, str.title)}
 )
 
@@ -77,15 +77,15 @@ def only_where(cells: Cells, wanted: Cells) -> Cells:
     return pc.if_else(wanted, cells, pa.scalar(None, cells.type))
 
 
-def as_numbers(cells: Cells) -> Floats:
-    """NaN where a cell is no finite number. A cell that reads both ways, like 1,234, has a decimal point."""
+def as_numbers(cells: Cells, marks: str = ".,") -> Floats:
+    """NaN where a cell is no finite number. A cell that reads both ways, like 1,234, has the first of `marks`."""
     cells = pc.cast(cells, pa.large_string())
-    numbers = try_cast(cells, pa.float64())
+    numbers = try_cast(cells, pa.float64()) if marks[0] == "." else None
     if numbers is None:
         bare = undecorated(cells)
         readings = [
             plain_spelling(only_where(bare, pc.match_substring_regex(bare, number_pattern(mark))), mark)
-            for mark in ".,"
+            for mark in marks
         ]
         numbers = pc.cast(pc.coalesce(*readings), pa.float64())
     values = numbers.to_numpy(zero_copy_only=False)
@@ -130,7 +130,7 @@ _SPELLINGS = {
     "month name": _YEAR_FIRST + _NAMED_MONTH,
     "day first": _YEAR_FIRST + _NAMED_MONTH + _year_last("day", "month"),
     "month first": _YEAR_FIRST + _NAMED_MONTH + _year_last("month", "day"),
-    "time of day": (_CLOCK,),
+    "time of day": (_CLOCK, rf"(?P<days>-?\d{{1,6}}) days?,? \+?{_CLOCK}"),  # the second is a duration
 }
 DATE_FORMATS: tuple[str, ...] = tuple(_SPELLINGS)
 _ANY_DATE = "|".join(
@@ -172,7 +172,7 @@ def _seconds(cells: pa.Array, spelling: str) -> Floats:
     if matches.true_count:
         found = pc.extract_regex(cells.filter(matches), f"^{spelling}$")
         parts = {field.name: found.field(field.name) for field in found.type}
-        days = _days(parts) if "year" in parts else 0
+        days = _days(parts) if "year" in parts else _whole(parts, "days")
         seconds[matches.to_numpy(zero_copy_only=False)] = days * 86_400 + _time_of_day(parts)
     return seconds
 

@@ -15,4 +15,8 @@ class ReadOptions(msgspec.Struct, frozen=True):
     encoding: str | None = None
     """A Python codec's name. The default is UTF-8."""
     format: str | None = None
-    """csv, tsv, parquet, xlsx, jsonl, arff or keel. The default goes by the file's extension."""
+    """One of `choose.FORMATS`. The default goes by the file's first bytes and its extension."""
+    quote: str | None = None
+    """`double` for delimited text whose cells may be quoted, or `none` if a quote is a character like any other."""
+    tag_separator: str | None = None
+    """The character between the tags of one label cell, or `none` if each cell is one class."""

@@ -24,6 +24,7 @@ from distnoise.engine.messages import Fact
 from distnoise.engine.runners.host import Host
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError
+from distnoise.table.labels.cells import Census
 from distnoise.table.sources import frames
 from distnoise.table.sources.dask_partitions import FramePiece, PartitionInfo, Recipe, common_schema, partition_info
 
@@ -44,7 +45,7 @@ class DaskInput:
         self._frame = frame.optimize()
         self.partitions = self._find_partitions(workers)
         """For each partition its recipe or, if it lies on the cluster, its future."""
-        look = partial(partition_info, [str(name) for name in frame.columns], settings.labels)
+        look = partial(partition_info, [str(name) for name in frame.columns], settings.labels, settings.only_shown)
         self._infos = list(map_partitions(look, self.partitions))
         self.stores = self._stores()
 
@@ -74,7 +75,7 @@ class DaskInput:
         starts = np.cumsum([0, *(own.rows for own in infos)]).tolist()
         return [
             Store(
-                [FramePiece("", start, own.rows, schema, labels, own.checksum, recipe)],
+                [FramePiece("", start, own.rows, schema, labels, own.checksum, recipe, self._settings.only_shown)],
                 schema,
                 number,
                 start,
@@ -86,6 +87,9 @@ class DaskInput:
             if own.rows or number in learners
         ]
 
+    def census(self) -> Census:
+        return sum((own.census for own in self._infos), Census())
+
     def distinct_labels(self) -> pa.Array:
         label = self._settings.labels[0]
         spelt = {text for own in self._infos for column, text in own.labels if column == label}
@@ -95,7 +99,7 @@ class DaskInput:
         """A lazy frame that judges each partition again, so that no verdict has to be kept anywhere."""
         host = Host(settings, 1)
         host.facts[:] = facts
-        judge = _Judge(host, schema, self._label_type(schema))
+        judge = _Judge(host, schema, None if settings.label_form else self._label_type(schema))
         name = f"distnoise-verdicts-{uuid.uuid4().hex}"
         graph = dict(self._frame.__dask_graph__())
         graph[name] = Task(name, pickle.loads, cloudpickle.dumps(judge))

@@ -16,9 +16,13 @@ from distnoise.engine.data.store import Store, whole_store
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.table import values
+from distnoise.table.formats.base import Hints
+from distnoise.table.formats.typed import as_scanned, file_schema
+from distnoise.table.labels.finding import FormFinder, about_form
+from distnoise.table.labels.forms import OneHot
 from distnoise.table.options import ReadOptions
-from distnoise.table.piece import Piece, in_pieces
-from distnoise.table.sources import frames
+from distnoise.table.piece import in_pieces
+from distnoise.table.sources import arrow_frames, frames
 from distnoise.table.sources.files import InputFile, open_files
 from distnoise.table.sources.matrices import LabelledMatrix, is_sparse
 from distnoise.table.sources.probabilities import in_sorted_order, open_probabilities
@@ -37,6 +41,9 @@ class Reading:
     storage_options: dict[str, Any] | None = field(default=None, repr=False)
     probabilities: Any = None
     """The user's own out-of-fold probabilities, a row for each row of the data."""
+    unlabelled: list[str] | None = None
+    splits_labels: bool = False
+    """Whether sets of tags and one-hot columns may be scanned as other label columns than the table has."""
 
 
 @dataclass(frozen=True)
@@ -58,13 +65,13 @@ class Input:
 
 def open_input(data: Any, settings: Settings, reading: Reading, workers: "Workers | None" = None) -> Input:
     """With `workers`, whatever has to be read is read by them."""
+    frame = None
     if isinstance(data, pd.DataFrame):
         settings = resolve_columns([str(name) for name in data.columns], settings)
-        table = frames.to_arrow(data, settings.labels)
-        opened = _in_memory(in_pieces(table), table.schema, data, settings)
+        frame, opened = data, _in_memory(frames.to_arrow(data, settings.labels, settings.only_shown), settings)
     elif isinstance(data, LabelledMatrix):
         pieces, schema = data.open()
-        opened = _in_memory(pieces, schema, data.labels, resolve_columns(schema.names, settings))
+        frame, opened = data.labels, Input([whole_store(pieces, schema)], resolve_columns(schema.names, settings))
     elif frames.is_dask(data) and hasattr(data, "columns"):
         from dask.dataframe.dispatch import make_meta
 
@@ -73,9 +80,47 @@ def open_input(data: Any, settings: Settings, reading: Reading, workers: "Worker
         settings = resolve_columns(frames.to_arrow(make_meta(data)).column_names, settings)
         lazy = DaskInput(data, settings, workers, opening_map(workers))
         opened = Input(lazy.stores, settings, dask=lazy)
+    elif arrow_frames.is_arrow_frame(data):
+        opened = _from_arrow(arrow_frames.as_table(data), settings)
     else:
         opened = _from_files(_paths(data), settings, reading, workers)
+    opened = _with_plain_labels(opened, reading, workers)
+    if frame is not None:
+        own = opened.settings
+        opened = replace(
+            opened, to_frame=partial(frames.on_frame, frame=frame, labels=own.labels, are_plain=not own.label_form)
+        )
     return opened if reading.probabilities is None else _with_probabilities(opened, data, reading)
+
+
+def _from_arrow(table: pa.Table, settings: Settings) -> Input:
+    settings = resolve_columns(table.column_names, settings)
+    hints = Hints(
+        tuple(settings.labels), tuple(_named_as_text(settings)), ReadOptions(), ignored=tuple(settings.ignore)
+    )
+    schema = file_schema(table.schema, table.column_names, hints)
+    return _in_memory(as_scanned(table, schema, settings.only_shown), settings)
+
+
+def _named_as_text(settings: Settings) -> list[str]:
+    return [name for name in (settings.id_column, settings.group) if name is not None]
+
+
+def _with_plain_labels(opened: Input, reading: Reading, workers: "Workers | None") -> Input:
+    """Labels that are stored in lists, as tags or one-hot become plain columns."""
+    settings = opened.settings
+    # Probabilities are those of the sets as classes.
+    splits = reading.splits_labels and (reading.probabilities is None or len(settings.labels) > 1)
+    finder = FormFinder(opened.schema, settings.labels, splits, reading.options.tag_separator, reading.unlabelled)
+    if opened.dask is not None:
+        form = finder.in_census(opened.dask.census())
+    else:
+        form = finder.among_pieces(opened.stores[0].pieces, opening_map(workers if opened.files else None))
+    if form is None:
+        return opened
+    settings = msgspec.structs.replace(settings, labels=form.labels, label_form=form)
+    stores = [store.in_form(form) for store in opened.stores]
+    return replace(opened, stores=stores, settings=settings, warnings=opened.warnings + about_form(form))
 
 
 def _from_files(
@@ -84,14 +129,15 @@ def _from_files(
     files = open_files(
         paths,
         labels=settings.labels,
-        as_text=[name for name in (settings.id_column, settings.group) if name is not None],
+        as_text=_named_as_text(settings),
+        ignored=settings.ignore,
         options=reading.options,
         storage_options=reading.storage_options,
         map_files=opening_map(workers),
         read_here=workers is None,
     )
     resolved = resolve_columns(files.schema.names, settings)
-    if msgspec.structs.replace(resolved, ignore=settings.ignore) != settings:
+    if resolved != settings:
         # The readers type these columns in a way of their own, so they need the exact names.
         del files
         return _from_files(paths, resolved, reading, workers)
@@ -107,9 +153,8 @@ def opening_map(workers: "Workers | None") -> Callable[..., Iterable[Any]]:
     return partial(map_on, workers, "open")
 
 
-def _in_memory(pieces: list[Piece], schema: pa.Schema, frame: pd.DataFrame, settings: Settings) -> Input:
-    to_frame = partial(frames.on_frame, frame=frame, labels=settings.labels)
-    return Input([whole_store(pieces, schema)], settings, to_frame=to_frame)
+def _in_memory(table: pa.Table, settings: Settings) -> Input:
+    return Input([whole_store(in_pieces(table), table.schema)], settings)
 
 
 def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
@@ -118,11 +163,16 @@ def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
         raise InputError("Probabilities go with one label column. Scan the columns one at a time.")
 
     def sorted_classes() -> list[str]:
-        if opened.dask is not None:
+        if isinstance(settings.label_form, OneHot):
+            return settings.label_form.stored
+        if opened.dask is not None and settings.label_form is None:
             return in_sorted_order([opened.dask.distinct_labels()], from_text_file=False)
-        batches = (batch for piece in opened.stores[0].pieces for batch in piece.batches(settings.labels))
+        batches = (
+            batch for store in opened.stores for piece in store.pieces for batch in store.read(piece, settings.labels)
+        )
         is_text = any(not file.stores_types for file in opened.files)
-        return in_sorted_order((values.plain(batch[0]) for batch in batches), is_text)
+        classes = in_sorted_order((values.plain(batch[0]) for batch in batches), is_text)
+        return [name for name in classes if name not in (reading.unlabelled or ())]
 
     rows = sum(store.rows for store in opened.stores)
     if rows == 0:
@@ -139,8 +189,8 @@ def _paths(data: Any) -> list[str | os.PathLike[str]]:
     if isinstance(data, np.ndarray) or is_sparse(data):
         raise InputError("A matrix has no label column to name. Pass its labels as an array: scan(X, np.array(y)).")
     raise InputError(
-        f"Cannot scan this {type(data).__name__}. Pass a pandas or Dask DataFrame, a NumPy or SciPy matrix, "
-        "or one or more paths."
+        f"Cannot scan this {type(data).__name__}. Pass a pandas, Dask or Polars frame, an Arrow table, a NumPy or "
+        "SciPy matrix, or one or more paths."
     )
 
 

@@ -78,7 +78,7 @@ def _probabilities(table: pa.Table, target: Target) -> Array:
         return np.empty((table.num_rows, 0), np.float32)
     named = pa.array([name.removeprefix(PROBABILITIES) for name in names])
     matrix = np.zeros((table.num_rows, len(target.classes)), np.float32)
-    for name, label in zip(names, values.positions_in(named, values.spelling_keys(target.classes)), strict=True):
+    for name, label in zip(names, values.class_positions(named, target.classes), strict=True):
         if label >= 0:
             matrix[:, label] += values.numbers(values.plain(table[name]))
     return matrix

@@ -7,13 +7,13 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.piece import Piece, cells_per_row
+from distnoise.table.labels.forms import LabelForm
+from distnoise.table.piece import Piece, cells_per_row, text_sizes
 from distnoise.table.sources.dask_partitions import FramePiece
 from distnoise.table.sources.probabilities import Probabilities
 from distnoise.threads import in_threads
@@ -22,7 +22,6 @@ SHARD_ABOVE_ROWS = 100_000
 SHARDS = 4
 STRIPE_ROWS = 100_000
 SAMPLED_STRIPES = 200
-LONG_TEXT_ABOVE_ROWS = 20_000
 BYTES_A_CELL = 8
 
 
@@ -45,10 +44,15 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
+    label_form: LabelForm | None = None
+    """How the pieces hold the label columns of `schema`, unless they are plain columns."""
 
     def holding(self, source: Any) -> "Store":
         """The store of a Dask partition, with its rows taken from `source`."""
         return replace(self, pieces=[cast(FramePiece, piece).holding(source) for piece in self.pieces])
+
+    def in_form(self, form: LabelForm) -> "Store":
+        return replace(self, schema=form.schema(self.schema), label_form=form)
 
     def with_probabilities(self, given: Probabilities) -> "Store":
         added = [pa.field(PROBABILITIES + name, pa.float32()) for name in given.classes]
@@ -72,9 +76,17 @@ class Store:
                 yield batch, np.arange(start, start + batch.num_rows)
             start += batch.num_rows
 
+    def read(self, piece: Piece, columns: list[str] | None) -> Iterator[pa.Table]:
+        """A piece's batches with plain label columns, and without probabilities."""
+        form = self.label_form
+        if form is None or (columns is not None and set(columns).isdisjoint(form.labels)):
+            return piece.batches(columns)
+        batches = map(form.read, piece.batches(columns and form.columns_behind(columns)))
+        return batches if columns is None else (batch.select(columns) for batch in batches)
+
     def _tables(self, piece: int, columns: list[str] | None) -> Iterator[pa.Table]:
         own = columns and [name for name in columns if not name.startswith(PROBABILITIES)]
-        batches = self.pieces[piece].batches(own)
+        batches = self.read(self.pieces[piece], own)
         if self.probabilities is None or (columns is not None and own == columns):
             yield from batches
             return
@@ -135,12 +147,10 @@ def _width(store: Store, columns: list[str]) -> int:
     """Cells a row, going by the first rows. A list counts by its numbers, and long text by its length."""
     kinds = {name: values.kind_of(store.schema.field(name).type) for name in columns}
     vectors = [name for name in columns if kinds[name] == "vector"]
-    is_large = store.rows > LONG_TEXT_ABOVE_ROWS * store.weight
-    texts = [name for name in columns if kinds[name] == "text" and is_large]
-    batches = (batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts))
+    texts = [name for name in columns if kinds[name] == "text"]
+    batches = (batch for piece in store.pieces if vectors or texts for batch in store.read(piece, vectors + texts))
     if (first := next(batches, None)) is None:
         return len(columns)
-    lengths = (pc.binary_length(values.texts(values.plain(first[name][:64]))) for name in texts)
-    means = (pc.mean(own).as_py() or 0 for own in lengths)
+    means = (text_sizes(first[name]).mean() for name in texts if first.num_rows)
     long_text = sum(int(mean) // BYTES_A_CELL for mean in means if mean > 8 * BYTES_A_CELL)
     return len(columns) + cells_per_row(first.select(vectors)) + long_text

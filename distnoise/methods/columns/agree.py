@@ -1,6 +1,6 @@
-"""The opening rounds of every job: three, however many columns there are."""
+"""The opening rounds of every job: three for most tables, however many columns there are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -10,7 +10,7 @@ from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
 from distnoise.engine.replies import Counts, add
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns import leaks, roles
+from distnoise.methods.columns import leaks, markers, refining, roles
 from distnoise.methods.columns.classes import agree_on_classes
 from distnoise.methods.columns.requests import DescribeColumns, Description, Duplicates, Inspect, Inspection, Profile
 from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
@@ -28,7 +28,7 @@ class Agreement:
     """The columns that were set aside, with the reason."""
 
 
-def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
+def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Sequence[str] | None = None) -> Agreement:
     by_site = channel.ask_by_site(DescribeColumns())
     pooled = reduce(add, by_site.values())
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
@@ -36,7 +36,9 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         raise InputError("The table is empty: it has no rows.")
     _require_same_labels(by_site)
     labels = {name: (_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
-    targets = [agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()]
+    targets = [
+        agree_on_classes(channel, name, traits, levels.rows, unlabelled) for name, (traits, levels) in labels.items()
+    ]
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
     traits = {name: _traits(kinds.values()) for name, kinds in pooled["columns"].items()}
@@ -55,15 +57,19 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
 
     profiles = channel.ask(Profile(wanted))
+    wanted = refining.sharpened(channel, wanted, profiles, traits)
     most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
     for column in wanted:
         own = traits[column.name]
         filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
         profile = profiles["columns"][column.name]
         found[column.name] = roles.filled_in(column, profile, own, filled < most_present, int(profiles["looked_at"]))
+    found |= refining.with_codes(channel, found, traits)
+    if not _kept(found):
+        found |= refining.probabilities_as_features(channel, traits)
 
     def publish(stamp: str | None = None) -> list[tuple[Job, Inspection]]:
-        encoding = Encoding(_kept(found), targets, stamp)
+        encoding = Encoding(_with_codes(_kept(found)), targets, stamp)
         if len(encoding.features) > MAX_FEATURES:
             raise InputError(f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore.")
         share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
@@ -76,6 +82,8 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     leaking = [leaks.leaking_columns(job, seen, traits) for job, seen in inspected]
     if any(leaking):
         found |= {name: reason for reasons in leaking for name, reason in reasons.items()}
+        inspected = publish()
+    if unlabelled is None and targets != (targets := [markers.without_markers(job, traits) for job, _ in inspected]):
         inspected = publish()
     if stamp := leaks.column_hiding_copies(*inspected[0]):
         inspected = publish(stamp)
@@ -92,6 +100,10 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
 
 def _kept(found: dict[str, Column | str]) -> list[Column]:
     return [column for column in found.values() if not isinstance(column, str)]
+
+
+def _with_codes(columns: list[Column]) -> list[Column]:
+    return columns + [own.as_codes for own in columns if isinstance(own, NumberColumn) and own.as_codes]
 
 
 def _traits(counts: Iterable[Counts]) -> Traits:

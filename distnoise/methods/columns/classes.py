@@ -1,34 +1,41 @@
 """From pooled counts of labels to the list of classes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from distnoise.engine.job import Channel
-from distnoise.errors import InputError, listing
+from distnoise.errors import InputError, folded_name, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.methods.shared import privacy
 from distnoise.table import values
-from distnoise.table.cells import NO_LABEL_MARKS
+from distnoise.table.cells import NO_LABEL_MARKS, SHEET_ERRORS
 from distnoise.table.features.encoding import Target
 from distnoise.table.features.traits import Traits
+from distnoise.table.labels.finding import SEPARATORS, holds_tags
 
 
-def merge_spellings(rows: dict[str, int]) -> list[tuple[list[str], int]]:
+def merge_spellings(rows: dict[str, int], of_classes: bool = False) -> list[tuple[list[str], int]]:
     """For each value, commonest first: its spellings, commonest first, and its rows."""
     ranked = sorted(rows, key=lambda spelling: (-rows[spelling], spelling != spelling.strip(), spelling))
     spellings, total = defaultdict(list), Counter[str]()
-    for spelling, key in zip(ranked, values.spelling_keys(ranked).to_pylist(), strict=True):
+    keys = map(values.class_key, ranked) if of_classes else values.spelling_keys(ranked).to_pylist()
+    for spelling, key in zip(ranked, keys, strict=True):
         spellings[key].append(spelling)
         total[key] += rows[spelling]
     return [(spellings[key], count) for key, count in total.most_common()]
 
 
-def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[str, int]) -> Target:
+def agree_on_classes(
+    channel: Channel, column: str, traits: Traits, rows: dict[str, int], unlabelled: Sequence[str] | None = None
+) -> Target:
+    """`unlabelled` are the values that the user says mean no label. Without them, the sure ones are found."""
     _refuse_measurements(column, traits, rows)
-    blanks = _missing_marks(list(rows))
-    merged = [spellings for spellings, _ in merge_spellings(rows) if spellings[0] not in blanks]
+    blanks = _blanks(channel, column, list(rows), unlabelled)
+    blank_keys = set(map(values.class_key, blanks))
+    merged = [own for own, _ in merge_spellings(rows, of_classes=True) if values.class_key(own[0]) not in blank_keys]
     if len(merged) > MAX_CLASSES:
         raise InputError(f"The label column {column!r} has more than {MAX_CLASSES:,} classes, which is the limit.")
     shared = " with enough rows for a site to name it" if privacy.hides_small_counts(channel) else ""
@@ -37,9 +44,13 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
     if len(merged) == 1:
         raise InputError(f"The label column {column!r} has only one class{shared}, {merged[0][0]!r}; it takes two.")
     if variants := [" = ".join(map(repr, spellings)) for spellings in merged if len(spellings) > 1]:
-        channel.warn(f"Spellings that differ only in case or spaces were merged: {'; '.join(variants[:20])}.")
-    # The tidy spelling names the class, even where a stray space is commoner.
-    names = [min(spellings, key=lambda spelling: spelling != spelling.strip()) for spellings in merged]
+        channel.warn(f"Spellings that differ only in case, spaces or marks were merged: {'; '.join(variants[:20])}.")
+    # The tidy spelling names the class, even where a stray space or full stop is commoner.
+    names = [
+        min(own, key=lambda name: (folded_name(name) != values.class_key(name), name != name.strip())) for own in merged
+    ]
+    if privacy.hides_small_counts(channel) and any(holds_tags(rows, separator) for separator in SEPARATORS):
+        channel.warn(f"{column!r} seems to hold sets of tags. At sites each set is a class, so give each tag a column.")
     numbers = values.numbers(pa.array(names, pa.string()))
     if len(names) > 12 and numbers.min() > 1 and np.ptp(numbers) < 2 * len(names):
         channel.warn(
@@ -50,11 +61,24 @@ def agree_on_classes(channel: Channel, column: str, traits: Traits, rows: dict[s
     return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))], blanks)
 
 
-def _missing_marks(spellings: list[str]) -> list[str]:
-    """Among numbered classes, `NA` marks a missing label. Among named ones it may well be a name."""
-    marks = [spelling for spelling in spellings if spelling.strip().lower() in NO_LABEL_MARKS]
+def _blanks(channel: Channel, column: str, spellings: list[str], unlabelled: Sequence[str] | None) -> list[str]:
+    """A spreadsheet's errors are never classes, nor is `NA` among numbered ones. Among named ones it may be."""
+    sure = [spelling for spelling in spellings if spelling.strip().upper() in SHEET_ERRORS]
+    marks = [own for own in spellings if own in sure or own.strip().lower() in NO_LABEL_MARKS]
     numbers = values.numbers(pa.array(spellings, pa.string()))
-    return marks if np.isfinite(numbers).sum() + len(marks) == len(spellings) > len(marks) + 1 else []
+    if unlabelled is None and np.isfinite(numbers).sum() + len(marks) == len(spellings) > len(marks) + 1:
+        sure = marks
+    warn_of_blanks(channel, column, sure)
+    finder, stated = values.ClassFinder(spellings), list(filter(str.strip, unlabelled or ()))
+    if absent := [value for value in stated if finder.find(value) is None]:
+        channel.warn(f"--unlabelled names {listing(absent)}, which was not seen in {column!r}.")
+    return sure + [finder.find(value) or value for value in stated]
+
+
+def warn_of_blanks(channel: Channel, column: str, blanks: list[str]) -> None:
+    if blanks:
+        advice = "" if blanks[0].startswith("#") else ' If it is a class, pass --unlabelled "".'
+        channel.warn(f"Rows with {listing(blanks)} in {column!r} were taken as unlabelled.{advice}")
 
 
 def _refuse_measurements(column: str, traits: Traits, rows: dict[str, int]) -> None:

@@ -17,6 +17,7 @@ from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.features.encoding import CategoryColumn, Column, NumberColumn
 from distnoise.table.features.traits import Traits, measure
+from distnoise.table.labels.cells import hashable
 
 MAX_CLASSES = 5_000
 LOOKED_AT_ROWS = 20_000
@@ -50,6 +51,7 @@ class DescribeColumns(Request[Description], frozen=True):
         settings, store, table = partition.settings, partition.store, partition.drawn.table
         looked_at = _looked_at(partition, LOOKED_AT_ROWS)
         share_seen = looked_at.num_rows / max(store.rows, 1)
+        labels = hashable(values.plain(looked_at[settings.labels[0]])).dictionary_encode("encode").indices
 
         def traits(name: str) -> dict[str, Counts]:
             cells = values.plain(looked_at[name])
@@ -58,7 +60,12 @@ class DescribeColumns(Request[Description], frozen=True):
                 lengths = pc.list_value_length(cells).drop_null().to_numpy()
                 whole = np.bincount(lengths[lengths > 0], minlength=1)
                 return {f"vector {whole.argmax()}": Counts(Traits(present=int(whole.max())).to_counts())}
-            return {kind: Counts((Traits() if kind == "other" else measure(cells, share_seen)).to_counts())}
+            declared = pa.types.is_dictionary(looked_at[name].type)
+            return {
+                kind: Counts(
+                    (Traits() if kind == "other" else measure(cells, share_seen, labels, declared)).to_counts()
+                )
+            }
 
         features = [name for name in table.column_names if settings.is_feature(name)]
         allowed = settings.text_columns

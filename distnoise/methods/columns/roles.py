@@ -12,14 +12,16 @@ from distnoise.methods.columns.classes import merge_spellings
 from distnoise.models.binning import run_starts, shared_bins
 from distnoise.table.cells import DATE_FORMATS
 from distnoise.table.features.encoding import LEVELS_A_FEATURE, Bins, CategoryColumn, Column, NumberColumn, TextColumn
-from distnoise.table.features.traits import Traits
+from distnoise.table.features.traits import FEWEST_CODES, Traits
 
 MAX_LEVELS = 8 * LEVELS_A_FEATURE
 MAX_WORDS = 1024
 DATE_ORDERS = ("day-first", "month-first")
 ID_REASON = "an ID: every row has its own value"
+NAMED_ID_REASON = "an ID: it is named like one, and every row has its own value"
 ORDER_REASON = "follows the order of the rows, which are sorted by label"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|no|nr|row|serial|unnamed)($|[\W_]))|[a-z]I[Dd]$")
+_CODE_NAME = re.compile(r"(?i:(code|zip|plz|sku)($|[\W_])|(^|[\W_])id$)|[a-z]I[Dd]$")
 
 
 def role_of(name: str, kinds: list[str], traits: Traits, label_sorted: bool, date_order: str | None) -> Column | str:
@@ -43,8 +45,11 @@ def role_of(name: str, kinds: list[str], traits: Traits, label_sorted: bool, dat
     if is_number:
         serial = max(traits.ordered, traits.consecutive) == traits.numbers or _ID_NAME.search(name)
         if traits.present >= 50 and traits.repeated == 0 and traits.integers == traits.numbers and serial:
-            return ID_REASON
-        return NumberColumn(name, "number")
+            return NAMED_ID_REASON if _ID_NAME.search(name) else ID_REASON
+        is_named_code = _CODE_NAME.search(name) and traits.integers == traits.numbers and distinct >= FEWEST_CODES
+        is_code = (traits.codes > traits.numbers / 2 or is_named_code) and traits.repeated > traits.present / 2
+        as_codes = CategoryColumn(name) if is_code and traits.distinct_numbers > 2 * traits.partitions else None
+        return NumberColumn(name, "number", unit=traits.unit, decimal_marks=traits.decimal_marks, as_codes=as_codes)
     if traits.phrases > traits.present / 2 and (traits.repeated < 0.8 * traits.present or distinct > LEVELS_A_FEATURE):
         return TextColumn(name)
     if traits.repeated < traits.present / 50:
@@ -74,7 +79,7 @@ def filled_in(column: Column, profile: Sketch | Levels, traits: Traits, has_gaps
         bins = [Bins(int(profile.parts[own[0]]), *shared_bins(profile.points[own], profile.rows[own])) for own in parts]
         bins = [own for own in bins if len(own.edges)] or bins[: int(has_gaps)]
         if not bins and traits.distinct_numbers > 20 * traits.partitions:
-            return "its numbers are too large or too close together for single precision; shift or scale them"
+            return "nearly all of its numbers are the same"
         if not bins:
             return "constant" if parts else "too few of its cells are filled"
         return msgspec.structs.replace(column, bins=bins, has_gaps=has_gaps)

@@ -10,11 +10,14 @@ import pyarrow.compute as pc
 from distnoise.models.binning import bin_values, edge_table
 from distnoise.models.kernel import Array
 from distnoise.table import values
+from distnoise.table.features.units import in_unit
 
 LEVELS_A_FEATURE = 254
 OTHER_LEVEL = 1
 FIRST_LEVEL = 2
 WORD_PRESENT = 2
+_SMALLEST_EXPONENT = -1075
+"""Of two. Every double but 0 is larger."""
 
 
 class Bins(msgspec.Struct, frozen=True):
@@ -35,12 +38,38 @@ class NumberColumn(msgspec.Struct, frozen=True, tag=True, dict=True):
     length: int = 1
     date_format: str = ""
     has_gaps: bool = False
+    unit: str = ""
+    decimal_marks: str = ".,"
+    origins: list[float] = []
+    """Subtracted from each part, where its values lie too close together for the bins' single precision."""
+    logarithmic: bool = False
+    """For values too large or too small for single precision."""
+    as_codes: "CategoryColumn | None" = None
+    """The same column as a category too, where its numbers may be names."""
 
     @property
     def width(self) -> int:
         return len(self.bins)
 
     def numbers(self, cells: pa.Array) -> Array:
+        """(rows, parts), as they are binned."""
+        if self.origins and self.kind == "number" and not self.unit:
+            return values.numbers_from(cells, self.origins[0])[:, None]
+        numbers = self._as_given(cells)
+        if self.logarithmic:
+            sizes = np.log2(np.abs(numbers), where=numbers != 0, out=np.zeros(numbers.shape), dtype=np.float64)
+            return np.asarray(np.sign(numbers) * (sizes - _SMALLEST_EXPONENT))
+        return numbers - np.array(self.origins) if self.origins else numbers
+
+    def in_own_terms(self, number: float, part: int) -> float:
+        """The inverse of what `numbers` does for precision."""
+        if self.logarithmic:
+            return float(np.sign(number) * np.exp2(abs(number) + _SMALLEST_EXPONENT))
+        return number + self.origins[part] if self.origins else number
+
+    def _as_given(self, cells: pa.Array) -> Array:
+        if self.unit and values.kind_of(cells.type) == "text":
+            return in_unit(values.texts(cells), self.unit, self.decimal_marks)[:, None]
         if self.kind == "vector":
             return values.vectors(cells, self.length)
         if self.kind == "date":
@@ -110,8 +139,7 @@ class Target(msgspec.Struct, frozen=True):
 
     def encode(self, table: pa.Table) -> Array:
         """Class numbers; UNLABELLED for a blank cell and UNKNOWN_CLASS for a class outside `classes`."""
-        keys = values.spelling_keys(self.classes + self.blanks)
-        labels = values.positions_in(values.plain(table[self.column]), keys)
+        labels = values.class_positions(values.plain(table[self.column]), self.classes + self.blanks)
         labels[labels >= len(self.classes)] = UNLABELLED
         return labels
 

@@ -14,6 +14,7 @@ from distnoise.table.features.encoding import (
     Encoding,
     NumberColumn,
 )
+from distnoise.table.features.units import OTHER_UNIT
 from distnoise.table.values import DATE_PARTS, SECONDS_A_DAY
 
 
@@ -76,10 +77,13 @@ def _range_clause(column: NumberColumn, position: int, allowed: int) -> str:
         name = f"{DATE_PARTS[bins.part]} of {name}"
 
     def edge(index: int) -> str:
+        number, is_fine = column.in_own_terms(bins.edges[index], bins.part), bool(column.origins)
         if column.kind == "date" and not bins.part:
-            moment = np.datetime64(round(bins.edges[index] * SECONDS_A_DAY), "s")
-            return str(moment)[:-3].replace("T", " ")
-        return f"{bins.edges[index]:.10g}"
+            if is_fine:
+                return str(np.datetime64(round(number * SECONDS_A_DAY * 1000), "ms")).replace("T", " ")
+            return str(np.datetime64(round(number * SECONDS_A_DAY), "s"))[:-3].replace("T", " ")
+        unit = "" if column.unit in ("", OTHER_UNIT) else f" {column.unit}"
+        return f"{number:.{16 if is_fine else 10}g}{unit}"
 
     inside = allowed >> 1
     first, last = (inside & -inside).bit_length() - 1, inside.bit_length() - 1

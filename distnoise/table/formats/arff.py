@@ -18,6 +18,9 @@ from distnoise.table.text.records import BadRecordError, Block, Syntax, TextFile
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = re.compile(rf"(?:^|,)\s*+({_QUOTED}(?=\s*(?:,|%|$))|[^,]*?(?=\s*(?:,|\s%|$)))\s*+(?:%.*)?")
+_SPACED_CELL = re.compile(rf"({_QUOTED}|[^\s,%]+)|%.*")
+_SPARSE_ROW = re.compile(rf"\s*\{{(?:{_QUOTED}|[^}}])*+\}}")
+_WEIGHT = re.compile(r"[\s,]+\{\s*[\d.eE+-]+\s*\}\s*(%.*)?$")
 _PAIR = re.compile(rf"[{{,]\s*(\d+)\s+({_QUOTED}|[^,}}]*[^,}}\s])")
 _ATTRIBUTE = re.compile(rf"^[ \t]*@attribute\s+({_QUOTED}|[^\s{{]+)[ \t]*(.*)", re.IGNORECASE | re.MULTILINE)
 _DATA = re.compile(rb"(?:^|(?<=[\r\n]))[ \t]*@data\b[^\r\n]*", re.IGNORECASE)
@@ -67,7 +70,7 @@ class Arff(Syntax):
     def texts(self, block: Block, columns: Sequence[str] | None) -> pa.Table:
         columns = self.names if columns is None else columns
         table = None
-        if not re.search(rb"['\"{%]", block.rows_alone()):
+        if len(self.names) > 1 and not re.search(rb"['\"{%]", block.rows_alone()):
             table = parse_with_arrow(block, self.names, dict.fromkeys(columns, pa.string()), ",")
         if table is None:
             return table_of_rows([self._row(*record) for record in block.records()], self.names, columns)
@@ -77,24 +80,33 @@ class Arff(Syntax):
     def _row(self, position: int, record: bytes) -> list[str | None]:
         text = record.decode().strip()
         if not text.startswith("{"):
-            row = [_value(cell[1]) for cell in _cells(text)]
+            row = [_value(cell[1]) for cell in self._dense_cells(text)]
             if len(row) != len(self.names):
                 raise ragged(position, len(row), len(self.names))
             return row
         row = list(self.omitted)
-        pairs = _PAIR.findall(text)
-        if "}" not in text or any(int(column) >= len(row) for column, _ in pairs):
+        pairs = [pair.groups() for pair in _pairs(text)]
+        if not _SPARSE_ROW.match(text) or any(int(column) >= len(row) for column, _ in pairs):
             raise BadRecordError(position, "the sparse row is cut short, or names a column that is not declared.")
         for column, cell in pairs:
             row[int(column)] = _value(cell)
         return row
 
-    def with_cell(self, record: str, column: str, text: str, is_number: bool) -> str:
+    def _dense_cells(self, record: str) -> list[re.Match[str]]:
+        """Weka parts cells by commas, tabs or spaces, while KEEL's may hold spaces. A row's weight is no cell."""
+        weight = _WEIGHT.search(record) if "{" in record else None
+        record = record[: weight.start()] if weight else record
+        if len(cells := _cells(record)) == len(self.names):
+            return cells
+        spaced = [cell for cell in _SPACED_CELL.finditer(record) if cell[1]]
+        return spaced if len(spaced) == len(self.names) else cells
+
+    def with_cell(self, record: str, column: str, text: str) -> str:
         position = self.names.index(column)
         if not record.lstrip().startswith("{"):
-            start, end = _cells(record)[position].span(1)
+            start, end = self._dense_cells(record)[position].span(1)
             return record[:start] + _spelt(text, record[start:end]) + record[end:]
-        pairs = list(_PAIR.finditer(record))
+        pairs = _pairs(record)
         for pair in pairs:
             if int(pair[1]) == position:
                 return record[: pair.start(2)] + _spelt(text, pair[2]) + record[pair.end(2) :]
@@ -106,6 +118,19 @@ class Arff(Syntax):
 
 def _cells(record: str) -> list[re.Match[str]]:
     return list(_CELL.finditer(record))
+
+
+def _pairs(record: str) -> list[re.Match[str]]:
+    """A sparse row's columns and values, without the weight or the comment that may follow."""
+    row = _SPARSE_ROW.match(record)
+    return list(_PAIR.finditer(record, 0, row.end())) if row else []
+
+
+def _declared_type(kind: str) -> pa.DataType | None:
+    """None for numbers and dates, which are typed by their cells."""
+    if kind.startswith("{"):
+        return pa.dictionary(pa.int32(), pa.string())
+    return pa.string() if kind.lower().startswith("string") else None
 
 
 def index_arff(text: TextFile, hints: Hints) -> Index:
@@ -122,4 +147,7 @@ def index_arff(text: TextFile, hints: Hints) -> Index:
     omitted = tuple(
         _value(_cells(kind[1:].rpartition("}")[0])[0][1]) if kind.startswith("{") else "0" for _, kind in declared
     )
-    return index_lines(text, Arff(names, omitted), data.end(), hints)
+    types = {
+        name: own for name, (_, kind) in zip(names, declared, strict=True) if (own := _declared_type(kind)) is not None
+    }
+    return index_lines(text, Arff(names, omitted), data.end(), hints, declared=types)

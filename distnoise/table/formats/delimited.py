@@ -111,9 +111,11 @@ class Delimited(Syntax):
     is_padded: bool = False
     header: bytes = b""
     """Files that were joined end to end have it again further down."""
+    quote: str | None = None
+    """What the user said of quotes: `double` or `none`."""
 
     def quoted(self, data: bytes, is_last: bool) -> tuple[Positions, bool]:
-        if b'"' not in data:
+        if b'"' not in data or self.quote == "none":
             return super().quoted(data, is_last)
         codes = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(codes == ord('"'))
@@ -145,12 +147,33 @@ class Delimited(Syntax):
     def texts(self, block: Block, columns: Sequence[str] | None) -> pa.Table:
         columns = self.names if columns is None else columns
         types = dict.fromkeys(columns, pa.string())
-        table = parse_with_arrow(block, self.names, types, self.separator) if block.is_regular else None
+        quote = self.quote != "none" and '"'
+        table = parse_with_arrow(block, self.names, types, self.separator, quote=quote) if block.is_regular else None
         if table is None:
             table = table_of_rows([self._whole_row(*record) for record in block.records()], self.names, columns)
         if self.is_padded:
             table = pa.table([empty_as_null(pc.ascii_trim(cells, " ")) for cells in table.columns], columns)
         return table
+
+    def require_unambiguous(self, block: Block, texts: pa.Table, labels: Sequence[str]) -> None:
+        """Two stray quotes make one cell of the rows between them. Each of its lines is then whole, with a class."""
+        label = next((name for name in labels if name in self.names), None)
+        if label is None or self.quote is not None or b'"' not in block.data:
+            return
+        codes, mark = np.frombuffer(block.data, np.uint8), self.separator.encode()
+        breaks = np.flatnonzero(codes == ord("\n"))
+        spanning = np.flatnonzero(breaks.searchsorted(block.ends) > breaks.searchsorted(block.starts))
+        classes = set(pc.unique(texts[label]).drop_null().to_pylist()) if len(spanning) else set()
+        for position, record in block.only(spanning).records():
+            lines = record.splitlines()
+            if all(line.count(mark) == len(self.names) - 1 for line in lines) and all(
+                line.decode().split(self.separator)[self.names.index(label)] in classes for line in lines
+            ):
+                raise BadRecordError(
+                    position,
+                    f"a quote joins this line and the next {len(lines) - 1} into one row, though each looks like a "
+                    "row. Pass --quote none if quotes are ordinary characters here, or --quote double if not.",
+                )
 
     def _whole_row(self, position: int, record: bytes) -> list[str]:
         cells, width = self.split(record.decode()), len(self.names)
@@ -160,7 +183,7 @@ class Delimited(Syntax):
         return cells + [""] * (width - len(cells))
 
     def split(self, record: str) -> list[str]:
-        if '"' in record or self.separator == " ":
+        if ('"' in record and self.quote != "none") or self.separator == " ":
             return [_unquoted(cell) for cell in self._cells(record)]
         return record.split(self.separator)
 
@@ -169,8 +192,11 @@ class Delimited(Syntax):
         is_aligned = self.separator == " " and len(cells) != len(self.names)
         return [cell for cell in cells if cell[0]] if is_aligned else cells
 
-    def with_cell(self, record: str, column: str, text: str, is_number: bool) -> str:
+    def with_cell(self, record: str, column: str, text: str) -> str:
         position = self.names.index(column)
+        if self.quote == "none":
+            cells = record.split(self.separator)
+            return self.separator.join([*cells[:position], text, *cells[position + 1 :]])
         before = len(record) - len(record.split(self.separator, position)[-1])
         # Only quotes and aligning spaces make it necessary to parse the cells before this one.
         is_plain = self.separator != " " and record.find('"', 0, before) < 0
@@ -233,7 +259,7 @@ def sniff_dialect(head: bytes, start: int, hints: Hints, separator: str | None =
 
 
 def _try(head: bytes, offset: int, separator: str, hints: Hints) -> Dialect | None:
-    syntax = Delimited(separator)
+    syntax = Delimited(separator, quote=hints.options.quote)
     # The head may end inside a quoted cell, whose lines are no rows. Or a title may leave a quote open.
     block = cut(head + b"\n", offset, syntax, is_last=False) or cut(head, offset, syntax, is_last=True)
     block = block.only(slice(SAMPLE_ROWS))
@@ -269,6 +295,6 @@ def _index(text: TextFile, dialect: Dialect, hints: Hints) -> Index:
         width = usual  # separators at the end of only the header, or only the rows
     header = read_header(first, rows, width, hints, text.stored)
     body_start = block.offset + int(block.stops[header.rows - 1] if has_header else block.starts[0])
-    syntax = Delimited(separator, header.names, least_cells, is_padded, header_line if has_header else b"")
+    syntax = Delimited(separator, header.names, least_cells, is_padded, header_line * has_header, hints.options.quote)
     index = index_lines(text, syntax, body_start, hints, separator=separator, unnamed=header.unnamed)
     return replace(index, warnings=header.warnings + index.warnings)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from distnoise.errors import InputError
-from distnoise.table.formats.base import Index, check_width
+from distnoise.table.formats.base import UNREAD, Hints, Index, check_width
 from distnoise.table.values import common_type, plain_type
 
 
-def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
+def unified_schema(indexes: Sequence[Index], folders: pa.Schema, hints: Hints) -> pa.Schema:
     """Columns come in the first file's order, and then the folders'. Files without rows are ignored."""
     indexes = [index for index in indexes if index.spans]
     owners: dict[str, Index] = {}
@@ -23,18 +23,20 @@ def unified_schema(indexes: Sequence[Index], folders: pa.Schema) -> pa.Schema:
                 types[name].setdefault(kind, index.reader.file.name)
     check_width(len(owners), indexes[0].reader.file)
     for index in indexes:
-        lacking = owners.keys() - index.schema.names - set(folders.names)
+        lacking = owners.keys() - index.schema.names - set(folders.names) - set(filter(hints.is_ignored, owners))
         if lacking and not index.omits_empty_columns:
             name = next(name for name in owners if name in lacking)
             raise InputError(
                 f"{index.reader.file.name} lacks the column {name!r}, which "
                 f"{owners[name].reader.file.name} has. Give all files the same columns, or scan them apart."
             )
-    fields = {name: _type_for_all_files(name, types[name]) for name in owners}
+    fields = {name: _type_for_all_files(name, types[name], hints) for name in owners}
     return pa.schema(fields | {folder.name: folder.type for folder in folders if folder.name not in fields})
 
 
-def _type_for_all_files(name: str, types: dict[pa.DataType, str]) -> pa.DataType:
+def _type_for_all_files(name: str, types: dict[pa.DataType, str], hints: Hints) -> pa.DataType:
+    if UNREAD in types or (len(types) > 1 and hints.is_ignored(name)):
+        return UNREAD
     if len(types) < 2:
         return next(iter(types), pa.string())
     plain = list(map(plain_type, types))

@@ -5,6 +5,7 @@ pointing at the wrong rows once rows are gone. Here references follow their rows
 """
 
 import codecs
+import datetime
 import html
 import posixpath
 import re
@@ -18,7 +19,10 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 from openpyxl.formula.translate import Translator
-from openpyxl.utils import column_index_from_string, get_column_letter
+from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
+from openpyxl.utils.datetime import to_excel
+
+from distnoise.table.formats.base import WouldChangeError
 
 _LAST_ROW = 1_048_576
 _NAMING_CELLS = ("table", "comments", "threadedComment", "pivotTable")
@@ -29,6 +33,9 @@ _CELL = re.compile(r"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
 _ADDRESS = re.compile(r"""(\sr=["'])([A-Z]*)(\d+)""")
 _CELL_ROW = re.compile(r"""(<(?:\w+:)?c\b[^>]*?\sr=["'][A-Z]+)\d+""")
 _CELL_FORMULA = re.compile(r"<((?:\w+:)?f)\b([^>]*?)(?:/>|>([^<]*)</\1>)")
+_UNWRITABLE = re.compile(r"[\0-\x08\x0b-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
+"""What XML would lose, and an underscore that would be taken for the start of such a character's escape."""
+_ARRAY_FORMULA = re.compile(r"""<(?:\w+:)?f\b(?=[^>]*\st=["']array)[^>]*\sref=["']([A-Z\d:]+)""")
 _FORMULA = re.compile(r"(<(?:\w+:)?(?:f|formula[12]?|definedName|sqref)(?:\s[^>]*)?(?<!/)>)([^<]+)")
 _RANGED = re.compile(r"""<(?P<tag>[\w:]+)\b[^<>]*?\s(?:ref|sqref)=["'](?P<ranges>[^"']*)["'][^<>]*>""")
 _REFERENCE = re.compile(
@@ -194,7 +201,19 @@ def _edited_sheet(source: IO[bytes], edits: SheetEdits) -> Iterator[str]:
         return f"<{prefix}row{attributes}>{cells}</{prefix}row>"
 
     for part in _parts(source):
+        for covered in _ARRAY_FORMULA.findall(part) if "array" in part else ():
+            left, top, right, bottom = range_boundaries(covered)
+            if any(
+                top <= row <= bottom and left <= column <= right for row in edits.cells for column in edits.cells[row]
+            ):
+                raise _formula_error(covered)
         yield _moved(_ROW.sub(edit, part), edits, is_on_sheet=True)
+
+
+def _formula_error(address: str) -> WouldChangeError:
+    return WouldChangeError(
+        f"the formula that supplies the label in {address}. Paste the column as values, and scan again"
+    )
 
 
 def _numbered(cells: str) -> Iterator[tuple[int, re.Match[str]]]:
@@ -229,15 +248,19 @@ def _with_value(cells: str, prefix: str, column: int, row: int, value: Any) -> s
             old = cell[2] if position == column else ""
             break
     style = "".join(re.findall(r"""\ss=["']\d+["']""", old))
-    was = "".join(re.findall(r"""\st=["'](\w+)""", old))
+    address = f"{get_column_letter(column)}{row}"
+    if _CELL_FORMULA.search(cells, start, end):
+        raise _formula_error(address)
     if value is None:
         kind, content = "n", ""
-    elif was == "b" and value in ("TRUE", "FALSE"):
-        kind, content = "b", f"<{prefix}v>{int(value == 'TRUE')}</{prefix}v>"
-    elif isinstance(value, int | float) and was not in ("s", "str", "inlineStr"):
-        kind, content = "n", f"<{prefix}v>{value!r}</{prefix}v>"
-    else:  # an inline string is never a formula, whatever it starts with
-        text = re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f]", lambda found: f"_x{ord(found[0]):04X}_", escape(str(value)))
+    elif isinstance(value, str):  # an inline string is never a formula, whatever it starts with
+        text = _UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", escape(value))
         kind, content = ("inlineStr", f'<{prefix}is><{prefix}t xml:space="preserve">{text}</{prefix}t></{prefix}is>')
-    new = f'<{prefix}c r="{get_column_letter(column)}{row}"{style} t="{kind}">{content}</{prefix}c>'
+    elif isinstance(value, datetime.date | datetime.time) and re.search(r"""\st=["']d["']""", old):
+        kind, content = "d", f"<{prefix}v>{value.isoformat()}</{prefix}v>"
+    else:
+        number = value if isinstance(value, int | float) else to_excel(value)
+        spelt = repr(int(number) if number == int(number) else number)
+        kind, content = "b" if isinstance(value, bool) else "n", f"<{prefix}v>{spelt}</{prefix}v>"
+    new = f'<{prefix}c r="{address}"{style} t="{kind}">{content}</{prefix}c>'
     return cells[:start] + new + cells[end:]

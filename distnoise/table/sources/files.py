@@ -1,24 +1,26 @@
-"""Open files as one table cut into pieces, and write a file again with labels changed or rows left out."""
+"""Open files as one table, cut into pieces."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 
 from distnoise.errors import InputError
-from distnoise.table.formats.base import Edits, Hints, Reader, Span
+from distnoise.table.cells import try_cast
+from distnoise.table.formats.base import UNREAD, Hints, Reader, Span
 from distnoise.table.formats.choose import checked, index_file
-from distnoise.table.formats.folders import RoutedEdits, folder_columns, moved_to
+from distnoise.table.formats.folders import folder_columns
 from distnoise.table.formats.unify import unified_schema
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import Piece, batch_rows, in_batches
 from distnoise.table.storage.listing import find_files
+from distnoise.table.storage.locations import require_clear_options
 from distnoise.table.storage.stored_file import failures_named
-from distnoise.table.text.text_format import TextReader
+from distnoise.table.values import plain_type
 from distnoise.threads import Later, usable_cores
 
 KEPT_BYTES = 300_000_000
@@ -33,7 +35,7 @@ class _Contents:
     reader: Reader
     schema: pa.Schema
     constants: dict[str, Any]
-    """The columns that are not in the file: the values of its folders, or None."""
+    """The columns that are not read from the file: the values of its folders, or None."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,10 @@ class InputFile:
     digest: str | Later[str] = field(repr=False)
     spans: tuple[Span, ...] = field(repr=False, compare=False)
     contents: _Contents = field(repr=False, compare=False)
+    in_folders: dict[str, Any] = field(repr=False, compare=False)
+    """The values of its key=value folders."""
+    delta_table: str | None = None
+    """If the file is part of a Delta table: the folder or glob under which it was found."""
 
     @property
     def fingerprint(self) -> str:
@@ -91,8 +97,7 @@ class InputFile:
 
     @property
     def stores_types(self) -> bool:
-        """Whether the format stores column types, as Parquet does, or they are inferred from text."""
-        return not isinstance(self.contents.reader, TextReader)
+        return self.contents.reader.stores_types
 
     @property
     def pieces(self) -> list[Piece]:
@@ -114,6 +119,7 @@ def open_files(
     *,
     labels: Sequence[str] = (),
     as_text: Sequence[str] = (),
+    ignored: Sequence[str] = (),
     options: ReadOptions = _AS_FOUND,
     storage_options: dict[str, Any] | None = None,
     map_files: Callable[..., Iterable[Any]] = map,
@@ -123,64 +129,41 @@ def open_files(
 
     `paths` are files, folders, globs or fsspec URLs. `labels` help to find a header below a title. They and
     the columns in `as_text` keep the text that was typed unless it is plainly a number; a name that is in no
-    file is passed over. `map_files` works like `map`, and may run the pass over each file elsewhere. `read_here`
-    says that this process goes on to read the rows, so that work may be kept or overlapped for it.
+    file is passed over. The `ignored` are read only where that is cheap, and never refused. `map_files` works
+    like `map`, and may run the pass over each file elsewhere. `read_here` says that this process goes on to read
+    the rows, so that work may be kept or overlapped for it.
     """
-    hints = Hints(tuple(labels), tuple(as_text), checked(options))
+    hints = Hints(tuple(labels), tuple(as_text), checked(options), ignored=tuple(ignored))
+    require_clear_options(paths, storage_options)
     found, warnings = find_files(paths, storage_options or {}, hints.options.format, [*labels, *as_text])
+    hints = replace(hints, is_only_file=len(found) == 1)
     if read_here:
         hints = replace(hints, kept_bytes=KEPT_BYTES // len(found), has_spare_core=len(found) < usable_cores())
     indexes = list(map_files(partial(index_file, hints=hints), [file.stored for file in found]))
     if not any(index.spans for index in indexes):
         name = found[0].stored.name + (" and the other files have" if len(found) > 1 else " has")
         raise InputError(f"{name} no rows of data.")
+    # A Delta table's older files lack the columns that were added later.
+    indexes = [
+        replace(index, omits_empty_columns=True) if file.delta_table else index
+        for file, index in zip(found, indexes, strict=True)
+    ]
     folders = folder_columns([file.folder_cells for file in found], hints)
-    schema = unified_schema(indexes, folders.schema)
-    files, names = [], set(schema.names)
+    schema = unified_schema(indexes, folders.schema, hints)
+    folders = pa.table({name: _typed_like(folders[name], schema.field(name)) for name in folders.column_names})
+    files, unread = [], {column.name for column in schema if column.type == UNREAD}
     for position, (file, index) in enumerate(zip(found, indexes, strict=True)):
-        constants = {
-            name: folders[name][position].cast(schema.field(name).type).as_py() if name in file.folder_cells else None
-            for name in names.difference(index.schema.names)
-        }
-        contents = _Contents(index.reader, schema, constants)
-        rows = sum(span.rows for span in index.spans)
-        files.append(InputFile(file.source, file.url, rows, index.fingerprint, tuple(index.spans), contents))
+        in_folders = {name: folders[name][position].as_py() for name in file.folder_cells}
+        constants = {name: in_folders.get(name) for name in set(schema.names).difference(index.schema.names)}
+        contents = _Contents(index.reader, schema, constants | dict.fromkeys(unread))
+        rows, spans = sum(span.rows for span in index.spans), tuple(index.spans)
+        files.append(
+            InputFile(file.source, file.url, rows, index.fingerprint, spans, contents, in_folders, file.delta_table)
+        )
         warnings += index.warnings
     return FileSet(schema, [piece for file in files for piece in file.pieces], files, warnings)
 
 
-def rewrite(
-    file: InputFile, edits: Iterable[pa.Table], out: BinaryIO, *, labels: Sequence[str], destination: str | None = None
-) -> None:
-    """Stream the file to `out` in its own format and compression, changing only what the edits say.
-
-    `file` comes from `open_files`, called with the labels and options of the scan; compare its fingerprint
-    first. `edits` are tables in ascending order of `row` (int64), with `column` (one of `labels`), `remove`
-    (bool) and `label` (the new value, in the column's type as read). Several edits may share a row, and
-    any that removes it wins. `out` is left open.
-
-    Where the label is a key=value folder, a relabelled row has to move to another file. Call `rewrite` once
-    with each of `destinations(...)` as `destination`: it then writes the rows that belong at that path.
-    """
-    reader, constants = file.contents.reader, file.contents.constants
-    stored = pa.schema(file.contents.schema.field(name) for name in labels if name not in constants)
-    changes = RoutedEdits(edits, labels, file.source, _folder_labels(file, labels), destination)
-    with reader.file.compressing(out) as stream:
-        reader.rewrite(file.spans, stored, changes, stream)
-    if changes.last_row >= file.rows:
-        raise ValueError(f"An edit is for row {changes.last_row}, and {file.source} has {file.rows} rows.")
-
-
-def destinations(file: InputFile, edits: Iterable[pa.Table], *, labels: Sequence[str]) -> list[str]:
-    """The relative paths that the rows go to: `file.source`, then one in each other label's folder."""
-    in_folders, moved = _folder_labels(file, labels), set()
-    if in_folders:
-        changes = Edits(edits, labels)
-        for _ in range(0, file.rows, batch_rows(1)):
-            taken = changes.take(batch_rows(1)).values()
-            moved |= {moved_to(file.source, in_folders, change) for change in taken if change}
-    return [file.source, *sorted(moved - {file.source})]
-
-
-def _folder_labels(file: InputFile, labels: Sequence[str]) -> dict[str, Any]:
-    return {name: file.contents.constants[name] for name in labels if name in file.contents.constants}
+def _typed_like(cells: pa.ChunkedArray, column: pa.Field) -> pa.ChunkedArray:
+    """Folders' values in the type of their column, where the files have it too and that is possible."""
+    return try_cast(cells, plain_type(column.type)) or cells

@@ -11,7 +11,7 @@ import pyarrow as pa
 from distnoise.errors import InputError
 from distnoise.models import hashing
 from distnoise.table.piece import Piece, batch_rows, in_pieces, runs_of
-from distnoise.table.sources import frames
+from distnoise.table.sources import arrow_frames, frames
 
 VECTOR = "x"
 SPARSE_WIDTH = 1024
@@ -41,6 +41,8 @@ def with_labels(data: Any, labels: Any) -> tuple[Any, list[str]]:
     """The data with its labels in one object that `open_input` takes, and the names of the label columns."""
     if frames.is_dask(data) or frames.is_dask(labels):
         raise InputError("With Dask, put the labels in a column of a Dask DataFrame, and pass its name.")
+    if arrow_frames.is_arrow_frame(data):
+        return _beside_arrow(arrow_frames.as_table(data), _label_frame(labels))
     if not (isinstance(data, pd.DataFrame | np.ndarray) or is_sparse(data)):
         raise InputError(
             f"Labels can be given beside a DataFrame or a matrix, not a {type(data).__name__}. "
@@ -66,6 +68,18 @@ def with_labels(data: Any, labels: Any) -> tuple[Any, list[str]]:
     return data, names
 
 
+def _beside_arrow(table: pa.Table, labels: pd.DataFrame) -> tuple[pa.Table, list[str]]:
+    if len(labels) != len(table):
+        raise InputError(f"There are {len(labels):,} labels for {len(table):,} rows. Give one for each row.")
+    names = []
+    for name, cells in zip(labels.columns, frames.to_arrow(labels, list(labels.columns)).columns, strict=True):
+        if name not in table.column_names or table[name].to_pylist() != cells.to_pylist():
+            name = _unused(name, table.column_names)
+            table = table.append_column(name, cells)
+        names.append(name)
+    return table, names
+
+
 def _as_table(data: Any) -> Any:
     """A DataFrame, or else a matrix of real numbers."""
     if isinstance(data, pd.DataFrame):
@@ -82,6 +96,12 @@ def _as_table(data: Any) -> Any:
 
 
 def _label_frame(labels: Any) -> pd.DataFrame:
+    if arrow_frames.is_arrow_frame(labels):
+        labels = (
+            arrow_frames.as_column(labels)
+            if arrow_frames.is_column(labels)
+            else arrow_frames.as_table(labels).to_pandas()
+        )
     if isinstance(labels, pd.Series):
         labels = labels.to_frame("label" if labels.name is None else labels.name)
     elif isinstance(labels, pd.Index | pd.api.extensions.ExtensionArray):

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from distnoise.errors import InputError
 from distnoise.models.kernel import Array
 from distnoise.table import values
+from distnoise.table.cells import NO_LABEL_MARKS
 from distnoise.table.piece import Piece, SlicePiece, in_pieces
-from distnoise.table.sources import frames
+from distnoise.table.sources import arrow_frames, frames
 from distnoise.table.sources.files import open_files
 
 TOLERANCE = 0.05
@@ -90,7 +91,10 @@ def open_probabilities(
         classes = [name for name in opened.schema.names if name not in _SAVED_INDEX]
         _require_rows(sum(piece.rows for piece in opened.pieces), rows)
         return Probabilities(classes, opened.pieces)
-    if isinstance(given, pd.DataFrame):
+    if arrow_frames.is_arrow_frame(given):
+        given = arrow_frames.as_table(given).to_pandas()
+        _require_rows(len(given), rows)
+    elif isinstance(given, pd.DataFrame):
         _require_rows(len(given), rows)
         frames.require_aligned(pd.RangeIndex(rows) if index is None else index, given.index, "probabilities")
     else:
@@ -114,6 +118,9 @@ def _named(given: Any, classes: Sequence[str]) -> pd.DataFrame:
             f"Probabilities cannot be a {type(given).__name__}. Pass a pandas DataFrame, an array or a path."
         )
     matrix = pd.DataFrame(given, copy=False) if np.ndim(given[:1]) == 2 else None
+    if matrix is not None and matrix.shape[1] < len(classes):
+        # A model that was trained without the unlabelled rows has no column for their marker.
+        classes = [name for name in classes if values.class_key(name) not in {*NO_LABEL_MARKS, "-1"}]
     if matrix is None or matrix.shape[1] != len(classes):
         raise InputError(
             f"The labels have {len(classes):,} classes, so the probabilities need {len(classes):,} columns "

@@ -1,6 +1,7 @@
 """Steps for writing whole or not at all, on local disks and on object stores."""
 
 import glob
+import inspect
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from distnoise.table.storage.locations import is_local
+from distnoise.table.storage.stored_file import protocols_of
 from distnoise.threads import in_threads
 
 _TRANSFERS = 16
+_FINISH_COPIES = {"s3", "gs"}
+"""The stores whose copy is complete when the call returns. Azure's has only begun, and fails if its source goes."""
+MOUNT_ENTRY = "lost+found"
+"""What an empty Linux volume holds."""
 
 
 def lies_under_file(files: Any, path: str) -> bool:
@@ -57,10 +63,41 @@ def _move(files: Any, source: str, target: str) -> None:
         if os.path.lexists(source):
             os.rename(source, target)
     elif files.async_impl:
-        _each_file(files, source, lambda path: files.cp_file(path, target + path.removeprefix(source)))
+        _each_file(files, source, lambda path: _copy(files, path, target + path.removeprefix(source)))
         remove(files, source)
     elif files.exists(source):
-        files.mv(source, target, recursive=True)
+        # SFTP renames whole folders, and takes no such keyword.
+        keywords = {"recursive": True} if "recursive" in inspect.signature(files.mv).parameters else {}
+        files.mv(source, target, **keywords)
+
+
+def _copy(files: Any, source: str, target: str) -> None:
+    if _FINISH_COPIES.intersection(protocols_of(files)):
+        files.cp_file(source, target)
+    else:
+        with files.open(source, "rb") as old, files.open(target, "wb") as new:
+            shutil.copyfileobj(old, new)
+
+
+def keep_permissions(old: Path, new: Path) -> None:
+    """Give `new` the mode, owner and group of the local file or folder that it will replace, as far as we may.
+
+    In a folder, an entry that replaces none takes after another of its kind.
+    """
+    if not old.exists() or old.is_dir() != new.is_dir():
+        return
+    if new.is_dir():
+        models = {entry.is_dir(): entry for entry in old.iterdir() if not entry.name.startswith(".")}
+        for entry in new.iterdir():
+            namesake = old / entry.name
+            keep_permissions(namesake if namesake.exists() else models.get(entry.is_dir(), namesake), entry)
+    status = old.stat()
+    for owner in (status.st_uid, -1) if hasattr(os, "chown") else ():
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+            break
+    with suppress(OSError):  # some mounted disks have no modes
+        shutil.copymode(old, new)
 
 
 def remove(files: Any, path: str) -> None:

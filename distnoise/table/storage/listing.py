@@ -13,7 +13,9 @@ from urllib.parse import unquote
 import fsspec
 
 from distnoise.errors import InputError
-from distnoise.table.storage.locations import is_local, resolve
+from distnoise.table.storage.atomic import MOUNT_ENTRY
+from distnoise.table.storage.lakehouses import DeltaFile, delta_files
+from distnoise.table.storage.locations import entries_below, is_local, marks_folder, resolve, without_caches
 from distnoise.table.storage.stored_file import COMPRESSED_SUFFIX, StoredFile, failures_named, without_credentials
 
 FORMAT_OF_SUFFIX = {
@@ -27,6 +29,15 @@ FORMAT_OF_SUFFIX = {
     "jsonl": "jsonl",
     "ndjson": "jsonl",
     "arff": "arff",
+    "feather": "feather",
+    "arrow": "feather",
+    "ipc": "feather",
+    "xls": "xls",
+    "xlsb": "xlsb",
+    "ods": "ods",
+    "dta": "stata",
+    "sav": "spss",
+    "zsav": "spss",
 }
 # In a folder, these are tables only where no file has one of the suffixes above.
 _VAGUE_SUFFIXES = ({"dat", "data", "tab", "psv"}, {"json"}, {"txt"}, {""})
@@ -40,6 +51,8 @@ class FoundFile:
     source: str
     folder_cells: dict[str, str | None]
     """What the key=value folders above the file say."""
+    delta_table: str | None = None
+    """If the file is part of a Delta table: the folder or glob under which it was found."""
 
 
 def suffix_of(name: str) -> str:
@@ -57,6 +70,7 @@ def find_files(
         raise InputError("No input was given, or an empty name. Name a file, a folder, a glob or a URL.")
     files: dict[str, tuple[fsspec.AbstractFileSystem, str, str | None]] = {}
     roots = []
+    in_delta: dict[str, tuple[str, DeltaFile]] = {}
     warnings: list[str] = []
     for given in (os.fspath(path) for path in paths):
         shown = without_credentials(given)
@@ -64,7 +78,15 @@ def find_files(
             filesystem, path = resolve(given, storage_options)
             path = os.path.abspath(path).replace(os.sep, "/") if is_local(filesystem) else path
             root, sizes = _expand(filesystem, path)
-        members = [path] if sizes is None else _tables_among(sizes, root, file_format, shown, warnings)
+            live, dead = delta_files(filesystem, root, sizes or {}, shown)
+        given = without_caches(given)
+        if sizes is None:
+            members = [path]
+        else:
+            sizes = {name: size for name, size in sizes.items() if name not in dead}
+            members = _tables_among(sizes, root, file_format, shown, warnings)
+        for member in live.keys() & members:
+            in_delta[_url(given, filesystem, path, member)] = _url(given, filesystem, path, path), live[member]
         roots.append(_url(given, filesystem, path, root).partition("::")[0])
         for member in members:
             files[_url(given, filesystem, path, member)] = filesystem, member, shown if sizes is None else None
@@ -73,14 +95,16 @@ def find_files(
     for url, source in sources.items():
         filesystem, path, name = files[url]
         cells = _folder_cells(url.partition("::")[0], source, named_columns)
-        found.append(FoundFile(StoredFile(name or url, filesystem, path), url, source, cells))
+        table, part = in_delta.get(url, (None, None))
+        cells |= {} if part is None else part.partition
+        found.append(FoundFile(StoredFile(name or url, filesystem, path), url, source, cells, table))
     return found, warnings
 
 
 def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, int] | None]:
     """Return the folder that names are relative to and, unless the path is one file, its files' sizes."""
     try:
-        kind = filesystem.info(path)["type"]
+        details = filesystem.info(path)
     except FileNotFoundError:
         if not glob.has_magic(path) or path.startswith(("http://", "https://")):
             raise
@@ -89,7 +113,8 @@ def _expand(filesystem: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict
         for name, details in filesystem.glob(path, detail=True).items():
             sizes |= _files_under(filesystem, name, details)
         return root, sizes
-    if kind != "directory" and not (is_local(filesystem) and os.path.isdir(path)):
+    is_folder = details["type"] == "directory" or marks_folder(filesystem, path, details.get("size"))
+    if not is_folder and not (is_local(filesystem) and os.path.isdir(path)):
         return posixpath.dirname(without_credentials(path)), None
     return path.rstrip("/"), _files_under(filesystem, path, {"type": "directory"})
 
@@ -105,12 +130,14 @@ def _files_under(filesystem: fsspec.AbstractFileSystem, path: str, details: dict
             folders[:] = [
                 name
                 for name in sorted(folders)
-                if not _is_hidden(name) and os.path.realpath(os.path.join(folder, name)) not in visited
+                if not _is_hidden(name)
+                and name != MOUNT_ENTRY
+                and os.path.realpath(os.path.join(folder, name)) not in visited
             ]
             for file in (os.path.join(folder, name) for name in names if not _is_hidden(name)):
                 sizes[file.replace(os.sep, "/")] = os.path.getsize(file)
         return sizes
-    found = filesystem.find(path, detail=True) if details["type"] == "directory" else {path: details}
+    found = entries_below(filesystem, path) if details["type"] == "directory" else {path: details}
     return {name: entry["size"] for name, entry in found.items() if not name.endswith("/")}
 
 
@@ -157,7 +184,7 @@ def _listed_suffix(name: str) -> str:
 
 
 def _url(given: str, filesystem: fsspec.AbstractFileSystem, given_path: str, path: str) -> str:
-    if is_local(filesystem):
+    if is_local(filesystem) or "://" not in given:
         return path
     # Some file systems leave the host out of their paths, so it is taken from what was given.
     first, chained, rest = given.partition("::")

@@ -156,7 +156,7 @@ class ColumnSniffer:
 def converted(cells: pa.Array, wanted: pa.DataType, mark: str) -> pa.Array:
     """Convert cells to the type that a `ColumnSniffer` inferred from them. `mark` is the decimal mark."""
     if not (pa.types.is_integer(wanted) or pa.types.is_floating(wanted) or pa.types.is_list(wanted)):
-        return cells.cast(wanted)
+        return cells.dictionary_encode() if pa.types.is_dictionary(wanted) else cells.cast(wanted)
     data = _buffers(cells)[1]
     if (b"," if mark == "." else b".") not in data and b"n" not in data and b"N" not in data:
         numbers = try_cast(cells if mark == "." else _with_points(cells), wanted)

@@ -35,13 +35,30 @@ def find_header(rows: Sequence[Row], hints: Hints) -> int:
         for column in (column for column, cell in enumerate(row) if hints.is_label(cell)):
             # A name that recurs in its column, among numbers or often, is a class given as the label.
             repeats = sum(_cell(other, column) == _cell(row, column) for other in rows if other != row)
-            if repeats + any(map(_NUMBER.fullmatch, row)) < 2:
+            if repeats + any(map(_NUMBER.fullmatch, row)) < 2 and not _is_data(rows, position, column, usual):
                 return position
     for position in wide:
         row = rows[position]
         if _filled(row) + (not _cell(row, 0)) >= usual or not any(map(_NUMBER.fullmatch, row)):
             return position
     return 0
+
+
+def _is_data(rows: Sequence[Row], position: int, label: int, usual: int) -> bool:
+    """Whether a row's cells beside the label are like those below it, while a full row above it is not."""
+    below = rows[position + 1 :]
+
+    def is_like_those_below(row: Row) -> bool:
+        alike = [
+            any(_cell(other, column) == cell for other in below)
+            or all(_NUMBER.fullmatch(own) for own in (cell, *(_cell(other, column) or "0" for other in below[:5])))
+            for column in range(len(row))
+            if column != label and (cell := _cell(row, column))
+        ]
+        return 2 * sum(alike) >= len(alike) > 0
+
+    full = (row for row in rows[:position] if _filled(row) + (not _cell(row, 0)) >= max(usual, 2))
+    return bool(below) and is_like_those_below(rows[position]) and not all(map(is_like_those_below, full))
 
 
 class Header(NamedTuple):

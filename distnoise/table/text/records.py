@@ -3,7 +3,7 @@
 import codecs
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import BinaryIO, ClassVar
@@ -46,7 +46,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def only(self, rows: slice | NDArray[np.bool_]) -> "Block":
+    def only(self, rows: slice | NDArray[np.bool_] | Positions) -> "Block":
         return replace(self, starts=self.starts[rows], ends=self.ends[rows], stops=self.stops[rows])
 
     def records(self) -> Iterator[tuple[int, bytes]]:
@@ -79,8 +79,24 @@ class Syntax(ABC):
         """The cells as strings, with null for an empty one."""
 
     @abstractmethod
-    def with_cell(self, record: str, column: str, text: str, is_number: bool) -> str:
+    def with_cell(self, record: str, column: str, text: str) -> str:
         """The record with one cell replaced."""
+
+    def require_unambiguous(self, block: Block, texts: pa.Table, labels: Sequence[str]) -> None:
+        """Raise BadRecordError where the block, which was read as `texts`, may well mean other rows."""
+        return
+
+    def editor(self, blocks: Callable[[], Iterable[Block]]) -> Callable[[str, str, str], str]:
+        """`with_cell` for one file. A syntax whose cells have types can look them up in the file's `blocks`."""
+        return self.with_cell
+
+    def comparable(self, block: Block, labels: Sequence[str]) -> pa.Table:
+        """Everything that the rows say, as a table that has the same columns for any block."""
+        return self.texts(block, None)
+
+    def type_checker(self, blocks: Callable[[], Iterable[Block]]) -> Callable[[Block, Sequence[str]], None]:
+        """A function that raises WouldChangeError if edited rows have labels of a type that `blocks` do not."""
+        return lambda edited, labels: None
 
 
 def matching_rows(block: Block, pattern: re.Pattern[bytes], made_of: bytes) -> NDArray[np.bool_]:

@@ -5,13 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distnoise.errors import InputError
-from distnoise.table.formats.base import Hints, Index, Reader, Span, check_cell_sizes, check_width
+from distnoise.table.formats.base import (
+    HEAVY_CELL_BYTES,
+    UNREAD,
+    Hints,
+    Index,
+    Reader,
+    Span,
+    check_cell_sizes,
+    check_width,
+)
 from distnoise.table.storage.stored_file import StoredFile
 from distnoise.table.text.column_types import ColumnSniffer, Seen, converted
 
@@ -29,6 +38,7 @@ class TextReader(Reader):
     decimal_commas: frozenset[str]
     """The columns whose numbers have a decimal comma."""
     kept: CellCache = field(default_factory=CellCache, kw_only=True, repr=False, compare=False)
+    stores_types: ClassVar[bool] = False
 
     @abstractmethod
     def texts(self, span: Span, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -85,6 +95,10 @@ class TextReader(Reader):
         return spell
 
 
+Declared = dict[str, pa.DataType]
+"""The types that a file's header gives its columns of text, whatever their cells look like."""
+
+
 class SniffedBatch(NamedTuple):
     sniffers: dict[str, ColumnSniffer]
     cells: pa.Table
@@ -93,17 +107,21 @@ class SniffedBatch(NamedTuple):
 class TableSniffer:
     """Infers the types of a file's columns from batches of its cells, and caches the cells while they fit."""
 
-    def __init__(self, file: StoredFile, hints: Hints, names: Sequence[str]) -> None:
-        self._file, self._hints = file, hints
+    def __init__(self, file: StoredFile, hints: Hints, names: Sequence[str], declared: Declared | None = None) -> None:
+        self._file, self._hints, self._declared = file, hints, declared or {}
+        self._ignored = frozenset(filter(hints.is_ignored, hints.ignored))
+        self._heavy: set[str] = set()
         self._columns = defaultdict(ColumnSniffer, {name: ColumnSniffer() for name in names})
         self._kept: list[pa.Table] = []
         self._room = hints.kept_bytes
 
     def sniff(self, texts: pa.Table) -> SniffedBatch:
         """Examine one batch, on any thread. Pass the results to `add` in the file's order."""
-        check_cell_sizes(texts, self._file)
+        check_cell_sizes(texts, self._file, self._ignored)
+        ignored = self._ignored.intersection(texts.column_names)
         sniffers = {name: replace(self._columns.get(name) or ColumnSniffer()) for name in texts.column_names}
         columns = [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in texts.columns]
+        sniffers |= {name: ColumnSniffer(Seen.TEXT) for name in ignored}
         floats = [sniffer.add(cells) for sniffer, cells in zip(sniffers.values(), columns, strict=True)]
         quickest = [cells if own is None else own for cells, own in zip(columns, floats, strict=True)]
         return SniffedBatch(sniffers, pa.table(quickest, texts.column_names))
@@ -112,8 +130,11 @@ class TableSniffer:
         check_width(len(self._columns.keys() | batch.sniffers.keys()), self._file)
         for name, sniffer in batch.sniffers.items():
             self._columns[name].merge(sniffer)
-        self._room -= batch.cells.get_total_buffer_size()
-        self._kept = [*self._kept, batch.cells] if self._room >= 0 else []
+        cells, ignored = batch.cells, self._ignored.intersection(batch.sniffers)
+        self._heavy |= {name for name in ignored if cells[name].nbytes > HEAVY_CELL_BYTES * len(cells)}
+        cells = cells.drop_columns(list(ignored & self._heavy))
+        self._room -= cells.get_total_buffer_size()
+        self._kept = [*self._kept, cells] if self._room >= 0 else []
 
     def _by_span(self, spans: list[Span]) -> CellCache:
         kept, ends = CellCache(), list(accumulate(map(len, self._kept)))
@@ -134,6 +155,10 @@ class TableSniffer:
         fields, commas = [], set()
         for name, sniffer in self._columns.items():
             is_label, is_id = self._hints.is_label(name), self._hints.is_id(name)
+            if name in self._heavy or (name in self._declared and not (is_label or is_id)):
+                fields.append((name, UNREAD if name in self._heavy else self._declared[name]))
+                continue
+            is_id |= name in self._declared
             # A column that can be read in one way only is read so, whatever the option says.
             mark = marks[name] or "."
             if len(mark) > 1:

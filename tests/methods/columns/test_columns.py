@@ -249,9 +249,77 @@ def test_periods_intervals_and_tags_carry_their_signal(column):
     assert_finds(*only(column))
 
 
-def test_numbers_beyond_single_precision_are_not_called_constant():
-    frame, _ = only(lambda true: amounts(true) + 1e12)
-    assert "single precision" in scan(frame).summary["ignored_columns"]["x"]
+def fine_times(true):
+    return pd.Series(pd.Timestamp("2024-05-01 09:30") + pd.to_timedelta(amounts(true), "s"))
+
+
+def in_mixed_units(true):
+    return [f"{kg * 1000:.0f} g" if row % 3 else f"{kg:.3f}kg" for row, kg in enumerate(amounts(true))]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda true: amounts(true) + 1e12,
+        lambda true: (amounts(true) * 10).astype(np.int64) + 2**62,
+        lambda true: np.where(np.arange(600) % 50, (amounts(true) * 100).astype(np.int64) + 4 * 10**12, 0),
+        lambda true: true + 10**13,
+        lambda true: (amounts(true) + 1) * 1e200,
+        lambda true: (amounts(true) + 1) * 1e-200,
+        lambda true: list(np.column_stack([amounts(true) + 1e10, random(3).random(600)])),
+        fine_times,
+        lambda true: fine_times(true).astype(str),
+        lambda true: pd.to_timedelta(amounts(true), "ms"),
+        lambda true: pd.to_timedelta(amounts(true), "ms").astype(str),
+        lambda true: [f"{amount:.3f}kg" for amount in amounts(true)],
+        lambda true: [f"{amount:.2f} µg/m³" if row % 40 else "n/a" for row, amount in enumerate(amounts(true))],
+        lambda true: [f"{round(amount + 1, 3)} °C".replace(".", ",") for amount in amounts(true)],
+        in_mixed_units,
+    ],
+)
+def test_units_long_numbers_and_fine_times_carry_their_signal(column):
+    frame, wrong = only(column)
+    result = scan(frame)
+    assert result.summary["ignored_columns"] == {}
+    assert f1(result.verdicts["is_label_issue"], wrong) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("column", "in_reason"),
+    [(in_mixed_units, r"\d{4,5} g\b"), (lambda true: amounts(true) + 1e12, r"10000000000\d\d"), (fine_times, "09:30:")],
+)
+def test_reasons_speak_in_the_columns_own_terms(column, in_reason):
+    verdicts = scan(only(column)[0]).verdicts
+    assert verdicts["reason"][verdicts["is_label_issue"]].str.contains(in_reason).mean() > 0.8
+
+
+def test_names_that_start_with_a_number_have_no_unit():
+    frame, wrong = only(lambda true: [f"{row}{'KQX'[own]}" for own, row in zip(true, np.arange(600) % 9, strict=True)])
+    assert f1(scan(frame).verdicts["is_label_issue"], wrong) > 0.9
+
+
+@pytest.mark.parametrize("name", ["branch", "zip"])
+def test_numbers_that_are_codes_serve_as_text_does(name):
+    code = random(0).integers(500, size=8000)
+    size = random(1).normal(size=8000)
+    label = np.where(code % 15 == 3, True, size > 0)
+    frame = pd.DataFrame({name: 10_000 + 3 * code, "size": size, "label": label})
+    as_text = scan(frame.assign(**{name: "c" + frame[name].astype(str)})).summary["flagged"]
+    assert scan(frame).summary["flagged"] <= as_text + 20 < np.sum(label & (size < 0)) / 4
+
+
+def test_a_lone_column_named_like_an_id_is_set_aside():
+    frame = pd.DataFrame({"id": random(0).permutation(10**5)[:600], "label": random(1).integers(3, size=600)})
+    summary = scan(frame).summary
+    assert (list(summary["ignored_columns"]), summary["judged"]) == (["id"], False)
+
+
+@pytest.mark.parametrize("columns", [{}, {"file": [f"{row}.png" for row in range(600)]}, {"set": "train"}])
+def test_probabilities_alone_are_enough(columns):
+    true, wrong = random(0).integers(3, size=600), random(1).random(600) < 0.08
+    odds = np.exp(3 * np.eye(3)[true] + random(2).normal(size=(600, 3)) / 2)
+    result = scan(pd.DataFrame({**columns, "label": (true + wrong) % 3}), pred_probs=odds / odds.sum(axis=1)[:, None])
+    assert f1(result.verdicts["is_label_issue"], wrong) > 0.9
 
 
 def test_whole_numbers_that_measure_something_are_refused_or_earn_a_warning():

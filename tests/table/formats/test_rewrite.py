@@ -18,25 +18,20 @@ from openpyxl.worksheet.table import Table
 
 from distnoise.errors import InputError
 from distnoise.table.options import ReadOptions
-from distnoise.table.sources.files import destinations, open_files, rewrite
+from distnoise.table.sources.files import open_files
+from distnoise.table.sources.rewriting import Rewriting, label_folders
 from distnoise.table.text import records
 
 REMOVE = object()
 ARFF = "@relation r\n@attribute a string\n@attribute label {x,'y z'}\n@data\n"
 
 
-def edit_tables(changes, column="label"):
-    return [
-        pa.table(
-            {
-                "row": [row],
-                "column": [column],
-                "remove": [new is REMOVE],
-                "label": [None if new is REMOVE else new],
-            }
-        )
-        for row, new in sorted(changes.items())
-    ]
+def edits_of(changes, column="label"):
+    return [(row, column, new is REMOVE, None if new is REMOVE else new) for row, new in sorted(changes.items())]
+
+
+def rewriting(file, edits, labels=("label",), among=None):
+    return Rewriting(file, label_folders(among or [file], labels)[file.source], labels, lambda: edits)
 
 
 @pytest.fixture
@@ -44,9 +39,10 @@ def rewritten(tmp_path):
     def run(content, changes, name="table.csv", column="label", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         [file] = open_files([tmp_path / name], labels=[column], options=ReadOptions(**options)).files
-        out = io.BytesIO()
-        rewrite(file, edit_tables(changes, column), out, labels=[column])
-        return out.getvalue().decode() if isinstance(content, str) else out.getvalue()
+        out = tmp_path / "out"
+        out.unlink(missing_ok=True)
+        rewriting(file, edits_of(changes, column), [column]).write(out)
+        return out.read_bytes().decode() if isinstance(content, str) else out.read_bytes()
 
     return run
 
@@ -106,7 +102,7 @@ def test_a_csv_differs_only_where_it_is_edited(rewritten, monkeypatch, seed):
             '{"m": {"label": "x"},"label" : "é\\"", "a": 1.50}\n\n{"label": 6}\n{"a": 2 , "label": "y"}\n',
         ),
         ("a.jsonl", '{"label":true}\n{"label":false}', {0: "false"}, '{"label":false}\n{"label":false}'),
-        ("a.jsonl", '{"label":"1"}\n{"label":null}\n', {0: 2, 1: 2}, '{"label":"2"}\n{"label":2}\n'),
+        ("a.jsonl", '{"label":"1"}\n{"label":null}\n', {0: 2, 1: 2}, '{"label":"2"}\n{"label":"2"}\n'),
         (
             "a.arff",
             ARFF + "'p,q', x % c\n%\np,'y z'\n{0 p}\n{}\np,x\n",
@@ -158,18 +154,17 @@ def test_the_encoding_is_kept(rewritten, codec, named):
 def test_several_labels_of_one_row(tmp_path):
     (tmp_path / "a.csv").write_text("p,a,q\n0,1,0\n1,2,1\n")
     [file] = open_files([tmp_path], labels=["p", "q"]).files
-    edits = pa.table(
-        {"row": [0, 0, 1, 1], "column": list("pqpq"), "remove": [False, False, True, False], "label": [1] * 4}
-    )
-    assert saved(lambda out: rewrite(file, [edits], out, labels=["p", "q"])) == b"p,a,q\n1,1,1\n"
+    edits = [(0, "p", False, 1), (0, "q", False, 1), (1, "p", True, 1), (1, "q", False, 1)]
+    rewriting(file, edits, ["p", "q"]).write(tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == b"p,a,q\n1,1,1\n"
 
 
 @pytest.mark.parametrize("rows", [[1, 0], [2], [-1]])
 def test_edits_that_fit_no_row_are_not_dropped_quietly(tmp_path, rows):
     (tmp_path / "a.csv").write_text("a,label\n1,x\n2,y\n")
-    edits = [table for row in rows for table in edit_tables({row: "x"})]
+    edits = [edit for row in rows for edit in edits_of({row: "x"})]
     with pytest.raises(ValueError, match="row"):
-        rewrite(open_files([tmp_path]).files[0], edits, io.BytesIO(), labels=["label"])
+        rewriting(open_files([tmp_path]).files[0], edits).write(tmp_path / "out")
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -213,14 +208,13 @@ def test_a_relabelled_row_moves_to_its_label_folder(tmp_path):
         table = pa.table({"size": sizes, "label": [label] * len(sizes)})
         pq.write_to_dataset(table, tmp_path / "old", ["label"], basename_template="part-{i}.parquet")
     files = open_files([tmp_path / "old"], labels=["label"]).files
-    edits = edit_tables({0: "b c", 2: REMOVE})
+    edits = edits_of({0: "b c", 2: REMOVE})
     with pytest.raises(InputError, match="folder"):
-        rewrite(files[0], edits, io.BytesIO(), labels=["label"])
+        rewriting(files[0], edits).write(tmp_path / "out")
     for file, own in zip(files, [edits, []], strict=True):
-        for destination in destinations(file, own, labels=["label"]):
+        for destination in rewriting(file, own, among=files).destinations():
             (tmp_path / "new" / destination).parent.mkdir(parents=True, exist_ok=True)
-            with open(tmp_path / "new" / destination, "xb") as out:
-                rewrite(file, own, out, labels=["label"], destination=destination)
+            rewriting(file, own, among=files).write(tmp_path / "new" / destination, destination)
     moved = pq.read_table(tmp_path / "new").sort_by("size").to_pydict()
     assert moved == {"size": [1, 2, 4], "label": ["b c", "a", "b c"]}
 

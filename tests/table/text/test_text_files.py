@@ -158,6 +158,9 @@ def test_the_header_is_found_without_the_right_label(opened, name, labels):
 )
 def test_compressed_files(opened, suffix, compress):
     assert whole(opened(compress(PLAIN.encode()), f"table.{suffix}")).to_pylist() == CLEAN
+    for misnamed in ("table.csv", "table", "table.csv.gz"):
+        assert whole(opened(compress(PLAIN.encode()), misnamed)).to_pylist() == CLEAN
+    assert whole(opened(PLAIN, f"plain.{suffix}")).to_pylist() == CLEAN
     with pytest.raises(InputError, match="cannot be read"):
         opened(compress(PLAIN.encode())[:-12], f"cut.{suffix}")
 
@@ -312,14 +315,16 @@ def test_rows_are_the_same_wherever_a_csv_is_cut(opened, monkeypatch, seed):
         ("a.csv", PLAIN, {"format": "doc"}, "--format"),
         ("a.csv", PLAIN, {"decimal": ";"}, "--decimal"),
         ("a.jsonl", JSON_LINES + '{"code": 1\n', {}, "line 5.*JSON object"),
-        ("a.json", json.dumps(CLEAN), {}, "one JSON array"),
+        ("a.json", json.dumps(CLEAN)[:-9], {}, "line 1: this is not one whole JSON array"),
+        ("a.json", '[{"label": 1},\n 2]', {}, "line 2: this item is no object"),
+        ("a.tsv", 'a\tlabel\n"x\t1\ny\t0\nz"\t1\nw\t0\n', {}, "line 2: a quote joins .* --quote none"),
         ("a.arff", ARFF_HEADER, {}, "@data"),
         ("a.arff", ARFF_HEADER + "@data\n1,2\n", {}, "line 9: the row has 2 cells"),
         ("a.zip", zipped(PLAIN, ["a.csv", "b.csv"]), {}, "holds 2 files"),
-        ("a.csv", gzip.compress(PLAIN.encode(), mtime=0), {}, "compressed, but not named .gz"),
+        ("a.csv", gzip.compress(gzip.compress(PLAIN.encode(), mtime=0), mtime=0), {}, "compressed twice"),
         ("a.parquet", PLAIN, {}, "cannot be read"),
         ("a.xlsx", PLAIN, {}, "cannot be read"),
-        ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(99), {}, "old or password-protected Excel"),
+        ("a.xls", b"\xd0\xcf\x11\xe0" + bytes(99), {}, "damaged or has a password"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -348,3 +353,31 @@ def test_long_documents_and_an_open_quote_in_the_title(opened):
     table = whole(opened(f'text,label\n"{document}",x\n"{document}",y\n'))
     assert table.to_pydict() == {"text": [document] * 2, "label": ["x", "y"]}
     assert whole(opened('"Spring\na,label\n1,x\n')).to_pydict() == {"a": [1], "label": ["x"]}
+
+
+def test_quotes_as_ordinary_characters(opened):
+    text = 'a\tlabel\n"x\t1\ny\t0\nz"\t1\nw\t0\n'
+    assert whole(opened(text, quote="none"))["a"].to_pylist() == ['"x', "y", 'z"', "w"]
+    assert whole(opened(text, quote="double"))["a"].to_pylist() == ["x\t1\ny\t0\nz", "w"]
+
+
+@pytest.mark.parametrize("cells", [["1.5", "2.5", "3.5", "4.5"], ["red", "blue", "red", "blue"]])
+def test_a_class_called_like_the_label_does_not_make_its_row_the_header(opened, cells):
+    rows = "".join(f"{cell},{cell},{label}\n" for cell, label in zip(cells, ["label", "p", "q", "p"], strict=True))
+    assert opened("a,b,kind\n" + rows).schema.names == ["a", "b", "kind"]
+
+
+def test_years_as_names_below_a_title_are_a_header(opened):
+    assert opened("Sales\n2020,2021,label\n1,2,x\n3,4,y\n").schema.names == ["2020", "2021", "label"]
+
+
+def test_arff_rows_as_weka_writes_them(opened):
+    header = "@relation r\n@attribute n numeric\n@attribute zone {1,2,NA}\n@attribute code string\n"
+    rows = ["1\t2\t10\t1.10", "2 NA '20' 1.1 {0.5}", "3,1,30,1.10, {2} % heavy", "{0 4,2 40}, {3} % {1 2, 3 1.1}"]
+    table = whole(opened(header + "@attribute label {1.10,1.1}\n@data\n" + "\n".join(rows), "a.arff"))
+    assert table.to_pydict() == {
+        "n": [1, 2, 3, 4],
+        "zone": ["2", "NA", "1", "1"],
+        "code": ["10", "20", "30", "40"],
+        "label": ["1.10", "1.1", "1.10", "1.10"],
+    }

@@ -1,0 +1,1 @@
+"""Parquet: reading it in bounded batches, and writing it again with the same types."""
