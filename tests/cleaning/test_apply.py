@@ -143,11 +143,11 @@ def test_a_failure_leaves_the_earlier_output_and_nothing_else(tmp_path, scan, mo
     distnoise.apply(scan, tmp_path / "clean.csv")
     before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
 
-    def disk_full(file, edits, out, **_):
+    def disk_full(reader, spans, labels, edits, out):
         out.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("distnoise.cleaning.files.rewrite", disk_full)
+    monkeypatch.setattr("distnoise.table.text.lines.LineReader.rewrite", disk_full)
     for out in ("clean.csv", "new/folder/clean.csv"):
         with pytest.raises(distnoise.DistnoiseError, match="No space left"):
             distnoise.apply(scan, tmp_path / out)

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import zipfile
 
 import msgspec
 
@@ -40,8 +41,6 @@ _SIGNATURES = {
     rb"ARROW1\0|\xff\xff\xff\xff..\0\0\x10\0\0\0": "feather",
     rb"FEA1\0": "feather1",
     rb"\xd0\xcf\x11\xe0": "xls",
-    rb"PK\x03\x04.{26}mimetype": "ods",
-    rb"PK\x03\x04.*workbook\.bin": "xlsb",
     rb"PK\x03\x04": "xlsx",
     rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\0": "stata",
     rb"\$FL[23]@": "spss",
@@ -70,7 +69,6 @@ _OTHER_FORMATS = {
     rb"%PDF-": "a PDF",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
     rb"\x93NUMPY": "a NumPy file",
-    rb"PK\x03\x04.*word/document": "a Word document",
     rb"(?i:\s*<(!doctype|html|table|\?xml))": "an HTML or XML document",
 }
 _OTHER_SUFFIXES = {
@@ -144,6 +142,14 @@ def _other_format(file: StoredFile, what: str) -> InputError:
     return InputError(f"{file.name} is {what}, which is not read. {step}.")
 
 
+def _zipped_format(file: StoredFile) -> str:
+    with file.open_seekable() as stream, zipfile.ZipFile(stream) as archive:
+        parts = archive.namelist()
+    if any(part.startswith(("word/", "ppt/")) for part in parts):
+        raise _other_format(file, "a Word or PowerPoint document")
+    return "ods" if "mimetype" in parts else "xlsb" if "xl/workbook.bin" in parts else "xlsx"
+
+
 def _format_of(file: StoredFile, options: ReadOptions) -> str:
     head = file.head(2**16).removeprefix(codecs.BOM_UTF8)
     if not head:
@@ -153,7 +159,7 @@ def _format_of(file: StoredFile, options: ReadOptions) -> str:
             raise _other_format(file, what)
     for signature, file_format in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
-            return file_format
+            return _zipped_format(file) if file_format == "xlsx" else file_format
     if options.format:
         return options.format
     if arff.SIGNATURE.match(head):

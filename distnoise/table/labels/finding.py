@@ -44,6 +44,8 @@ class FormFinder:
     @property
     def _kind(self) -> str:
         dtype = self.schema.field(self.labels[0]).type
+        if pa.types.is_duration(dtype) or pa.types.is_time(dtype):  # Arrow cannot read these back from text
+            return "other"
         return "text" if getattr(dtype, "extension_name", "").startswith("pandas.") else values.kind_of(dtype)
 
     def among_pieces(self, pieces: Sequence[Piece], map_pieces: Callable[..., Iterable[Any]]) -> LabelForm | None:

@@ -87,8 +87,8 @@ def lies_within(url: str, files: Any, path: str) -> bool:
 
 
 def is_file(files: Any, path: str) -> bool:
-    """Unlike `isfile`, this is false for the empty object with which some tools mark a folder on an object store."""
-    return bool(files.isfile(path)) and not marks_folder(files, path, files.size(path))
+    """Unlike `isfile`, this is false for an empty object in a store, with which some tools mark a folder."""
+    return bool(files.isfile(path)) and (is_local(files) or files.size(path) != 0)
 
 
 def marks_folder(files: Any, path: str, size: int | None) -> bool:

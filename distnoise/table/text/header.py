@@ -29,7 +29,11 @@ def find_header(rows: Sequence[Row], hints: Hints) -> int:
     if hints.options.header_row is not None or not rows:
         return 0
     usual = sorted(map(_filled, rows[-10:]))[len(rows[-10:]) // 2]
-    wide = [position for position, row in enumerate(rows) if _filled(row) >= min(usual, max(2, 0.6 * usual))]
+    # The first cell of a header is blank above the row names that pandas and R write.
+    named = (
+        _filled(row) + (usual == 2 and not _cell(row, 0) and all(_cell(own, 0) for own in rows[-3:])) for row in rows
+    )
+    wide = [position for position, cells in enumerate(named) if cells >= min(usual, max(2, 0.6 * usual))]
     for position in wide if hints.labels else ():
         row = rows[position]
         for column in (column for column, cell in enumerate(row) if hints.is_label(cell)):

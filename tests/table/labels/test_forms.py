@@ -12,7 +12,7 @@ import pytest
 import distnoise
 from tests.tables import CLASSES, noisy_table
 
-NAMES = list(CLASSES[:3])
+NAMES = CLASSES[:3].tolist()
 
 
 def cleaned(folder, table, kind, label="label", **options):
