@@ -16,14 +16,14 @@ def test_the_job_waits_for_a_scheduler_that_starts_late(start_cluster, folder, t
     # Without the job's own setting, this one would end the wait at once.
     (tmp_path / "dask.yaml").write_text("distributed: {comm: {timeouts: {connect: 100ms}}}")
     environment = {"DASK_CONFIG": str(tmp_path)} | {own["name"]: own["value"] for own in container["env"]}
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
-        options = f"--label label --method partitioning --out {tmp_path / 'out'} --scheduler tcp://127.0.0.1:{port}"
-        scan = subprocess.Popen(
-            [sys.executable, "-m", "distnoise", "scan", folder, *options.split()], env=os.environ | environment
-        )
-        placeholder.settimeout(60)
-        placeholder.accept()[0].close()
-    time.sleep(1)
-    with scan, start_cluster(1, scheduler_port=port):
-        assert scan.wait(120) == 0
+    environment |= {"DASK_LOGGING__DISTRIBUTED": "debug"}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--label label --method partitioning --out {tmp_path / 'out'} --scheduler tcp://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "distnoise", "scan", folder, *options.split()]
+    with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.PIPE, text=True) as scan:
+        assert any("Could not connect" in line for line in scan.stderr)
+        time.sleep(1)
+        with start_cluster(1, scheduler_port=port):
+            scan.communicate(timeout=120)
+    assert scan.returncode == 0
