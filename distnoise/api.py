@@ -7,8 +7,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from distnoise.cleaning.carry_over import decisions_for
 from distnoise.engine.data.inputs import Reading
 from distnoise.engine.job import Progress, no_progress
+from distnoise.engine.judging.assessment import ORIGINS
 from distnoise.engine.session import Where, open_session
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError, nearest
@@ -36,7 +38,10 @@ def scan(
     group: Hashable = None,
     ignore: Names = (),
     pred_probs: Any = None,
-    decisions: Location | None = None,
+    label_origin: str | None = None,
+    decisions: Any = None,
+    trusted: Hashable = None,
+    certain: Names = (),
     random_state: int | None = None,
     client: Any = None,
     scheduler: str | None = None,
@@ -62,7 +67,11 @@ def scan(
     if date_order not in (None, *DATE_ORDERS):
         raise InputError(f"There is no date order {date_order!r}. {nearest(str(date_order), DATE_ORDERS)}")
     seed = getattr(method, "random_state", None) if random_state is None else random_state
-    plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress)
+    origin = label_origin or getattr(method, "label_origin", None)
+    if origin not in (None, *ORIGINS):
+        raise InputError(f"There is no label origin {origin!r}. {nearest(str(origin), ORIGINS)}")
+    classes = _names(certain, None) or _names(getattr(method, "certain", None), None)
+    plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes)
     if kit is None and label is None:
         raise InputError("Name the label column with --label.")
     if not _is_names(label, data):
@@ -73,6 +82,7 @@ def scan(
         labels=_names(label, data),
         id_column=None if id is None else str(id),
         group=None if group is None else str(group),
+        trusted=None if trusted is None else str(trusted),
         ignore=_names(ignore, data),
         seed=plan.seed,
         sample_rows=plan.method.sample_rows,
@@ -84,12 +94,17 @@ def scan(
             raise InputError("A disclosure policy applies to sites only. Pass the data as a dict of sites.")
         return _scan_own_data(data, plan, settings, reading, where, out, decisions)
 
-    if where != Where() or decisions is not None or pred_probs is not None:
-        raise InputError("Sites take no cluster, decisions or probabilities from the analyst.")
+    if where != Where() or pred_probs is not None:
+        raise InputError("Sites take no cluster or probabilities from the analyst.")
+    if decisions and (kit is not None or not isinstance(decisions, Mapping)):
+        raise InputError(
+            "Decisions stay at their site. Its owner names them with `distnoise site --decisions`; "
+            "for a dict of sites, pass a dict from site to sheets."
+        )
     if kit is None:
         from distnoise.sites.analyst.in_process import scan_sites
 
-        return scan_sites(data, plan, settings, reading, policy, out)
+        return scan_sites(data, plan, settings, reading, policy, out, decisions or {})
     if policy is not None or options != ReadOptions():
         raise InputError("Each site sets its own policy and how its files are read, with `distnoise site`.")
     from distnoise.sites.analyst.remote import scan_remote_sites
@@ -104,25 +119,19 @@ def _scan_own_data(
     reading: Reading,
     where: Where,
     out: Location | None,
-    decisions: Location | None,
+    decisions: Any,
 ) -> ScanResult:
     plan.progress("open", None)
     with open_session(data, settings, reading, where) as session:
-        files, settings, confirmed = session.input.files, session.input.settings, {}
-        if decisions is not None:
-            from distnoise.cleaning.carry_over import confirmed_rows
-
-            confirmed = confirmed_rows(decisions, files, settings.labels, reading.storage_options, data=data)
-            session.confirm(confirmed)
+        files, settings = session.input.files, session.input.settings
+        decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
+        session.follow(decided)
         urls = [file.url for file in files]
         with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:
             outcome = run_job(session.start(None if folder is None else folder.destination), plan)
             summary = summarise(outcome, new_job_name(), session.input.schema)
             summary |= describe_input(files, settings, reading)
-            summary["warnings"][:0] = session.input.warnings
-            summary["confirmed"] = [
-                {"source": source, "label": label, "rows": rows} for (source, label), rows in confirmed.items()
-            ]
+            summary["warnings"][:0] = [*session.input.warnings, *warnings]
             shortlist = session.shortlist()
             if folder is not None:
                 plan.progress("report", None)

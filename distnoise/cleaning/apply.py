@@ -4,25 +4,33 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from tempfile import TemporaryFile
 from typing import Any
 
+import msgspec
 import pandas as pd
 import pyarrow as pa
 
 from distnoise.cleaning import frames as cleaned_frames
+from distnoise.cleaning.accepting import Acceptance, review_stored
+from distnoise.cleaning.carry_over import carried_out
 from distnoise.cleaning.changelog import LOG_SUFFIX, write_log
-from distnoise.cleaning.changes import frame_verdicts, stored_verdicts
+from distnoise.cleaning.changes import changes_in, frame_verdicts, removed_rows, stored_verdicts
 from distnoise.cleaning.files import FileCleaner
 from distnoise.cleaning.inputs import reopen_inputs
 from distnoise.cleaning.output import choose_output, staged
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.job import Progress, no_progress
+from distnoise.engine.judging.delivery import id_verdict_name
+from distnoise.engine.judging.review import Review
 from distnoise.errors import InputError
 from distnoise.results.folder import SHEET, SUMMARY, VERDICTS
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import FORMAT_VERSION, Summary
-from distnoise.review.decisions import read_sheet, sheet_versions
-from distnoise.review.matching import Review, review_scan
+from distnoise.review.choices import classes_of
+from distnoise.review.decisions import Sheets, read_sheets, sheet_names
+from distnoise.review.matching import Matcher, find_rows
 from distnoise.review.stamp import data_version, input_files
 from distnoise.table.sources import frames
 from distnoise.table.storage.locations import locate
@@ -42,21 +50,24 @@ class _Scan:
 def apply(
     scan: Location | ScanResult,
     out: Location | None = None,
-    decisions: Location | None = None,
+    decisions: Sheets = None,
     storage_options: dict[str, Any] | None = None,
     *,
+    accept: str = "safe",
     data: Any = None,
     progress: Progress = no_progress,
 ) -> Any:
-    """Carry out a scan's `relabel` and `remove` verdicts, overruled by a review sheet's decisions.
+    """Carry out a scan's `relabel` and `remove` verdicts, overruled and calibrated by review sheets' decisions.
 
     For a scan of files, write them again to `out` with a log of the changes, and return what was done as
     plain data. For a scan of a frame, return the cleaned frame. Without `decisions`, those in the scan's own
-    review.xlsx count. `data` says where the files are now, or is the frame that a scan's folder is about.
+    review.xlsx count. `accept` says what else to change: `none`, the `safe` verdicts, or every `flagged` row.
+    `data` says where the files are now, or is the frame that a scan's folder is about.
     """
+    acceptance = Acceptance(accept)
     if isinstance(scan, ScanResult):
         if isinstance(scan.data, Mapping) and out is None and decisions is None:
-            return _clean_sites(scan)
+            return _clean_sites(scan, acceptance)
         opened = _from_result(scan, storage_options)
         data = scan.data if data is None and not scan.summary.get("inputs") else data
     else:
@@ -64,7 +75,7 @@ def apply(
     if opened.summary.get("inputs"):
         if out is None:
             raise InputError("Name the file or folder to write with `out`.")
-        return _clean_files(opened, os.fspath(out), decisions, data, progress)
+        return _clean_files(opened, os.fspath(out), decisions, accept, data, progress)
     if not (isinstance(data, pd.DataFrame) or (frames.is_dask(data) and isinstance(scan, ScanResult))):
         raise InputError(
             "This scan read no files. In Python, pass its result to distnoise.apply, or its folder with "
@@ -72,7 +83,7 @@ def apply(
         )
     if out is not None:
         raise InputError("This scan read a frame, so apply returns the cleaned frame. Leave `out` out.")
-    return _clean_frame(opened, data, decisions, scan)
+    return _clean_frame(opened, data, decisions, accept, scan)
 
 
 def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
@@ -89,13 +100,16 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
         version, labels = summary["format_version"], summary["labels"]
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{name}/{SUMMARY} is not a scan's summary. Scan again.") from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{name} was written by another version of distnoise. Upgrade, or scan again.")
     if not files.exists(f"{path}/{VERDICTS}"):
         remedy = "Run apply at each site, on its own folder of this job." if summary["sites"] else "Scan again."
         raise InputError(f"{name} holds no verdicts. {remedy}")
     return _Scan(
-        summary, lambda: stored_verdicts(files, f"{path}/{VERDICTS}", labels), folder.rstrip("/"), storage_options
+        summary,
+        lambda: stored_verdicts(files, f"{path}/{VERDICTS}", labels, _id_name(summary)),
+        folder.rstrip("/"),
+        storage_options,
     )
 
 
@@ -109,41 +123,57 @@ def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> 
         raise InputError("Sites clean their own data. Scan with `out`, and apply each site's own folder.")
     labels = result.summary["labels"]
     read = cleaned_frames.partition_verdicts if frames.is_dask(result.data) else frame_verdicts
-    return _Scan(result.summary, lambda: read(result.verdicts, labels), None, storage_options)
+    return _Scan(result.summary, lambda: read(result.verdicts, labels, _id_name(result.summary)), None, storage_options)
 
 
-def _review(scan: _Scan, sheet: Location | None, version: Callable[[], str]) -> tuple[Review, dict[str, Any]]:
-    """Read the sheet's decisions. Also return the entries about them for `apply`'s result and log."""
-    own = sheet is None
-    if sheet is None and scan.folder is not None:
+def _id_name(summary: Summary) -> str | None:
+    return None if summary.get("id_column") is None else id_verdict_name(summary["id_column"])
+
+
+def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]) -> tuple[Acceptance, dict[str, Any]]:
+    """Add the sheets' decisions to those of the scan. Also return the entries about them for the result and log."""
+    summary, names = scan.summary, sheet_names(sheets)
+    if (is_own := not names) and scan.folder is not None:
         files, path = locate(f"{scan.folder}/{SHEET}", scan.storage_options)
-        sheet = f"{scan.folder}/{SHEET}" if files.exists(path) else None
-    lines = [] if sheet is None else read_sheet(sheet, scan.storage_options)
-    name = None if sheet is None else without_credentials(os.fspath(sheet))
-    count = sum(bool(line.decision) for line in lines)
-    versions = sheet_versions(lines)
-    if versions and versions != {version()}:
-        raise InputError(f"{name} belongs to another version of the data than this scan. Use this scan's own {SHEET}.")
-    warnings = []
-    if not count and not own:
-        warnings.append(f"{name} holds no decisions. Was it saved?")
-    if count and not versions:
-        warnings.append(f"{name} has no column `scan`, so it could not be tied to this version of the data.")
-    review = review_scan(lines, scan.summary, scan.verdicts())
-    about = {"sheet": name if count else None, "decisions": count, "measured": review.measured}
-    return review, about | {"warnings": warnings}
+        names = [f"{scan.folder}/{SHEET}"] * files.exists(path)
+    lines, warnings = read_sheets(names, scan.storage_options, summary.get("id_column"))
+    known = msgspec.convert(summary.get("decisions", []), list[Decision])
+    classes = {label: classes_of(summary, label) for label in summary["labels"]}
+    matcher = Matcher(
+        input_files(summary),
+        summary["labels"],
+        version,
+        lambda wanted: [find_rows(scan.verdicts(), wanted)],
+        summary.get("id_column") is not None,
+        classes,
+    )
+    decisions, lost = matcher.decisions(lines, known)
+    if {(own.place, own.action) for own in decisions} == {(own.place, own.action) for own in known}:
+        review = Review(decisions, measured=summary.get("measured"))
+    else:
+        review = review_stored(summary, scan.verdicts, decisions)
+    typed = dict.fromkeys(line.sheet for line in lines if line.decided)
+    about = {
+        "accept": accept,
+        "sheet": ", ".join(typed) or None,
+        "decisions": sum(own.row is not None for own in decisions),
+        "measured": review.measured,
+        "warnings": [*([] if is_own and not typed else warnings), *lost, *review.warnings],
+    }
+    # Folders of format 1 lack the evidence that a calibration needs to change their actions.
+    return Acceptance(accept, review.decisions, review.calibration if summary["format_version"] > 1 else None), about
 
 
-def _clean_files(scan: _Scan, out: str, sheet: Location | None, data: Any, progress: Progress) -> dict[str, Any]:
+def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress) -> dict[str, Any]:
     summary, version = scan.summary, data_version(input_files(scan.summary))
     progress("open", None)
     paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
     files = reopen_inputs(summary, paths, scan.folder, scan.storage_options)
-    review, about = _review(scan, sheet, lambda: version)
+    acceptance, about = _review(scan, sheets, accept, lambda: version)
     output = choose_output(out, files, scan.folder, scan.storage_options)
     progress("apply", None)
     with staged(output) as (target, log), TemporaryFile() as changes:
-        cleaner = FileCleaner(summary["labels"], review, changes)
+        cleaner = FileCleaner(summary["labels"], acceptance, changes)
         cleaner.write(files, scan.verdicts(), target, output.is_folder, progress)
         counts = {name: cleaner.counts[name] for name in ("rows", "relabelled", "removed", "left_for_review")}
         done = {"job": summary["job"], **counts, **about}
@@ -152,11 +182,12 @@ def _clean_files(scan: _Scan, out: str, sheet: Location | None, data: Any, progr
     return {"out": output.name, "log": output.name + LOG_SUFFIX, **done}
 
 
-def _clean_frame(scan: _Scan, data: Any, sheet: Location | None, given: Location | ScanResult) -> Any:
+def _clean_frame(scan: _Scan, data: Any, sheets: Sheets, accept: str, given: Location | ScanResult) -> Any:
     labels, scanned = scan.summary["labels"], scan.summary.get("data_version")
-    review, about = _review(scan, sheet, lambda: scanned or data_version([], data))
+    version = cache(lambda: scanned or data_version([], data))
+    acceptance, about = _review(scan, sheets, accept, version)
     if isinstance(given, ScanResult) and frames.is_dask(data):
-        return cleaned_frames.cleaned_dask_frame(data, given.verdicts, labels, review.decisions)
+        return cleaned_frames.cleaned_dask_frame(data, given.verdicts, labels, acceptance)
     # A result still applies to a frame that has gained columns, if its rows and labels are the same.
     if isinstance(given, ScanResult):
         unchanged = given.verdicts.index.equals(data.index.repeat(len(labels)))
@@ -164,18 +195,25 @@ def _clean_frame(scan: _Scan, data: Any, sheet: Location | None, given: Location
         unchanged = scanned in (None, data_version([], data))
     if not unchanged:
         raise InputError(cleaned_frames.CHANGED)
-    cleaned = cleaned_frames.cleaned_frame(data, list(scan.verdicts()), labels, review.decisions)
+    cleaned = cleaned_frames.cleaned_frame(data, batches := list(scan.verdicts()), labels, acceptance)
+    if acceptance.decisions:
+        leaving = removed_rows(changes_in(pa.concat_tables(batches), acceptance)[0])
+        # As text, since pandas copies `attrs` deeply at every step.
+        decisions = msgspec.json.encode(carried_out(acceptance.decisions, leaving)).decode()
+        about["carried"] = {"data_version": data_version([], cleaned), "made_from": version(), "decisions": decisions}
     if about["decisions"] or about["warnings"]:
         cleaned.attrs["distnoise"] = about
     return cleaned
 
 
-def _clean_sites(result: ScanResult) -> dict[Any, pd.DataFrame]:
+def _clean_sites(result: ScanResult, acceptance: Acceptance) -> dict[Any, pd.DataFrame]:
     if not all(isinstance(frame, pd.DataFrame) for frame in result.data.values()):
         raise InputError("Sites clean their own files. Scan with `out`, and apply each site's own folder.")
     labels, verdicts = result.summary["labels"], result.verdicts
     sites = verdicts.index.get_level_values(0)
     return {
-        site: cleaned_frames.cleaned_frame(frame, list(frame_verdicts(verdicts[sites == site], labels)), labels, {})
+        site: cleaned_frames.cleaned_frame(
+            frame, list(frame_verdicts(verdicts[sites == site], labels)), labels, acceptance
+        )
         for site, frame in result.data.items()
     }

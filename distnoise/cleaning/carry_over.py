@@ -1,73 +1,107 @@
-"""Carry the rows that a reviewer confirmed into a later scan, of the same data or of its cleaned copy."""
+"""The decisions that a scan starts with: those of review sheets, and those that `apply` left with a cleaned table.
 
-import os
-import posixpath
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+A cleaned table agrees with the models, so without them a new scan of it would look spotless.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from msgspec.structs import replace
 
 from distnoise.cleaning.changelog import read_heading, sha256_of
-from distnoise.errors import InputError
-from distnoise.review.choices import KEEP, meanings
-from distnoise.review.decisions import Line, Place, place_of, read_sheet, sheet_versions
-from distnoise.review.stamp import Files, data_version
-from distnoise.table.storage.locations import locate, resolve
-from distnoise.table.storage.stored_file import without_credentials
-from distnoise.table.values import ClassFinder
+from distnoise.engine.data.decisions import Decision
+from distnoise.engine.data.inputs import Input
+from distnoise.engine.data.store import Store
+from distnoise.models.kernel import Array
+from distnoise.results.shown import counted
+from distnoise.review.decisions import Sheets, read_sheets
+from distnoise.review.matching import Found, Matcher, find_in_store
+from distnoise.review.stamp import data_version
+from distnoise.table.sources.files import InputFile
+
+MapStores = Callable[[Callable[[Store, pa.Table], Found], pa.Table], Iterable[Found]]
 
 
-def confirmed_rows(
-    sheet: str | os.PathLike[str],
-    files: Files,
-    labels: Sequence[str],
-    storage_options: dict[str, Any] | None = None,
-    data: Any = None,
-) -> dict[tuple[str, str], list[int]]:
-    """The rows whose labels a reviewer found right, by (source, label column)."""
-    lines = read_sheet(sheet, storage_options)
-    if not any(line.earlier or line.decision for line in lines):
-        return {}
-    versions = sheet_versions(lines)
-    if versions - {data_version(files, data)}:
-        if (carried := _confirmed_in_output(files, versions, storage_options)) is not None:
-            return {place: rows for place, rows in carried.items() if place[1] in labels}
-        raise InputError(
-            f"{without_credentials(os.fspath(sheet))} belongs to another version of the data, so its row numbers may "
-            "mean other rows. Scan without --decisions, or scan the unchanged output of `distnoise apply` with its "
-            "log beside it."
-        )
-    confirms: dict[Place, bool] = {}
-    # A decision on this sheet overrides one that it only carries.
-    for line in sorted(lines, key=lambda line: not line.earlier):
-        if line.earlier or line.decision:
-            confirms[place_of(line, files, labels)] = line.earlier or _confirms(line)
-    confirmed = defaultdict(list)
-    for source, label, row in sorted(place for place, is_right in confirms.items() if is_right):
-        confirmed[source, label].append(row)
-    return dict(confirmed)
+class Carried(NamedTuple):
+    decisions: list[Decision]
+    made_from: str
+    """The version of the data that was cleaned."""
 
 
-def _confirms(line: Line) -> bool:
-    given = ClassFinder([line["given_label"]])
-    return [action for action, _ in meanings(line.decision, given)] in ([KEEP], ["relabel"], [KEEP, "relabel"])
+def decisions_for(
+    opened: Input,
+    data: Any,
+    sheets: Sheets,
+    storage_options: dict[str, Any] | None,
+    map_stores: MapStores | None = None,
+) -> tuple[list[Decision], list[str]]:
+    """Also returns warnings. `map_stores` runs a function beside each store's rows; by default they are here."""
+    settings, version = opened.settings, cache(partial(data_version, opened.files, data))
+    lines, warnings = read_sheets(sheets, storage_options, settings.id_column)
+    carried = _beside_files(opened.files) if opened.files else _in_frame(data, version)
+    earlier = [own for own in carried.decisions if own.label in settings.labels] if carried else []
+    if carried is not None:
+        is_old = [bool(line.stamp and line.stamp.data == carried.made_from != version()) for line in lines]
+        typed = {(line["source"], line["row"]) for line in compress(lines, is_old) if line.decided}
+        lines = [line for line, old in zip(lines, is_old, strict=True) if not old]
+        if (later := len(typed) - len(carried.decisions)) > 0:
+            warnings.append(f"The cleaned data lacks {counted(later, 'decision')}. Run apply again, with every sheet.")
+
+    def find(wanted: pa.Table) -> Iterable[Found]:
+        look = partial(find_in_store, settings.labels, settings.id_column)
+        return map_stores(look, wanted) if map_stores else [look(store, wanted) for store in opened.stores]
+
+    matcher = Matcher(opened.files, settings.labels, version, find, settings.id_column is not None)
+    decisions, more = matcher.decisions(lines, earlier)
+    return decisions, warnings + more
 
 
-def _confirmed_in_output(
-    files: Files, versions: set[str], storage_options: dict[str, Any] | None
-) -> dict[tuple[str, str], list[int]] | None:
-    """The reviewed rows by their new numbers, if `apply` made `files` from this version of the data."""
-    if not files:
+def carried_out(decisions: Sequence[Decision], leaving: Array) -> list[Decision]:
+    """One file's or frame's decisions as they hold for its cleaned copy, which lacks the sorted rows `leaving`."""
+
+    def moved(own: Decision) -> Decision:
+        if own.row is not None and own.row not in leaving:
+            return replace(own, row=own.row - int(np.searchsorted(leaving, own.row)), action="keep", judged=None)
+        # Another scan has other trees, and may number its classes otherwise.
+        return replace(own, row=None, judged=own.judged and own.judged._replace(runner_up=-1, region=0))
+
+    return list(map(moved, decisions))
+
+
+def _beside_files(files: Sequence[InputFile]) -> Carried | None:
+    """From the change log, if these files are an unchanged output of `apply`."""
+    filesystem, path = (stored := files[0].contents.reader.file).filesystem, stored.path
+    # The log lies beside the file, or beside a folder that holds the files and their key=value folders.
+    depth = files[0].source.count("/") + len(files[0].contents.constants) + 1
+    paths = [path.rsplit("/", levels)[0] for levels in range(depth + 1)]
+    if stored.is_on_the_web or not (
+        heading := next(filter(None, (read_heading(filesystem, own) for own in paths)), None)
+    ):
         return None
-    # Not by its real path: an output and its log may both be links into some store.
-    filesystem, path = resolve(files[0].url, storage_options)
-    while (heading := read_heading(filesystem, path)) is None and "/" in path.strip("/"):
-        path = posixpath.dirname(path)
-    if heading is None or versions != {heading["data_version"]} or not heading["decisions"]:
+    outputs, decisions = {output["sha256"]: output for output in heading["outputs"]}, []
+    if not any(output["confirmed"] or output.get("decisions") for output in outputs.values()):
         return None
-    outputs = {output["sha256"]: output["confirmed"] for output in heading["outputs"]}
-    confirmed: dict[tuple[str, str], list[int]] = {}
     for file in files:
-        if (own := outputs.get(sha256_of(*locate(file.url, storage_options)))) is None:
+        if (output := outputs.get(sha256_of(filesystem, file.contents.reader.file.path))) is None:
             return None
-        confirmed |= {(file.source, label): rows for label, rows in own.items()}
-    return confirmed
+        confirmed = [
+            {"source": "", "label": label, "row": row, "action": "keep", "seen": "", "truth": ""}
+            for label, rows in output["confirmed"].items()
+            for row in rows
+        ]
+        records = msgspec.convert(output.get("decisions", confirmed), list[Decision])
+        decisions += [replace(own, source=file.source) for own in records]
+    return Carried(decisions, heading["data_version"])
+
+
+def _in_frame(data: Any, version: Callable[[], str]) -> Carried | None:
+    kept = data.attrs.get("distnoise", {}).get("carried") if isinstance(data, pd.DataFrame) else None
+    if kept is None or kept["data_version"] != version():
+        return None
+    return Carried(msgspec.json.decode(kept["decisions"], type=list[Decision]), kept["made_from"])

@@ -8,19 +8,22 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec.implementations.local import LocalFileSystem
 
+from distnoise.cleaning.accepting import Acceptance
+from distnoise.cleaning.carry_over import carried_out
 from distnoise.cleaning.changelog import sha256_of, write_changes
 from distnoise.cleaning.changes import changes_in, removed_rows
 from distnoise.cleaning.output import relative_name
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.job import Progress
 from distnoise.engine.verdicts import typed_classes
 from distnoise.errors import InputError
 from distnoise.review.choices import REMOVE
-from distnoise.review.matching import Review
 from distnoise.table import values
 from distnoise.table.sources.files import InputFile, destinations, rewrite
 
@@ -28,7 +31,7 @@ from distnoise.table.sources.files import InputFile, destinations, rewrite
 @dataclass
 class FileCleaner:
     labels: Sequence[str]
-    review: Review
+    acceptance: Acceptance
     log: IO[bytes]
     """Gets a line for each change."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -48,50 +51,39 @@ class FileCleaner:
             batches = next(by_source, ("", ()))[1] if file.rows else ()
             # On disk, since a file whose label is its folder's name goes through its edits several times.
             with TemporaryFile() as spool:
-                confirmed = self._spool_edits(file, batches, spool)
+                decisions = self._spool_edits(file, batches, spool)
                 for name in destinations(file, _spooled(spool), labels=self.labels):
                     path = target / relative_name(name) if is_folder else target
                     path.parent.mkdir(parents=True, exist_ok=True)
                     with path.open("xb") as out:
                         rewrite(file, _spooled(spool), out, labels=self.labels, destination=name)
-                    own = confirmed if name == file.source else {}
+                    own = decisions if name == file.source else []
                     digest = sha256_of(LocalFileSystem(), str(path))
-                    self.outputs.append({"source": name, "sha256": digest, "confirmed": own})
+                    self.outputs.append({"source": name, "sha256": digest, **_recorded(own)})
             self.counts["rows"] += file.rows
             progress("apply", self.counts["rows"] / rows if len(files) > 1 else None)
 
-    def _spool_edits(self, file: InputFile, batches: Iterable[pa.Table], spool: IO[bytes]) -> dict[str, list[int]]:
-        """Write the file's edits to `spool`. Return the reviewed rows by label column, as the output numbers them."""
-        settled = [
-            (label, row)
-            for (source, label, row), decision in sorted(self.review.decisions.items())
-            if source == file.source and decision.action != REMOVE
-        ]
-        rows = np.array([row for _, row in settled], np.int64)
-        gone, shift = np.zeros(len(rows), bool), np.zeros(len(rows), np.int64)
+    def _spool_edits(self, file: InputFile, batches: Iterable[pa.Table], spool: IO[bytes]) -> list[Decision]:
+        """Write the file's edits to `spool`. Return its decisions, with the rows as the output numbers them."""
+        decisions = [own for own in self.acceptance.decisions if own.source == file.source]
+        leaving = [np.empty(0, np.int64)]
         in_folders = pa.array([name for name in self.labels if name in file.contents.constants], pa.string())
         seen = 0
         for batch in batches:
             seen += batch.num_rows * (batch["source"][0].as_py() == file.source)
-            changes, to_review = changes_in(batch, self.review.decisions)
+            changes, to_review = changes_in(batch, self.acceptance)
             write_changes(changes, self.log)
             removed = removed_rows(changes)
             relabelled = pc.sum(pc.not_equal(changes["action"], REMOVE)).as_py() or 0
             self.counts.update(relabelled=relabelled, removed=len(removed), left_for_review=to_review)
             moved = changes["row"].filter(pc.is_in(changes["label"], in_folders)).to_numpy()
-            leaving = np.union1d(removed, moved)
-            gone |= np.isin(rows, leaving)
-            shift += np.searchsorted(leaving, rows)
+            leaving += [np.union1d(removed, moved)] if decisions else []
             edits = self._edits(changes, file.contents.schema)
             with pa.ipc.new_stream(spool, edits.schema) as writer:
                 writer.write_table(edits)
         if seen != file.rows * len(self.labels):
             raise InputError(f"The scan's verdicts for {file.source} are incomplete. Scan it again.")
-        confirmed: dict[str, list[int]] = {}
-        for (label, _), row, is_gone in zip(settled, (rows - shift).tolist(), gone, strict=True):
-            if not is_gone:
-                confirmed.setdefault(label, []).append(row)
-        return confirmed
+        return carried_out(decisions, np.concatenate(leaving))
 
     def _edits(self, changes: pa.Table, schema: pa.Schema) -> pa.Table:
         new = values.plain(changes["new_label"])
@@ -105,6 +97,13 @@ class FileCleaner:
             new = pa.UnionArray.from_sparse(which, list(map(typed_classes, texts, kinds)))
         remove = pc.equal(changes["action"], REMOVE)
         return pa.table({"row": changes["row"], "column": changes["label"], "remove": remove, "label": new})
+
+
+def _recorded(decisions: list[Decision]) -> dict[str, Any]:
+    confirmed: dict[str, list[int]] = {}
+    for _, label, row in sorted(own.place for own in decisions if own.row is not None):
+        confirmed.setdefault(label, []).append(row)
+    return {"confirmed": confirmed, "decisions": msgspec.to_builtins(decisions)}
 
 
 def _spooled(spool: IO[bytes]) -> Iterator[pa.Table]:

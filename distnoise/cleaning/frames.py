@@ -8,31 +8,30 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.cleaning.accepting import Acceptance
 from distnoise.cleaning.changes import changes_in, frame_verdicts, relabelled, removed_rows
 from distnoise.engine.data.inputs import column_meant
 from distnoise.engine.verdicts import typed_classes
 from distnoise.errors import InputError
 from distnoise.models.kernel import Array
-from distnoise.review.decisions import Place
-from distnoise.review.matching import Decision
 from distnoise.table import values
 from distnoise.table.sources import frames
 
 CHANGED = "The frame has changed, so the scan belongs to another version of the data. Scan it again."
 
 
-def partition_verdicts(verdicts: Any, labels: Sequence[str]) -> Iterator[pa.Table]:
+def partition_verdicts(verdicts: Any, labels: Sequence[str], id_name: str | None) -> Iterator[pa.Table]:
     for part in verdicts.to_delayed():
-        yield from frame_verdicts(part.compute(), labels)
+        yield from frame_verdicts(part.compute(), labels, id_name)
 
 
-def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], decisions: dict[Place, Decision]) -> Any:
+def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], acceptance: Acceptance) -> Any:
     """A lazy frame, in which each partition is cleaned with the matching partition of the verdicts."""
     import dask
     import dask.dataframe as dd
 
     def clean(frame: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
-        return cleaned_frame(frame, list(frame_verdicts(own, labels)), labels, decisions)
+        return cleaned_frame(frame, list(frame_verdicts(own, labels)), labels, acceptance)
 
     pairs = zip(data.to_delayed(), verdicts.to_delayed(), strict=True)
     parts = [dask.delayed(clean)(frame, own) for frame, own in pairs]  # type: ignore[attr-defined]
@@ -41,7 +40,7 @@ def cleaned_dask_frame(data: Any, verdicts: Any, labels: Sequence[str], decision
 
 
 def cleaned_frame(
-    frame: pd.DataFrame, batches: list[pa.Table], labels: Sequence[str], decisions: dict[Place, Decision]
+    frame: pd.DataFrame, batches: list[pa.Table], labels: Sequence[str], acceptance: Acceptance
 ) -> pd.DataFrame:
     """A copy of the frame with the verdicts in `batches` and the decisions carried out. Index and types stay."""
     names = [str(name) for name in frame.columns]
@@ -54,7 +53,7 @@ def cleaned_frame(
         return cleaned
     verdicts = pa.concat_tables(batches)
     first = verdicts["row"][0].as_py()
-    changes, _ = changes_in(verdicts, decisions)
+    changes, _ = changes_in(verdicts, acceptance)
     for number, column in enumerate(map(names.index, columns)):
         cells = frame.iloc[:, column]
         spelt = values.plain(pa.chunked_array(frames.label_column(cells)))
@@ -66,10 +65,10 @@ def cleaned_frame(
     return cleaned[~np.isin(np.arange(len(frame)), removed_rows(changes) - first)]
 
 
-def resampled_rows(verdicts: pd.DataFrame) -> tuple[Array, Array]:
+def resampled_rows(verdicts: pd.DataFrame, accept: str) -> tuple[Array, Array]:
     """For data of any type with one label column: the rows that stay, and for each the row whose label it gets."""
     (table,) = frame_verdicts(verdicts, ["y"])
-    changes, _ = changes_in(table, {})
+    changes, _ = changes_in(table, Acceptance(accept))
     sources, _ = _label_sources(values.plain(table["given_label"]), *relabelled(changes, "y"))
     kept = np.delete(np.arange(len(verdicts)), removed_rows(changes))
     return kept, sources[kept]

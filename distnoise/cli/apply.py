@@ -14,7 +14,12 @@ from distnoise.cli.text import say, warn
 def apply(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A scan's folder.")],
     out: Annotated[str, o.option("FILE", "The cleaned file; a folder if the scan read several files.")],
-    decisions: Annotated[str | None, o.option("SHEET", "A review sheet. The default is DIR/review.xlsx.")] = None,
+    decisions: Annotated[
+        list[str] | None, o.option("SHEET", "A review sheet. Repeats. The default is DIR/review.xlsx.")
+    ] = None,
+    accept: Annotated[
+        str, o.option("WHICH", "What to change beyond the decisions: none, safe (relabel and remove rows) or flagged.")
+    ] = "safe",
     data: Annotated[list[str] | None, o.option("PATH", "Where the input is now, if it has moved. Repeats.")] = None,
     as_json: o.Json = False,
     storage_options: o.StorageOptions = None,
@@ -24,7 +29,9 @@ def apply(
     from distnoise.cli import display
 
     with display.progress_bar() as progress:
-        done = apply_scan(folder, out, decisions, o.storage(storage_options), data=data, progress=progress)
+        done = apply_scan(
+            folder, out, decisions, o.storage(storage_options), accept=accept, data=data, progress=progress
+        )
     if as_json:
         typer.echo(json.dumps(done))
     else:
@@ -38,7 +45,7 @@ def _show(done: dict[str, Any]) -> None:
     if done["left_for_review"]:
         say(f"{done['left_for_review']:,} marked for review and not decided; left unchanged")
     if done["decisions"]:
-        say(f"Followed {counted(done['decisions'], 'decision')} in {done['sheet']}")
+        say(f"Followed {counted(done['decisions'], 'decision')}" + f" in {done['sheet']}" * bool(done["sheet"]))
     if done["measured"]:
         say()
         for line in _measurements(done["measured"]):
@@ -57,8 +64,8 @@ def _measurements(measured: dict[str, Any]) -> list[str]:
     if measured["precision"]:
         lines.append(f"Measured precision of all flags: {_interval(measured['precision'])}")
     lines.append(f"Measured noise rate: {_interval(measured['noise_rate'])}")
-    if left := measured["sample_open"]:
-        lines.append(f"To narrow these, decide the rows with sampled = yes in this scan's sheet; {left:,} left.")
+    if measured["calibrated"]:
+        lines.append("The decisions calibrated the verdicts on the other rows.")
     return lines
 
 

@@ -14,7 +14,17 @@ import pyarrow as pa
 from distnoise.cli.text import printable, say, warn
 from distnoise.engine.job import Progress, no_progress
 from distnoise.results.result import ScanResult
-from distnoise.results.shown import as_texts, counted, judged, noisiest_labels, percent, shortened, suspects
+from distnoise.results.shown import (
+    as_texts,
+    counted,
+    judged,
+    noise_range,
+    noisiest_labels,
+    percent,
+    range_advice,
+    shortened,
+    suspects,
+)
 from distnoise.results.summary import Summary
 
 QUIET_SECONDS = 1.5
@@ -61,9 +71,13 @@ def _draw_progress(latest: deque[tuple[str, float | None]], finished: threading.
 
 def show_result(result: ScanResult) -> None:
     summary = result.summary
-    rate = f"estimated noise rate {percent(summary['estimated_noise_rate'])}"
     rows, flagged = counted(summary["rows"], "row"), summary.get("flagged", 0)
-    say(f"{rows}, {flagged:,} flagged, {rate if judged(summary) else 'cannot judge'}", bold=True)
+    say(
+        f"{rows}, {flagged:,} flagged, {'' if judged(summary) else 'cannot judge, '}noise rate {noise_range(summary)}",
+        bold=True,
+    )
+    for line in _fitted(range_advice(summary, result.shortlist is not None), indent=""):
+        say(line)
     if actions := [f"{n:,} to {name}" for name, n in summary.get("actions", {}).items() if n and name != "keep"]:
         say(", ".join(actions))
     if result.shortlist is not None:
@@ -123,11 +137,11 @@ def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
             say(line, dim=number == 0 or None)
 
 
-def _fitted(line: str) -> list[str]:
+def _fitted(line: str, indent: str = "    ") -> list[str]:
     """Wrap a long line at spaces, since a terminal would break it anywhere, even within a number."""
     if not sys.stdout.isatty():
         return [line]
-    return textwrap.wrap(line, shutil.get_terminal_size().columns, subsequent_indent="    ")
+    return textwrap.wrap(line, shutil.get_terminal_size().columns, subsequent_indent=indent)
 
 
 def _show_next_steps(out: str, has_rows: bool) -> None:

@@ -1,7 +1,7 @@
 """`distnoise scan`."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -9,7 +9,7 @@ from distnoise.cli import options as o
 from distnoise.cli.app import app
 from distnoise.methods import METHODS
 
-TOO_NOISY = 3
+TOO_NOISY, CANNOT_TELL = 3, 4
 
 
 @app.command()
@@ -22,15 +22,24 @@ def scan(
     probabilities: Annotated[
         str | None, o.option("FILE", "Your own out-of-fold probabilities, a column per class.")
     ] = None,
-    decisions: Annotated[
-        str | None, o.option("SHEET", "A review sheet; rows it confirms are not flagged again.")
+    label_origin: Annotated[
+        str | None,
+        o.option("ORIGIN", "judged: someone chose each label. observed: each records an event, such as churn."),
     ] = None,
+    decisions: o.Decisions = None,
+    trusted: o.Trusted = None,
+    certain: Annotated[list[str] | None, o.option("CLASS", "This label is never wrong where given. Repeats.")] = None,
     max_noise: Annotated[
-        float | None, o.option("RATE", "Exit with 3 if the noise rate is higher.", min=0, max=1)
+        float | None,
+        o.option("RATE", "Exit with 3 if the noise rate is higher, and with 4 if the scan cannot tell.", min=0, max=1),
     ] = None,
 ) -> None:
     """Judge every label of a table, and write verdicts, a report and a review sheet."""
-    keywords = shared.keywords()
+    keywords: dict[str, Any] = shared.keywords() | {
+        "label_origin": label_origin,
+        "trusted": trusted,
+        "certain": certain,
+    }
 
     from distnoise import api
     from distnoise.cli import display
@@ -44,7 +53,31 @@ def scan(
         typer.echo(json.dumps(result.summary))
     else:
         display.show_result(result)
-    rate = result.summary["estimated_noise_rate"]
-    if max_noise is not None and rate > max_noise:
-        typer.echo(f"distnoise: the estimated noise rate, {rate:.4g}, is above --max-noise {max_noise:g}.", err=True)
-        raise typer.Exit(TOO_NOISY)
+    if max_noise is not None:
+        _check(result.summary, max_noise)
+
+
+def _check(summary: dict[str, Any], limit: float) -> None:
+    from distnoise.results.shown import is_settled, noise_range
+
+    if summary["noise_rate_range"] is None:
+        _fail(CANNOT_TELL, "--max-noise cannot tell, as nothing was judged. Decisions on the sampled rows would.")
+    (low, high), rate = summary["noise_rate_range"], summary["estimated_noise_rate"]
+    if low > limit or (is_settled(summary) and rate > limit):
+        _fail(TOO_NOISY, f"the estimated noise rate, {rate:.4g}, is above --max-noise {limit:g}.")
+    if high > limit and not is_settled(summary):
+        origin = (
+            ""
+            if summary["label_origin"] or summary["measured"]
+            else " Or say how the labels came about, with --label-origin."
+        )
+        _fail(
+            CANNOT_TELL,
+            f"--max-noise {limit:g} cannot tell, as the noise rate is {noise_range(summary)}. "
+            f"Decide the sampled rows, and pass the sheet as --decisions.{origin}",
+        )
+
+
+def _fail(code: int, message: str) -> NoReturn:
+    typer.echo(f"distnoise: {message}", err=True)
+    raise typer.Exit(code)

@@ -70,6 +70,10 @@ def site(
     id_column: o.IdColumn = None,
     ignore: o.Ignore = None,
     group: o.Group = None,
+    trusted: o.Trusted = None,
+    decisions: Annotated[
+        list[str] | None, o.option("[DATASET=]SHEET", "A review sheet to learn from. It stays here. Repeats.")
+    ] = None,
     storage_options: o.StorageOptions = None,
     separator: o.Separator = None,
     decimal: o.Decimal = None,
@@ -88,6 +92,12 @@ def site(
     for entry in data:
         for name, path in o.pairs([entry], "--data").items():
             paths.setdefault(name, []).append(path)
+    sheets: dict[str, list[str]] = {name: [] for name in paths}
+    for entry in decisions or []:
+        name, _, sheet = entry.partition("=")
+        if name not in paths and len(paths) > 1:
+            raise InputError("With several data sets, --decisions takes DATASET=SHEET.")
+        sheets[name if name in paths else next(iter(paths))].append(sheet if name in paths else entry)
     service.enable_bounds_checks()
 
     from distnoise.engine.data.inputs import Reading
@@ -95,11 +105,15 @@ def site(
     from distnoise.sites.owner.site_job import Offer
     from distnoise.table.options import ReadOptions
 
-    settings = Settings(labels=list(dict.fromkeys(label)), id_column=id_column, group=group, ignore=ignore or [])
+    settings = Settings(
+        labels=list(dict.fromkeys(label)), id_column=id_column, group=group, trusted=trusted, ignore=ignore or []
+    )
     options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format)
     reading = Reading(options, o.storage(storage_options))
     with _service():
-        service.run_site(own, {name: Offer(files, settings, reading) for name, files in paths.items()}, rules, out)
+        service.run_site(
+            own, {name: Offer(files, settings, reading, sheets[name]) for name, files in paths.items()}, rules, out
+        )
 
 
 @contextmanager

@@ -72,6 +72,10 @@ class Job(Channel):
     """Whether the partitions learn from fewer rows than the input has."""
     copies: float = 1.0
     """How many times a row is there on average. Sums over rows overstate the evidence by this factor."""
+    origin: str | None = None
+    """How the labels came about, if that is known: one of ORIGINS."""
+    certain: tuple[str, ...] = ()
+    """The classes whose labels are never wrong."""
     learnt: Array | None = None
 
     def narrowed_to(self, classes: Array) -> "Job":

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.inputs import Input, Reading, open_input
+from distnoise.engine.data.store import Store
 from distnoise.engine.judging.delivery import Destination
 from distnoise.engine.messages import Fact
 from distnoise.engine.runners.base import EmbeddedRunner, OwnDataRunner, Runner
@@ -18,6 +20,7 @@ from distnoise.engine.runners.connect import Where as Where
 from distnoise.engine.runners.connect import connect
 from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError
+from distnoise.threads import Result
 
 if TYPE_CHECKING:
     from distnoise.engine.runners.workers import Workers
@@ -30,10 +33,25 @@ class Session:
         self.input = opened
         self._settings = opened.settings
         self._workers = workers
+        self._decisions: list[Decision] = []
 
-    def confirm(self, rows: dict[tuple[str, str], list[int]]) -> None:
-        """Rows that a reviewer found right, by (source, label column). Call it before `start`."""
-        self._settings = msgspec.structs.replace(self._settings, confirmed=rows)
+    def map_stores(self, function: Callable[[Store, pa.Table], Result], table: pa.Table) -> list[Result]:
+        """Call `function` beside the rows of each store. The table goes there as rows would."""
+        lazy = self.input.dask
+        if lazy is None or self._workers is None:
+            return [function(store, table) for store in self.input.stores]
+        from distnoise.engine.runners.placement import map_on
+
+        stores, partitions = zip(
+            *((own.holding(None), lazy.partitions[own.number]) for own in self.input.stores), strict=True
+        )
+        tables = [table] * len(stores)
+        return map_on(self._workers, "decisions", partial(_on_partition, function), stores, tables, partitions)
+
+    def follow(self, decisions: list[Decision]) -> None:
+        """Call it before `start`."""
+        self.input = replace(self.input, stores=[store.with_decisions(decisions) for store in self.input.stores])
+        self._decisions = decisions
 
     def start(self, destination: Destination | None) -> Runner:
         """With a destination the verdicts are written there, and otherwise kept for `verdicts`."""
@@ -46,6 +64,7 @@ class Session:
 
             partitions = None if lazy is None else lazy.partitions
             self._runner = ClusterRunner(self._workers, stores, self._settings, self._destination, partitions)
+        self._runner.decisions = self._decisions
         return self._runner
 
     def shortlist(self) -> pa.Table | None:
@@ -66,6 +85,10 @@ class Session:
             return read
         # A frame's verdicts borrow its index and labels, which the user is free to change afterwards.
         return partial(_as_it_is, read())
+
+
+def _on_partition(function: Callable[[Store, pa.Table], Result], store: Store, table: pa.Table, rows: Any) -> Result:
+    return function(store.holding(rows), table)
 
 
 def _as_it_is(frame: pd.DataFrame) -> pd.DataFrame:

@@ -12,12 +12,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     labels: list[str]
     id_column: str | None = None
     group: str | None = None
+    trusted: str | None = None
+    """The column that marks the rows whose labels are known to be right."""
     ignore: list[str] = []
     seed: int = 0
     sample_rows: int = SAMPLE_ROWS
     """Methods learn from at most about this many rows in all; the others are streamed through their models."""
-    confirmed: dict[tuple[str, str], list[int]] = {}
-    """Rows that a reviewer found right, by (source, label column)."""
     site: str = ""
     min_rows: int = 1
     """The fewest rows that a rule or sum may rest on. Only a site's policy raises it."""
@@ -25,5 +25,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The only columns that may be read as free text; None allows all."""
 
     def is_feature(self, column: str) -> bool:
-        named = (*self.labels, self.id_column, self.group, *self.ignore)
+        named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore)
         return column not in named and not column.startswith(PROBABILITIES)

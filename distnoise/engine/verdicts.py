@@ -1,7 +1,7 @@
 """A method's findings for a batch of rows, and the table that users get from them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,10 @@ from distnoise.table.features.encoding import UNKNOWN_CLASS, UNLABELLED, Target
 
 ACTIONS = ("keep", "review", "relabel", "remove")
 KEEP, REVIEW, RELABEL, REMOVE = range(len(ACTIONS))
+CONFIRMED, CORRECTED, TRUSTED = "confirmed by a reviewer", "found wrong by a reviewer", "known to be right"
+KNOWN = (CONFIRMED, CORRECTED, TRUSTED)
+SPARED = ("cannot judge", "disputed, ")
+"""How the reasons start of labels that need no verdict, and of those that no score may change."""
 
 
 @dataclass
@@ -83,7 +87,7 @@ def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: 
     }
 
 
-def typed_classes(classes: list[str], dtype: pa.DataType) -> pa.Array:
+def typed_classes(classes: Sequence[str | None], dtype: pa.DataType) -> pa.Array:
     """Classes travel as text; this gives them the label column's own type again."""
     text = pa.array(classes, pa.string())
     if values.kind_of(dtype) == "number":

@@ -15,9 +15,13 @@ from distnoise.models.kernel import Array
 from distnoise.table.sources.frames import is_dask
 from distnoise.table.sources.matrices import is_sparse, with_labels
 
+SCAN_PARAMETERS = ("label_origin", "certain", "accept", "random_state")
+
 
 class LabelFilter(BaseEstimator):  # type: ignore[misc]
-    """A method of `scan` as an estimator. A subclass names the method, and takes its parameters and `random_state`.
+    """A method of `scan` as an estimator. A subclass names the method, and takes its parameters.
+
+    Each also takes `label_origin`, `certain` and `random_state` as `scan` does, and `accept` as `apply` does.
 
     Attributes
     ----------
@@ -29,28 +33,36 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     """
 
     method_name: ClassVar[str]
+    label_origin: str | None
+    certain: Any
+    accept: str
     random_state: Any
 
     def method_parameters(self) -> dict[str, Any]:
-        return {name: value for name, value in self.get_params(deep=False).items() if name != "random_state"}
+        return {name: value for name, value in self.get_params(deep=False).items() if name not in SCAN_PARAMETERS}
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Judge each label of y. Rows with one value in `groups` never vouch for each other."""
-        return self._scan(X, y, groups)
+    def fit(self, X: Any, y: Any, groups: Any = None, *, trusted: Any = None) -> Self:
+        """Judge each label of y. Rows with one value in `groups` never vouch for each other.
+
+        `trusted` is true for each row whose label is known to be right.
+        """
+        return self._scan(X, y, groups, trusted)
 
     def fit_resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:
         """X and y in their own types, with labels changed and rows left out as each `action` says."""
         self.fit(X, y, **fit_parameters)
-        kept, label_sources = resampled_rows(self.verdicts_)
+        kept, label_sources = resampled_rows(self.verdicts_, self.accept)
         self.sample_indices_, labels = kept, _take(y, label_sources)
         if isinstance(y, pd.Series | pd.DataFrame):
             labels.index = y.index[kept]
         return _take(X, kept), labels
 
-    def _scan(self, X: Any, y: Any, groups: Any, **options: Any) -> Self:
+    def _scan(self, X: Any, y: Any, groups: Any, trusted: Any, **options: Any) -> Self:
         data, labels = self._checked(X, y)
         if groups is not None:
-            data, options["group"] = _with_groups(data, groups)
+            data, options["group"] = _with_column(data, groups, "groups")
+        if trusted is not None:
+            data, options["trusted"] = _with_column(data, trusted, "trusted")
         result = api.scan(data, labels, method=self, **options)
         self.verdicts_, self.summary_ = result.verdicts, result.summary
         self.classes_ = self._classes()
@@ -89,20 +101,20 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _with_groups(data: Any, groups: Any) -> tuple[Any, str]:
-    """The data with the groups in a column, and that column's name."""
-    if np.ndim(groups) == 0:
-        return data, groups
-    if np.shape(groups) != (data.shape[0],):
-        raise InputError(f"`groups` has the shape {np.shape(groups)}. Give one for each of the {data.shape[0]:,} rows.")
+def _with_column(data: Any, cells: Any, role: str) -> tuple[Any, str]:
+    """The data with these cells in a column, and that column's name. `cells` may also name a column."""
+    if np.ndim(cells) == 0:
+        return data, cells
+    if np.shape(cells) != (data.shape[0],):
+        raise InputError(f"`{role}` has the shape {np.shape(cells)}. Give one for each of the {data.shape[0]:,} rows.")
     if is_sparse(data):
         data = pd.DataFrame.sparse.from_spmatrix(data).add_prefix("x")
     elif not isinstance(data, pd.DataFrame):
         data = pd.DataFrame(data).add_prefix("x").infer_objects()
-    column = groups if isinstance(groups, pd.Series) else pd.Series(groups, data.index)
+    column = cells if isinstance(cells, pd.Series) else pd.Series(cells, data.index)
     # Without a name it would be called `label`, and push the labels to another name in the summary and warnings.
-    grouped, (name,) = with_labels(data, column.rename("groups") if column.name is None else column)
-    return grouped, name
+    joined, (name,) = with_labels(data, column.rename(role) if column.name is None else column)
+    return joined, name
 
 
 def _take(data: Any, rows: Array) -> Any:

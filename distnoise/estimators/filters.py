@@ -14,14 +14,23 @@ class CommitteeFilter(LabelFilter):
 
     method_name = "committee"
 
-    def __init__(self, *, learner: Any = None, costs: Any = None, random_state: Any = 0) -> None:
+    def __init__(
+        self,
+        *,
+        learner: Any = None,
+        costs: Any = None,
+        label_origin: str | None = None,
+        certain: Any = (),
+        accept: str = "safe",
+        random_state: Any = 0,
+    ) -> None:
         self.learner = learner
         self.costs = costs
-        self.random_state = random_state
+        self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None, pred_probs: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, pred_probs: Any = None, *, trusted: Any = None) -> Self:
         """Judge each label of y. `pred_probs` are out-of-fold probabilities, a column for each class."""
-        return self._scan(X, y, groups, pred_probs=pred_probs)
+        return self._scan(X, y, groups, trusted, pred_probs=pred_probs)
 
 
 class PartitioningFilter(LabelFilter):
@@ -43,6 +52,9 @@ class PartitioningFilter(LabelFilter):
         stop_share: float = 0.01,
         quiet_rounds: int = 3,
         max_rounds: int = 20,
+        label_origin: str | None = None,
+        certain: Any = (),
+        accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
         self.subsets = subsets
@@ -56,7 +68,7 @@ class PartitioningFilter(LabelFilter):
         self.stop_share = stop_share
         self.quiet_rounds = quiet_rounds
         self.max_rounds = max_rounds
-        self.random_state = random_state
+        self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
 
 
 class ClassificationFilter(LabelFilter):
@@ -64,10 +76,19 @@ class ClassificationFilter(LabelFilter):
 
     method_name = "classification"
 
-    def __init__(self, learner: Any = None, *, folds: int = 5, random_state: Any = 0) -> None:
+    def __init__(
+        self,
+        learner: Any = None,
+        *,
+        folds: int = 5,
+        label_origin: str | None = None,
+        certain: Any = (),
+        accept: str = "safe",
+        random_state: Any = 0,
+    ) -> None:
         self.learner = learner
         self.folds = folds
-        self.random_state = random_state
+        self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
 
 
 class CostGuidedFilter(LabelFilter):
@@ -87,6 +108,9 @@ class CostGuidedFilter(LabelFilter):
         folds: int = 5,
         max_rounds: int = 2,
         stop_share: float = 0.01,
+        label_origin: str | None = None,
+        certain: Any = (),
+        accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
         self.costs = costs
@@ -94,7 +118,7 @@ class CostGuidedFilter(LabelFilter):
         self.folds = folds
         self.max_rounds = max_rounds
         self.stop_share = stop_share
-        self.random_state = random_state
+        self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
 
     def method_parameters(self) -> dict[str, Any]:
         return super().method_parameters() | ({"costs": {}} if self.costs is None else {})
@@ -106,12 +130,20 @@ class CNCNOS(LabelFilter):
     method_name = "cnc-nos"
 
     def __init__(
-        self, *, n_neighbors: int = 5, max_rounds: int = 10, final_filter: bool = True, random_state: Any = 0
+        self,
+        *,
+        n_neighbors: int = 5,
+        max_rounds: int = 10,
+        final_filter: bool = True,
+        label_origin: str | None = None,
+        certain: Any = (),
+        accept: str = "safe",
+        random_state: Any = 0,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.max_rounds = max_rounds
         self.final_filter = final_filter
-        self.random_state = random_state
+        self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
 
 
 class ClusterCorrector(LabelFilter):
@@ -126,10 +158,13 @@ class ClusterCorrector(LabelFilter):
         n_clusterings: int = 5,
         max_clusters: int = 256,
         scheme: str = "confidence",
+        label_origin: str | None = None,
+        certain: Any = (),
+        accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.n_clusterings = n_clusterings
         self.max_clusters = max_clusters
         self.scheme = scheme
-        self.random_state = random_state
+        self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state

@@ -11,7 +11,7 @@ from distnoise.methods.rate import NoiseRate
 from distnoise.results.summary import Summary
 from distnoise.table.options import ReadOptions
 
-FOR_VERDICTS_ONLY = {"method", "out", "decisions", "pred_probs", "parameters"}
+FOR_VERDICTS_ONLY = {"method", "out", "decisions", "label_origin", "trusted", "certain", "pred_probs", "parameters"}
 KEPT_FROM_SUMMARY = ("format_version", "version", "job", "parameters", "seed", "labels", "rows", "learnt_from_rows")
 
 

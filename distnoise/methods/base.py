@@ -1,7 +1,8 @@
 """What every method provides."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,6 +14,17 @@ from distnoise.engine.messages import Judge
 from distnoise.engine.settings import SAMPLE_ROWS
 from distnoise.engine.verdicts import KEEP, Verdicts
 from distnoise.models.kernel import Array
+
+
+class NoiseRange(NamedTuple):
+    """What labels alone tell of the noise rate."""
+
+    low: float
+    high: float
+    estimate: float | None = None
+    """If the labels' origin is known."""
+    indistinct: Sequence[tuple[int, int]] = ()
+    """The pairs of classes that cannot be told apart."""
 
 
 @dataclass
@@ -27,6 +39,8 @@ class Findings:
     """(true class, given label), rows adding up to 1. Without one, the flags' predicted labels stand in."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain data for the summary."""
+    noise_range: NoiseRange | None = None
+    """From `assess`. For a method that leaves it out, a small committee finds it."""
 
 
 class Method(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

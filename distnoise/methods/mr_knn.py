@@ -5,6 +5,7 @@ row's other labels, and allows for flipped cells. All label columns are learnt i
 """
 
 import threading
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, TypedDict
 
@@ -14,17 +15,20 @@ import numpy as np
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
+from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.messages import EVERY_TARGET, Fact, Judge
 from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Counts, Grams, Sums, from_fixed, to_fixed
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts, row_reasons
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
+from distnoise.methods.shared.assessment import Block, MeasureOverlap, assess, request_terms
 from distnoise.methods.shared.checks import beats_chance, require_mixed_neighbours
 from distnoise.methods.shared.neighbourhood import NEIGHBOUR_ROWS, NeighbourCount, StoreRequest, neighbourhood
 from distnoise.models.kernel import Array
 from distnoise.models.neighbours import relevance
 from distnoise.models.neighbours.search import Neighbours
 from distnoise.models.noise import flips
+from distnoise.models.noise.overlap import ScoreScale
 
 ABSENT = ("0", "-1", "false", "f", "no", "n")
 MOST_PARTNERS = 12
@@ -139,6 +143,17 @@ class TryNeighbourCounts(StoreRequest[LabelSums], frozen=True):
         }
 
 
+def _own_votes(partition: Partition, model: FlipModel) -> Votes:
+    """On the rows that the model is fitted to."""
+
+    def vote() -> Votes:
+        voters, fitted = _voters(partition), slice(FITTED_ROWS)
+        near = voters.local.own(model.among, partition.threads).take(fitted)
+        return voters.votes(voters.local.rows.take(fitted), near.first(voters.local.cap_neighbours(model.k)))
+
+    return partition.memo(("votes", model.k, model.among), vote, all_targets=True)
+
+
 class FlipSums(TypedDict):
     grams: Grams
     gain: Sums
@@ -149,13 +164,7 @@ class FitFlips(StoreRequest[FlipSums], frozen=True):
     model: FlipModel
 
     def answer_for_store(self, partition: Partition) -> FlipSums:
-        model, voters, fitted = self.model, _voters(partition), slice(FITTED_ROWS)
-
-        def own_votes() -> Votes:
-            near = voters.local.own(model.among, partition.threads).take(fitted)
-            return voters.votes(voters.local.rows.take(fitted), near.first(voters.local.cap_neighbours(model.k)))
-
-        votes = partition.memo(("votes", model.k, model.among), own_votes)
+        model, votes = self.model, _own_votes(partition, self.model)
         counted = (votes.labels >= 0) & (votes.voters > 0)
 
         def sums(label: int) -> tuple[Array, float]:
@@ -179,12 +188,25 @@ class FittedFlips(Fact, frozen=True):
     """Whether the model beats guessing by more than its weights could by chance."""
 
 
+class MeasureLabelOverlap(MeasureOverlap, frozen=True):
+    def blocks(self, partition: Partition) -> Iterator[Block]:
+        if partition.shard == 0:
+            model, label = partition.fact(FittedFlips).model, partition.target
+            votes, trusted = _own_votes(partition, model), _voters(partition).local.rows.trusted[:FITTED_ROWS]
+            known = votes.labels[label] >= 0
+            present = flips.presence(votes.evidence(label, model), model.weights[label])[known]
+            yield Block(
+                np.array([1 - present, present]), votes.labels[label][known], trusted[known], np.ones(len(present))
+            )
+
+
 class JudgeLabel(Judge, frozen=True):
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
         model, label = partition.fact(FittedFlips).model, partition.target
         votes, given = _voters(partition).batch_votes(rows, model.k, model.among), rows.labels == 1
         present = flips.presence(votes.evidence(label, model), model.weights[label])
-        scores = flips.wrong_chances(present, given, model.rates)
+        unscaled = flips.wrong_chances(present, given, model.rates)
+        scores = (partition.fact(Assessment).scale or ScoreScale()).scores(unscaled)
         flagged = scores > FLAG_ABOVE
         predicted = np.where(rows.labels < 0, present > 0.5, given != flagged).astype(np.int64)
 
@@ -196,7 +218,7 @@ class JudgeLabel(Judge, frozen=True):
 
         percents = np.rint(100 * present).astype(np.int64)
         reasons = row_reasons(flagged, describe, given, votes.having[label], votes.voters[label], percents)
-        actions = np.where(flagged, np.where(scores > RELABEL_ABOVE, RELABEL, REVIEW), KEEP)
+        actions = np.where(flagged, np.where(unscaled > RELABEL_ABOVE, RELABEL, REVIEW), KEEP)
         verdicts = Verdicts(predicted, scores, flagged, actions, reasons)
         verdicts.overrule(votes.voters[label] == 0, "cannot judge: it has no neighbour to ask", score=0.0)
         return verdicts
@@ -219,9 +241,11 @@ class MrKnnScan(Method, frozen=True):
             return cannot_judge(job, "neither neighbours nor the other labels predict the labels better than chance")
         job.publish(JudgeLabel())
         spurious, missing = fitted.model.rates.tolist()
+        noise = np.array([[1 - spurious, spurious], [missing, 1 - missing]])
         return Findings(
             scores_are_probabilities=True,
-            noise_matrix=np.array([[1 - spurious, spurious], [missing, 1 - missing]]),
+            noise_matrix=noise,
+            noise_range=assess(job, MeasureLabelOverlap(*request_terms(job, noise)), scales_scores=True),
             details={"n_neighbors": fitted.model.k},
         )
 

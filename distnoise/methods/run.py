@@ -1,19 +1,25 @@
 """One job from start to end, the same on every runner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from distnoise.engine.job import Channel, Job, Progress, no_progress
+from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.judging.review import Review
 from distnoise.engine.judging.totals import Totals, verdict_sums
 from distnoise.engine.messages import Spared
 from distnoise.engine.replies import add
 from distnoise.engine.runners.base import Runner
-from distnoise.errors import listing
+from distnoise.engine.verdicts import TRUSTED
+from distnoise.errors import InputError, listing, nearest
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.columns.agree import agree_on_columns
 from distnoise.methods.columns.classes import warn_of_unknown_classes
+from distnoise.table.features.encoding import TextColumn
+from distnoise.table.values import ClassFinder
 from distnoise.threads import one_native_thread
 
 
@@ -25,6 +31,8 @@ class Plan:
     seed: int = 0
     date_order: str | None = None
     progress: Progress = no_progress
+    origin: str | None = None
+    certain: Sequence[str] = ()
 
 
 @dataclass
@@ -36,23 +44,50 @@ class Outcome:
     ignored: dict[str, str]
     totals: dict[str, Totals]
     """By site; empty if the method gives no verdicts."""
+    review: Review
 
 
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
         agreement = agree_on_columns(channel, plan.date_order)
+        _say_what_is_known(agreement.jobs, plan)
         findings = [_learn(plan.method, job) for job in agreement.jobs]
+        review = runner.review(channel.facts)
+        if review.calibration is not None:
+            channel.publish(review.calibration)
         totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}
-    return Outcome(plan.method, channel, agreement.jobs, findings, agreement.ignored, totals)
+    return Outcome(plan.method, channel, agreement.jobs, findings, agreement.ignored, totals, review)
+
+
+def _say_what_is_known(jobs: list[Job], plan: Plan) -> None:
+    # Someone had to read a text or look at a picture to label it, so a right answer exists.
+    items = any(isinstance(own, TextColumn) or getattr(own, "kind", "") == "vector" for own in jobs[0].encoding.columns)
+    for job in jobs:
+        job.origin = plan.origin or ("judged" if items or job.runner.probability_classes else None)
+        job.certain = tuple(filter(None, map(ClassFinder(job.classes).find, plan.certain)))
+    classes = [name for job in jobs for name in job.classes]
+    for name in plan.certain:
+        if ClassFinder(classes).find(name) is None:
+            raise InputError(f"--certain names an unknown class, {name!r}. {nearest(name, classes)}")
 
 
 def _learn(method: Method, job: Job) -> Findings:
     if not job.encoding.features:
-        return cannot_judge(job, "no column is left to learn from")
-    if not job.partitions or np.count_nonzero(job.class_counts) < 2:
-        return cannot_judge(job, "fewer than two classes have enough rows to learn from")
-    return method.learn(job)
+        findings = cannot_judge(job, "no column is left to learn from")
+    elif not job.partitions or np.count_nonzero(job.class_counts) < 2:
+        findings = cannot_judge(job, "fewer than two classes have enough rows to learn from")
+    else:
+        findings = method.learn(job)
+    if not (findings.judged and method.judges):
+        job.publish(Assessment(job.origin))
+    elif findings.noise_range is None:
+        from distnoise.methods.committee.overlap import assess_by_small_committee
+
+        findings.noise_range = assess_by_small_committee(job)
+    if job.certain:
+        job.publish(Spared({job.classes.index(name): TRUSTED for name in job.certain}))
+    return findings
 
 
 def _deliver(channel: Channel, jobs: list[Job]) -> dict[str, Totals]:

@@ -15,8 +15,10 @@ from distnoise.results.shown import (
     as_texts,
     counted,
     judged,
+    noise_range,
     noisiest_labels,
     percent,
+    range_advice,
     shortened,
     suspects,
     user_columns,
@@ -41,6 +43,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
     page: str = _template("report.html").render(
         summary=summary,
         judged=judged(summary),
+        advice=range_advice(summary, shortlist is not None),
         sources=[file["source"] for file in summary.get("inputs", [])],
         histogram=summary.get("score_histogram", []),
         parts=[_label_part(label, about_label(summary, label)) for label in noisiest_labels(summary, DETAILED_LABELS)],
@@ -54,7 +57,9 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
 
 def render_for_notebook(summary: Summary, rows: pa.Table | None, out: str | None) -> str:
     table = None if rows is None else _row_table(summary, rows, NOTEBOOK_ROWS)
-    page: str = _template("notebook.html").render(summary=summary, judged=judged(summary), table=table, out=out)
+    page: str = _template("notebook.html").render(
+        summary=summary, advice=range_advice(summary, out is not None), table=table, out=out
+    )
     return page
 
 
@@ -65,13 +70,18 @@ def _asset(name: str) -> str:
 @cache
 def _template(name: str) -> Any:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"percent": percent, "counted": counted, "thousands": "{:,}".format}
+    environment.filters |= {
+        "percent": percent,
+        "counted": counted,
+        "thousands": "{:,}".format,
+        "noise_range": noise_range,
+    }
     return environment.from_string(_asset(name))
 
 
 def _label_part(label: str, about: Summary) -> dict[str, Any]:
     by_class = about.get("by_class", [])
-    worst = sorted(by_class, key=lambda own: (-own["estimated_noise_rate"], -own["rows"]))
+    worst = sorted(by_class, key=lambda own: (-(own["estimated_noise_rate"] or 0), -own["rows"]))
     matrix = about.get("noise_matrix")
     drawn = matrix is not None and len(matrix) <= DRAWN_MATRIX
     return {

@@ -11,6 +11,9 @@ from distnoise.table import values
 
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
+NARROW_WIDTH = 0.03
+SETTLED_WIDTH = 0.2
+"""A hundred sampled decisions leave a narrower range than this; a few hand-picked ones do not."""
 
 
 def as_texts(cells: Any) -> list[str]:
@@ -50,7 +53,11 @@ def user_columns(summary: Summary, shortlist: pa.Table) -> tuple[dict[str, Any],
 
 
 def _renamed(columns: dict[str, Any]) -> dict[str, Any]:
-    return {f"{name} (data)" if folded_name(name) in OWN_COLUMNS else name: c for name, c in columns.items()}
+    return {users_title(name): cells for name, cells in columns.items()}
+
+
+def users_title(name: str) -> str:
+    return f"{name} (data)" if folded_name(name) in OWN_COLUMNS else name
 
 
 def judged(summary: Summary) -> bool:
@@ -58,12 +65,48 @@ def judged(summary: Summary) -> bool:
 
 
 def noisiest_labels(summary: Summary, most: int) -> list[str]:
-    return sorted(summary["labels"], key=lambda name: -about_label(summary, name)["estimated_noise_rate"])[:most]
+    return sorted(summary["labels"], key=lambda name: -(about_label(summary, name)["estimated_noise_rate"] or 0))[:most]
+
+
+def is_settled(summary: Summary) -> bool:
+    """Whether the estimate is more than a guess within its range."""
+    if any(about_label(summary, label)["noise_rate_range"] is None for label in summary["labels"]):
+        return False
+    low, high = summary["noise_rate_range"]
+    return high - low <= SETTLED_WIDTH if _is_measured(summary) else summary["label_origin"] is not None
+
+
+def _is_measured(summary: Summary) -> bool:
+    return bool(summary["measured"] and summary["measured"]["calibrated"])
+
+
+def noise_range(summary: Summary) -> str:
+    if summary["noise_rate_range"] is None:
+        return "unknown"
+    return " to ".join(dict.fromkeys(map(percent, summary["noise_rate_range"])))
+
+
+def range_advice(summary: Summary, has_sheet: bool) -> str:
+    """What the range rests on, and what would narrow it."""
+    where = "review.xlsx" if has_sheet else "each site's review.xlsx" if summary["sites"] else "a scan's review.xlsx"
+    decide = f"decide the rows marked `sampled` in {where}"
+    if summary["noise_rate_range"] is None:
+        return f"To measure it, {decide}."
+    (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])
+    if _is_measured(summary):
+        return f"About {estimate}, by {counted(summary['measured']['reviewed'], 'decision')}. To narrow it, {decide}."
+    if high - low <= NARROW_WIDTH:
+        return f"The classes stand apart. To check for errors that follow a rule, {decide}."
+    guess = {None: "if errors are random", "judged": "for judged labels", "observed": "for observed outcomes"}
+    return (
+        f"About {estimate} {guess[summary['label_origin']]}, but labels alone cannot tell errors from overlap. "
+        f"To narrow it, {decide}."
+    )
 
 
 def percent(share: float | None) -> str:
     if share is None:
-        return "n/a"
+        return "unknown"
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import reduce
@@ -13,8 +14,9 @@ import pyarrow as pa
 
 from distnoise.engine.data.inputs import Reading
 from distnoise.engine.job import Job
-from distnoise.engine.judging.shortlist import SCORE_BANDS
-from distnoise.engine.judging.totals import LabelTotals, Totals, verdict_sums
+from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.judging.review import Interval, Review
+from distnoise.engine.judging.totals import SCORE_BANDS, LabelTotals, Totals, verdict_sums
 from distnoise.engine.replies import add, from_fixed
 from distnoise.engine.runners.base import NO_SITE
 from distnoise.engine.settings import Settings
@@ -26,7 +28,7 @@ from distnoise.table.sources.files import InputFile
 from distnoise.table.values import kind_of, plain_type
 from distnoise.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MATRIX_CLASSES = 100
 Summary = dict[str, Any]
 
@@ -47,25 +49,29 @@ def summarise(outcome: Outcome, name: str, schema: pa.Schema | None = None) -> S
         "parameters": msgspec.json.decode(msgspec.json.encode(method, enc_hook=repr)),
         "seed": outcome.channel.seed,
         "labels": labels,
+        "label_origin": jobs[0].origin,
+        "certain": sorted({name for job in jobs for name in job.certain}),
         "rows": jobs[0].rows,
         "learnt_from_rows": int(np.sum(jobs[0].class_counts)),
         "rounds": len(outcome.channel.stages),
     }
     pooled = reduce(add, outcome.totals.values(), Totals())
     by_label = {
-        label: _about_label(job, findings, pooled.get(label), schema)
+        label: _about_label(job, findings, pooled.get(label), schema, outcome.review.rates.get(label))
         for label, job, findings in zip(labels, jobs, outcome.findings, strict=True)
     }
     if len(labels) == 1:
         summary |= by_label[labels[0]]
     else:
         summary |= _overall(pooled, outcome.findings[0]) if pooled else {}
-        rates = [own["estimated_noise_rate"] for own in by_label.values()]
-        summary |= {"estimated_noise_rate": float(np.mean(rates)), "classes": labels, "by_label": by_label}
+        summary |= {"classes": labels, "by_label": by_label} | _over_labels(list(by_label.values()), outcome.review)
     summary["sites"] = {
         site: _overall(totals, outcome.findings[0]) for site, totals in outcome.totals.items() if site != NO_SITE
     }
-    summary |= {"ignored_columns": outcome.ignored, "warnings": outcome.channel.warnings}
+    if summary["estimated_noise_rate"] is None:
+        summary["sites"] = {site: own | {"estimated_noise_rate": None} for site, own in summary["sites"].items()}
+    summary |= {"ignored_columns": outcome.ignored, "warnings": [*outcome.channel.warnings, *outcome.review.warnings]}
+    summary |= _about_decisions(outcome.review)
     plain: Summary = json.loads(json.dumps(summary, default=_plain, allow_nan=False))
     return plain
 
@@ -75,6 +81,7 @@ def describe_input(files: Sequence[InputFile], settings: Settings, reading: Read
     return {
         "id_column": settings.id_column,
         "group_column": settings.group,
+        "trusted_column": settings.trusted,
         "read_options": {
             key: value for key, value in msgspec.structs.asdict(reading.options).items() if value is not None
         },
@@ -112,7 +119,9 @@ def _overall(totals: Totals, findings: Findings) -> Summary:
     }
 
 
-def _about_label(job: Job, findings: Findings, totals: LabelTotals | None, schema: pa.Schema | None) -> Summary:
+def _about_label(
+    job: Job, findings: Findings, totals: LabelTotals | None, schema: pa.Schema | None, measured: Interval | None
+) -> Summary:
     column = job.encoding.targets[job.target].column
     classes: list[Any] = job.classes
     if schema is not None:
@@ -123,8 +132,8 @@ def _about_label(job: Job, findings: Findings, totals: LabelTotals | None, schem
     if totals is not None:
         about |= _overall({column: totals}, findings)
         rows, sums = totals["by_class"].rows, verdict_sums(totals["by_class"])
-        wrong = from_fixed(sums.score) if findings.scores_are_probabilities else sums.flagged
-        rates = list(map(_share, wrong, rows))
+        wrong = from_fixed(sums.score) if findings.scores_are_probabilities or measured else sums.flagged
+        rates = [_share(*own) if findings.judged else None for own in zip(wrong, rows, strict=True)]
         about["by_class"] = [
             {"class": name, "rows": rows[i], "flagged": sums.flagged[i], "estimated_noise_rate": rates[i]}
             for i, name in enumerate(classes)
@@ -135,9 +144,52 @@ def _about_label(job: Job, findings: Findings, totals: LabelTotals | None, schem
             {"given": classes[cell // moves.classes], "predicted": classes[cell % moves.classes], "rows": count}
             for count, cell in sorted(zip(moves.counts, moves.cells, strict=True), reverse=True)[:20]
         ]
-    if findings.noise_rate is not None:
-        about["estimated_noise_rate"] = findings.noise_rate
-    return about | {"details": findings.details}
+    (scale,) = (fact.scale for fact in job.facts if isinstance(fact, Assessment) and fact.target == job.target)
+    pairs = findings.noise_range.indistinct if findings.noise_range else ()
+    return about | {
+        **_rate_and_range(about["estimated_noise_rate"], findings, measured),
+        "indistinct_classes": [[classes[one], classes[other]] for one, other in pairs],
+        "score_scale": msgspec.to_builtins(scale),
+        "details": findings.details,
+    }
+
+
+def _rate_and_range(by_verdicts: float, findings: Findings, measured: Interval | None) -> Summary:
+    if measured is not None:
+        return {"estimated_noise_rate": measured["estimate"], "noise_rate_range": [measured["low"], measured["high"]]}
+    if not findings.judged:
+        return {"estimated_noise_rate": None, "noise_rate_range": None}
+    rate, bounds = by_verdicts if findings.noise_rate is None else findings.noise_rate, findings.noise_range
+    if bounds is None:
+        return {"estimated_noise_rate": rate, "noise_rate_range": None}
+    if bounds.estimate is not None:
+        rate = round(min(rate if findings.scores_are_probabilities else bounds.estimate, bounds.high), 6)
+    return {
+        "estimated_noise_rate": rate,
+        "noise_rate_range": [min(round(bounds.low, 6), rate), max(round(bounds.high, 6), rate)],
+    }
+
+
+def _over_labels(by_label: list[Summary], review: Review) -> Summary:
+    """The rate of all label columns. One that has none could be anything, which the range allows for."""
+    if review.calibration is not None and review.measured is not None:
+        return _rate_and_range(0.0, Findings(), review.measured["noise_rate"])
+    rates = [own["estimated_noise_rate"] for own in by_label if own["estimated_noise_rate"] is not None]
+    ranges = [own["noise_rate_range"] or [0.0, 1.0] for own in by_label]
+    if not rates:
+        return {"estimated_noise_rate": None, "noise_rate_range": None}
+    return {"estimated_noise_rate": float(np.mean(rates)), "noise_rate_range": np.mean(ranges, axis=0)}
+
+
+def _about_decisions(review: Review) -> Summary:
+    confirmed = defaultdict(list)
+    for source, label, row in sorted(own.place for own in review.decisions if own.action == "keep"):
+        confirmed[source, label].append(row)
+    return {
+        "confirmed": [{"source": source, "label": label, "rows": rows} for (source, label), rows in confirmed.items()],
+        "decisions": msgspec.to_builtins(review.decisions),
+        "measured": review.measured,
+    }
 
 
 def _noise_matrix(findings: Findings, totals: LabelTotals) -> Any:

@@ -6,25 +6,35 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any
 
+from distnoise.engine.data.decisions import Place
 from distnoise.errors import InputError, folded_name, nearest
+from distnoise.results.shown import users_title
 from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
 from distnoise.review.workbook import Grid, read_grids
 from distnoise.table.storage.locations import locate
 from distnoise.table.storage.stored_file import without_credentials
 
-CONFIRMED_SHEET = "Confirmed earlier"
-Place = tuple[str, str, int]
-"""Source, label column and row."""
+EARLIER_SHEET = "Decided earlier"
+EARLIER_SHEETS = (EARLIER_SHEET, "Confirmed earlier")
+"""The second is format 1's, whose rows have no `decision` and were all kept."""
+THOROUGH_SHARE = 0.8
+"""A reviewer who decides fewer of the rows, down to the last one decided, has picked some out."""
+Sheets = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 @dataclass(frozen=True)
 class Line:
     """One row of a sheet, as typed."""
 
+    sheet: str
     where: str
     cells: dict[str, str]
-    earlier: bool = False
-    """Whether it was confirmed on an earlier sheet, and only carried here."""
+    earlier: bool
+    """Whether it was decided on an earlier sheet, and only carried here."""
+    sampled_here: int
+    """How many rows of its worksheet are marked as sampled."""
+    among_skipped: bool
+    """Whether many of its worksheet's other rows were left blank on the way down."""
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -34,11 +44,26 @@ class Line:
         return self["decision"].strip()
 
     @property
+    def decided(self) -> bool:
+        return bool(self.decision or (self.earlier and self["row"]))
+
+    @property
+    def sample(self) -> str:
+        """As a `Decision` has it."""
+        if self.stamp is None or folded_name(self["sampled"]) != "yes":
+            return ""
+        return f"{self.stamp.job}/{self.stamp.sampled or self.sampled_here}"
+
+    @property
+    def skimmed(self) -> bool:
+        return self["skimmed"] == "yes" if self.earlier else self.among_skipped and not self.sample
+
+    @property
     def stamp(self) -> Stamp | None:
         if not self["scan"].strip():
             return None
         parts = self["scan"].strip().split("/")
-        if len(parts) != len(Stamp._fields) or parts[0] != f"v{SHEET_FORMAT}":
+        if len(parts) != {"v1": 4, f"v{SHEET_FORMAT}": 5}.get(parts[0]) or not all(map(str.isdecimal, parts[4:])):
             raise self.error("the cell `scan` was edited, or was written by a newer version of distnoise.")
         return Stamp(*parts)
 
@@ -49,55 +74,79 @@ class Line:
 def holds_decisions(file: IO[bytes]) -> bool:
     """Whether replacing this sheet could lose someone's work. One that cannot be read counts as holding some."""
     try:
-        return any(line.decision for line in _lines(file.read(), ""))
+        return any(line.decision and not line.earlier for line in _lines(file.read(), "", None))
     except ValueError:
         return True
 
 
-def read_sheet(sheet: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> list[Line]:
-    name = without_credentials(os.fspath(sheet))
-    files, path = locate(os.fspath(sheet), storage_options)
-    if not files.isfile(path):
-        raise InputError(f"{name}: there is no such review sheet.")
-    with files.open(path) as file:
-        return _lines(file.read(), name)
+def sheet_names(sheets: Sheets) -> list[str]:
+    given = [sheets] if isinstance(sheets, str | os.PathLike) else sheets or []
+    return list(dict.fromkeys(os.fspath(sheet) for sheet in given))
 
 
-def _lines(content: bytes, name: str) -> list[Line]:
+def read_sheets(
+    sheets: Sheets, storage_options: dict[str, Any] | None, id_column: str | None
+) -> tuple[list[Line], list[str]]:
+    """The lines of all the sheets, and warnings."""
+    lines, warnings = [], []
+    for sheet in sheet_names(sheets):
+        name, (files, path) = without_credentials(sheet), locate(sheet, storage_options)
+        if not files.isfile(path):
+            raise InputError(f"{name}: there is no such review sheet.")
+        lines += (own := _lines(files.cat_file(path), name, id_column))
+        if not any(line.decided for line in own):
+            warnings.append(f"{name} holds no decisions. Was it saved?")
+        elif not any(line.stamp or not line["row"] for line in own if line.decided):
+            warnings.append(f"{name} has no column `scan`, so it could not be tied to this version of the data.")
+    return lines, warnings
+
+
+def _lines(content: bytes, name: str, id_column: str | None) -> list[Line]:
     try:
         grids = read_grids(content)
     except ValueError as error:
         raise InputError(f"{name} cannot be read as a review sheet: {error}. Save it as xlsx or CSV.") from None
-    earlier = grids.pop(CONFIRMED_SHEET, [])
-    reviews = {tab: g for tab, g in grids.items() if g and {"row", "decision"} <= set(map(folded_name, g[0]))}
-    if not reviews:
+    titles = {
+        title: title for title in ("source", "row", "label", "decision", "given_label", "sampled", "scan", "skimmed")
+    }
+    titles |= {} if id_column is None else {"id": folded_name(users_title(id_column))}
+    columns = {tab: _columns(grid, titles) for tab, grid in grids.items()}
+    reviews = [tab for tab, own in columns.items() if "decision" in own and own.keys() & {"row", "id"}]
+    if not set(reviews) - set(EARLIER_SHEETS):
         raise InputError(f"{name} is not a review sheet: its first row must name `row` and `decision`.")
-    places = {tab: f"{name}, {tab!r}" if len(reviews) > 1 else name for tab in reviews}
-    lines = [line for tab, grid in reviews.items() for line in _grid_lines(grid, places[tab], False)]
-    return lines + _grid_lines(earlier, f"{name}, {CONFIRMED_SHEET!r}", True)
+    lines = []
+    for tab in (tab for tab in grids if tab in (*reviews, *EARLIER_SHEETS)):
+        rows = [{title: row[i] for title, i in columns[tab].items() if i < len(row)} for row in grids[tab][1:]]
+        sampled = sum(folded_name(cells.get("sampled", "")) == "yes" for cells in rows)
+        typed = [
+            bool(cells.get("decision", "").strip())
+            for cells in rows
+            if cells.get("row") and cells.get("sampled") != "yes"
+        ]
+        reached = len(typed) - typed[::-1].index(True) if any(typed) else 0
+        skipped = sum(typed) < THOROUGH_SHARE * reached
+        earlier = tab in EARLIER_SHEETS
+        where = f"{name}, {tab!r}" if earlier or len(set(reviews) - set(EARLIER_SHEETS)) > 1 else name
+        lines += [Line(name, f"{where}, line {n}", cells, earlier, sampled, skipped) for n, cells in enumerate(rows, 2)]
+    return lines
 
 
-def _grid_lines(grid: Grid, name: str, earlier: bool) -> list[Line]:
+def _columns(grid: Grid, titles: dict[str, str]) -> dict[str, int]:
     header = [folded_name(title) for title in grid[0]] if grid else []
-    used = ("source", "row", "label", "decision", "given_label", "sampled", "scan")
-    columns = {title: header.index(title) for title in used if title in header}
-    return [
-        Line(f"{name}, line {number}", {t: row[i] for t, i in columns.items() if i < len(row)}, earlier)
-        for number, row in enumerate(grid[1:], 2)
-    ]
+    return {name: header.index(title) for name, title in titles.items() if title in header}
 
 
-def sheet_versions(lines: Sequence[Line]) -> set[str]:
-    """The versions of the data that a sheet says it belongs to. A list made by hand names none."""
-    return {stamp.data for line in lines if (stamp := line.stamp)}
-
-
-def place_of(line: Line, files: Files, labels: Sequence[str]) -> Place:
+def label_of(line: Line, labels: Sequence[str]) -> str:
     label = labels[0] if len(labels) == 1 else line["label"]
     if label not in labels:
         raise line.error(f"{label!r} is not one of the label columns. {nearest(label, labels)}")
     if (stamp := line.stamp) and stamp.label != label_digest(label):
         raise line.error(f"this decision is about another label column than {label!r}.")
+    return label
+
+
+def place_of(line: Line, files: Files, labels: Sequence[str]) -> Place:
+    label = label_of(line, labels)
     row = line["row"].strip().removesuffix(".0")
     if not row.isdecimal():
         raise line.error(f"`row` must be a whole number, not {line['row']!r}.")

@@ -1,115 +1,184 @@
-"""A sheet's decisions set against the scan's verdicts: what each means, and what they measure together."""
+"""From the lines of review sheets to decisions on the rows of one version of the data."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
-from distnoise.engine.judging.shortlist import SAMPLED_A_BAND, SCORE_BANDS, band_of
-from distnoise.errors import folded_name, nearest
-from distnoise.results.summary import Summary
-from distnoise.review.choices import CLASS_PREFIX, KEEP, ROW_SUFFIX, classes_of, drop_down, meanings
-from distnoise.review.decisions import Line, Place, place_of
-from distnoise.review.measure import Stratum, binomial_interval, stratified_share
-from distnoise.review.stamp import input_files
+from distnoise.engine.data.decisions import Decision, Place
+from distnoise.engine.data.store import Store
+from distnoise.errors import InputError, folded_name, nearest
+from distnoise.results.shown import as_texts, counted
+from distnoise.review.choices import CLASS_PREFIX, KEEP, REMOVE, ROW_SUFFIX, drop_down, meanings
+from distnoise.review.decisions import Line, label_of, place_of
+from distnoise.review.stamp import Files
+from distnoise.table import values
 from distnoise.table.values import ClassFinder
 
 
-@dataclass(frozen=True)
-class Decision:
-    action: str
-    """keep, remove or relabel."""
-    label: str | None
-    """The new class."""
-    band: int | None
-    """Of the row's score; None for a row without a label."""
-    flagged: bool
-    sampled: bool
-    """Whether this scan drew the row at random."""
+class Row(NamedTuple):
+    place: Place
+    given: str
+    id: str
 
 
-@dataclass(frozen=True)
-class Review:
-    decisions: dict[Place, Decision] = field(default_factory=dict)
-    measured: dict[str, Any] | None = None
+@dataclass
+class Found:
+    """The rows that the lines may mean, and every spelling of a label, by label column."""
+
+    rows: list[Row] = field(default_factory=list)
+    spellings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
-def at_places(verdicts: pa.Table, rows: Any) -> Iterator[tuple[int, Place]]:
-    """The position and place of each verdict on one of these row numbers, in whichever file."""
-    positions = np.flatnonzero(np.isin(verdicts["row"].to_numpy(), rows))
-    found = verdicts.select(["source", "label", "row"]).take(positions)
-    places = zip(*(column.to_pylist() for column in found.columns), strict=True)
-    return zip(positions.tolist(), places, strict=True)
-
-
-def review_scan(lines: Sequence[Line], summary: Summary, verdicts: Iterable[pa.Table]) -> Review:
-    """Interpret a sheet's lines against the scan's verdicts, which must have the columns `source` and `label`."""
-    files = input_files(summary)
-    # A decision on this sheet overrides one that it only carries.
-    earlier = {place_of(line, files, summary["labels"]): [line] for line in lines if line.earlier}
-    typed = defaultdict(list)
-    for line in lines:
-        if line.decision:
-            typed[place_of(line, files, summary["labels"])].append(line)
-    if not (by_place := earlier | typed):
-        return Review()
-
-    found, spellings, band_rows = _look_up(verdicts, by_place)
-    classes = {
-        label: ClassFinder([*classes_of(summary, label), *sorted(spellings[label])]) for label in summary["labels"]
-    }
-    decisions = {}
-    for place, (first, *repeats) in by_place.items():
-        if place not in found:
-            raise first.error(f"the scan has no row {place[2]}.")
-        decisions[place] = decision = _decide(first, found[place], classes[place[1]], summary["job"])
-        for line in repeats:
-            other = _decide(line, found[place], classes[place[1]], summary["job"])
-            if (other.action, other.label) != (decision.action, decision.label):
-                raise line.error(f"row {place[2]} has another decision in {first.where}. Keep one of them.")
-    return Review(decisions, _measure([decisions[place] for place in typed], band_rows))
-
-
-def _look_up(
-    verdicts: Iterable[pa.Table], wanted: dict[Place, Any]
-) -> tuple[dict[Place, dict[str, Any]], dict[str, set[str]], Any]:
-    """One pass for the wanted verdicts, each column's given labels, and row counts by (flagged, score band)."""
-    rows = np.array([row for _, _, row in wanted])
-    found: dict[Place, dict[str, Any]] = {}
-    spellings: dict[str, set[str]] = defaultdict(set)
-    band_rows = np.zeros((2, len(SCORE_BANDS)), np.int64)
-    for batch in verdicts:
+def find_rows(batches: Iterable[pa.Table], wanted: pa.Table) -> Found:
+    """`batches` have `source`, `row`, `label`, `given_label` and perhaps `id`. `wanted` has rows and IDs."""
+    found, ids = Found(), values.plain(wanted["id"].drop_null())
+    for batch in batches:
         given = batch["given_label"].cast(pa.string()).fill_null("")
         pairs = pa.table({"label": batch["label"], "given": given})
         for pair in pairs.group_by(["label", "given"], use_threads=False).aggregate([]).to_pylist():
-            spellings[pair["label"]].add(pair["given"])
-        scored = batch.filter(pc.is_finite(batch["noise_score"]))
-        bands = band_of(scored["noise_score"].to_numpy())
-        cells = scored["is_label_issue"].to_numpy() * len(SCORE_BANDS) + bands
-        band_rows += np.bincount(cells, minlength=band_rows.size).reshape(band_rows.shape)
-        for position, place in at_places(batch, rows):
-            if place in wanted:
-                found[place] = {
-                    "given": given[position].as_py(),
-                    "score": batch["noise_score"][position].as_py(),
-                    "flagged": batch["is_label_issue"][position].as_py(),
-                }
-    return found, spellings, band_rows
+            found.spellings[pair["label"]].add(pair["given"])
+        meant = pc.is_in(batch["row"], values.plain(wanted["row"]))
+        if (has_ids := "id" in batch.column_names) and len(ids):
+            meant = pc.or_(meant, pc.is_in(pa.array(as_texts(batch["id"]), pa.string()), ids))
+        own = batch.filter(meant)
+        places = zip(*(own[name].to_pylist() for name in ("source", "label", "row")), strict=True)
+        names = as_texts(own["id"]) if has_ids else [""] * own.num_rows
+        found.rows += map(Row, places, given.filter(meant).to_pylist(), names)
+    return found
 
 
-def _decide(line: Line, verdict: dict[str, Any], classes: ClassFinder, job: str) -> Decision:
-    given, row = classes.find(verdict["given"]), line["row"].strip()
-    if classes.find(line["given_label"]) not in (None, given):
+def find_in_store(labels: Sequence[str], id_column: str | None, store: Store, wanted: pa.Table) -> Found:
+    def batches() -> Iterator[pa.Table]:
+        for number, piece in enumerate(store.pieces):
+            for batch, positions in store.batches(number, list(dict.fromkeys(filter(None, [*labels, id_column])))):
+                place = {"source": pa.repeat(piece.source, len(positions))}
+                place["row"] = positions - store.starts[number] + piece.first_row
+                place |= {} if id_column is None else {"id": values.plain(batch[id_column])}
+                for label in labels:
+                    own = {"label": pa.repeat(label, len(positions)), "given_label": values.plain(batch[label])}
+                    yield pa.table(place | own)
+
+    return find_rows(batches(), wanted)
+
+
+@dataclass(frozen=True)
+class Matcher:
+    files: Files
+    labels: Sequence[str]
+    version: Callable[[], str]
+    find: Callable[[pa.Table], Iterable[Found]]
+    """Makes one pass over the data."""
+    has_ids: bool
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    """By label column, any that the data itself may lack, as at a site."""
+
+    def decisions(self, lines: Sequence[Line], earlier: Sequence[Decision] = ()) -> tuple[list[Decision], list[str]]:
+        """The `earlier` decisions with those of the lines, and warnings. What was typed overrides what was carried."""
+        lines = sorted((line for line in lines if line.decided), key=lambda line: not line.earlier)
+        if not lines and not earlier:
+            return [], []
+        version = self.version() if any(line.stamp for line in lines) else ""
+        keys = [self._key(line, version) for line in lines]
+        by_key, classes = self._look_up([*keys, *(own.place for own in earlier)])
+        decisions = {
+            own.place: _respelt(own, by_key[own.place], classes[own.label]) for own in earlier if own.row is not None
+        }
+        typed: dict[Place, Line] = {}
+        lost = 0
+        for line, key in zip(lines, keys, strict=True):
+            rows, by_id = by_key[key], len(key) == 2
+            if len(rows) > 1:
+                raise line.error(f"{len(rows):,} rows now have this ID, so the decision cannot follow it.")
+            if not rows and not by_id:
+                raise line.error(f"the scan has no row {line['row'].strip()}.")
+            if not rows or (decision := _decide(line, rows[0], classes[rows[0].place[1]], by_id)) is None:
+                lost += 1
+                continue
+            before, place = decisions.get(decision.place, decision), decision.place
+            if place in typed and before.truth != decision.truth:
+                raise line.error(f"row {place[2]} has another decision in {typed[place].where}. Keep one of them.")
+            typed |= {} if line.earlier else {place: line}
+            decisions[place] = replace(
+                decision, seen=before.seen, sample=before.sample or decision.sample, judged=before.judged
+            )
+        gone = [own for own in earlier if own.row is None]
+        warning = f"{counted(lost, 'decision')} could not be followed: no row has that ID and label any more."
+        return [*decisions.values(), *gone], [warning] * bool(lost)
+
+    def _key(self, line: Line, version: str) -> tuple[str | int, ...]:
+        """A row's place, or in another version of the data its label column and ID."""
+        by_row = line.stamp.data == version if line.stamp else bool(line["row"].strip())
+        if by_row or not (line.stamp or line["id"]):
+            return place_of(line, self.files, self.labels)
+        if not (self.has_ids and line["id"]):
+            raise InputError(
+                f"{line.sheet} belongs to another version of the data, so its row numbers may mean other rows. "
+                "Decisions follow their rows if both scans have the same --id."
+            )
+        return label_of(line, self.labels), line["id"]
+
+    def _look_up(
+        self, keys: list[tuple[str | int, ...]]
+    ) -> tuple[dict[tuple[str | int, ...], list[Row]], dict[str, ClassFinder]]:
+        rows, ids = ([key[-1] if len(key) == length else None for key in keys] for length in (3, 2))
+        by_key: dict[tuple[str | int, ...], list[Row]] = defaultdict(list)
+        spellings: dict[str, set[str]] = {label: set() for label in self.labels}
+        for found in self.find(pa.table({"row": pa.array(rows, pa.int64()), "id": pa.array(ids, pa.string())})):
+            for row in found.rows:
+                by_key[row.place].append(row)
+                by_key[row.place[1], row.id].append(row)
+            for label, own in found.spellings.items():
+                spellings[label] |= own
+        return by_key, {
+            label: ClassFinder([*self.classes.get(label, []), *sorted(own)]) for label, own in spellings.items()
+        }
+
+
+def _respelt(decision: Decision, rows: list[Row], classes: ClassFinder) -> Decision:
+    """With the classes as they are named here. A change log of format 1 names none, and only confirms the row."""
+    truth = decision.truth if decision.truth != "" or not rows else rows[0].given
+    return replace(
+        decision, seen=classes.find(decision.seen) or decision.seen, truth=truth and (classes.find(truth) or truth)
+    )
+
+
+def _decide(line: Line, row: Row, classes: ClassFinder, by_id: bool) -> Decision | None:
+    """None if the row has got yet another label since the reviewer saw it."""
+    (source, label, number), given = row.place, classes.find(row.given) or ""
+    seen = classes.find(line["given_label"]) or (
+        line["given_label"].strip() if line.earlier or (by_id and "given_label" in line.cells) else given
+    )
+    truth = _truth(line, seen, classes) if line.decision else given
+    if seen != given and not ((by_id or line.earlier) and truth == given):
+        if by_id:
+            return None
         raise line.error(
-            f"row {row} is labelled {verdict['given']!r} in the data, not {line['given_label']!r}. "
+            f"row {number} is labelled {row.given!r} in the data, not {line['given_label']!r}. "
             "Sort all columns of the sheet together, and put new labels under `decision`."
         )
-    meant = [(KEEP, None)] if line.earlier else meanings(line.decision, classes)
-    distinct = {(KEEP, None) if name is not None and name == given else (act, name) for act, name in meant}
+    action = REMOVE if truth is None else KEEP if truth == given else "relabel"
+    return Decision(
+        source=source,
+        label=label,
+        row=number,
+        action=action,
+        seen=seen,
+        truth=truth,
+        sample=line.sample,
+        skimmed=line.skimmed,
+        id=row.id,
+    )
+
+
+def _truth(line: Line, seen: str, classes: ClassFinder) -> str | None:
+    row = line["row"].strip()
+    distinct = {seen if action == KEEP else name for action, name in meanings(line.decision, classes)}
     if not distinct:
         choices = drop_down(list(classes.names.values()))
         hint = "Save the sheet as xlsx or UTF-8." if "\ufffd" in line.decision else nearest(line.decision, choices)
@@ -120,37 +189,12 @@ def _decide(line: Line, verdict: dict[str, Any], classes: ClassFinder, job: str)
             f"the decision for row {row} is unclear, as {word!r} is also a class. "
             f"Write {word + ROW_SUFFIX!r} or {CLASS_PREFIX + word!r}."
         )
-    ((action, label),) = distinct
-    score, stamp = verdict["score"], line.stamp
-    sampled = folded_name(line["sampled"]) == "yes" and stamp is not None and stamp.job == job
-    band = None if score is None or np.isnan(score) else int(band_of(score))
-    return Decision(action, label, band, verdict["flagged"], sampled)
+    return distinct.pop()
 
 
-def _measure(decisions: list[Decision], band_rows: Any) -> dict[str, Any] | None:
-    if not (scored := [decision for decision in decisions if decision.band is not None]):
-        return None
-    everything, flags = [], []
-    for band, (unflagged, flagged) in enumerate(band_rows.T.tolist()):
-        own = [decision for decision in scored if decision.band == band]
-        # Counted from the band's size, so that rows deleted from the sheet are open too.
-        left = max(0, min(SAMPLED_A_BAND, unflagged + flagged) - sum(decision.sampled for decision in own))
-        everything.append(_stratum(unflagged + flagged, own, left))
-        flags.append(_stratum(flagged, [decision for decision in own if decision.flagged], left))
-    decided, wrong = sum(stratum.decided for stratum in flags), sum(stratum.wrong for stratum in flags)
-    return {
-        "reviewed": len(scored),
-        "wrong": sum(stratum.wrong for stratum in everything),
-        "reviewed_flags": decided,
-        "wrong_flags": wrong,
-        "sample_open": sum(stratum.sample_open for stratum in everything),
-        "reviewed_precision": binomial_interval(wrong, decided) if decided else None,
-        "precision": stratified_share(flags),
-        "noise_rate": stratified_share(everything),
-    }
-
-
-def _stratum(rows: int, decisions: list[Decision], left: int) -> Stratum:
-    wrong = [decision.action != KEEP for decision in decisions]
-    sample = [decision.action != KEEP for decision in decisions if decision.sampled]
-    return Stratum(rows, len(wrong), sum(wrong), len(sample), sum(sample), min(left, rows - len(wrong)))
+def at_places(verdicts: pa.Table, rows: Sequence[int]) -> Iterator[tuple[int, Place]]:
+    """The position and place of each verdict on one of these row numbers, in whichever file."""
+    positions = np.flatnonzero(np.isin(verdicts["row"].to_numpy(), rows))
+    found = verdicts.select(["source", "label", "row"]).take(positions)
+    places = zip(*(column.to_pylist() for column in found.columns), strict=True)
+    return zip(positions.tolist(), places, strict=True)

@@ -3,30 +3,30 @@
 import math
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import xlsxwriter
 
+from distnoise.engine.data.decisions import Decision
 from distnoise.models.kernel import Array
-from distnoise.results.shown import as_texts, shortened, user_columns
+from distnoise.results.shown import as_texts, shortened, user_columns, users_title
 from distnoise.results.summary import Summary
-from distnoise.review.choices import classes_of, drop_down
-from distnoise.review.decisions import CONFIRMED_SHEET
+from distnoise.review.choices import CLASS_PREFIX, KEEP, REMOVE, ROW_SUFFIX, classes_of, drop_down
+from distnoise.review.decisions import EARLIER_SHEET
 from distnoise.review.stamp import stamp_of
 
 REVIEW, GUIDE, CHOICES = "Review", "How to review", "Choices"
 LONGEST_CELL = 32_000
 EXACT_INTEGERS = 10**15
 SUSPECTS_FIRST = 20
-SAMPLE_SPACING = 4
-RANKS_KEPT = 300
 HOW_TO_REVIEW = (
     "Fill in the column `decision` of the first sheet, save, and run: distnoise apply DIR --out FILE",
     "keep: the given label is right.",
     "remove: leave the row out.",
     "A class: the row gets that label.",
     "Empty: what the column `action` says is done. Rows marked `review` or `keep` stay as they are.",
-    "Rows with `sampled` = yes were drawn at random. Decide them all to measure the noise.",
+    "Rows with `sampled` = yes were drawn at random. Decide them all, the right ones too: they calibrate the scan.",
     "Sort and filter as you like. Leave the columns `source`, `row`, `sampled` and `scan` as they are.",
 )
 
@@ -52,20 +52,17 @@ def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
     rule["error_message"] = "A decision is keep, remove or a class."
     review.data_validation(1, decision, max(rows.num_rows, 1), decision, rule)
 
-    if any(entry["rows"] for entry in summary.get("confirmed", [])):
-        _write_table(book, book.add_worksheet(CONFIRMED_SHEET), _confirmed_earlier(summary))
+    if earlier := [own for own in msgspec.convert(summary["decisions"], list[Decision]) if own.row is not None]:
+        _write_table(book, book.add_worksheet(EARLIER_SHEET), _decided_earlier(summary, earlier))
     book.close()
 
 
 def _review_order(shortlist: pa.Table) -> Array:
-    """Most suspect first, with the sample spread among them, so that a reviewer meets it before tiring."""
-    place = np.arange(shortlist.num_rows, dtype=float)
-    kept = shortlist["action"].to_numpy() == "keep"
-    moved = np.flatnonzero(shortlist["sampled"].to_numpy() & (kept | (place >= RANKS_KEPT)))
+    """The most suspect rows, then the whole sample, then the other suspects."""
+    place, sampled = np.arange(shortlist.num_rows, dtype=float), shortlist["sampled"].to_numpy()
+    moved = np.flatnonzero(sampled & ((shortlist["action"].to_numpy() == "keep") | (place >= SUSPECTS_FIRST)))
     # In random order, so that whoever stops early has still seen a fair sample.
-    moved = moved[np.argsort(shortlist["_draw"].to_numpy()[moved])]
-    place = np.cumsum(~kept) - 1.0
-    place[moved] = SUSPECTS_FIRST - 0.5 + SAMPLE_SPACING * np.arange(len(moved))
+    place[moved[np.argsort(shortlist["_draw"].to_numpy()[moved])]] = SUSPECTS_FIRST - 1 / np.arange(2, len(moved) + 2)
     return np.argsort(place, kind="stable")
 
 
@@ -73,7 +70,8 @@ def _columns(summary: Summary, rows: pa.Table) -> dict[str, list[Any]]:
     identifier, cells = user_columns(summary, rows)
     several = len(summary["labels"]) > 1
     labels = rows["label"].to_pylist() if several else summary["labels"] * rows.num_rows
-    stamps = {label: str(stamp_of(summary, label)) for label in summary["labels"]}
+    sample = f"{summary['job']}/{rows['sampled'].to_numpy().sum()}"
+    stamps = {label: str(stamp_of(summary, label, sample)) for label in summary["labels"]}
     blank = [""] * rows.num_rows
     return {
         "source": rows["source"].to_pylist() if "source" in rows.column_names else blank,
@@ -92,14 +90,26 @@ def _columns(summary: Summary, rows: pa.Table) -> dict[str, list[Any]]:
     }
 
 
-def _confirmed_earlier(summary: Summary) -> dict[str, list[Any]]:
-    stamps = {label: str(stamp_of(summary, label)) for label in summary["labels"]}
-    rows = [
-        (entry["source"], row, entry["label"], stamps[entry["label"]])
-        for entry in summary["confirmed"]
-        for row in entry["rows"]
-    ]
-    return dict(zip(("source", "row", "label", "scan"), map(list, zip(*rows, strict=True)), strict=True))
+def _decided_earlier(summary: Summary, decisions: list[Decision]) -> dict[str, list[Any]]:
+    identifier = summary.get("id_column")
+    return {
+        "source": [own.source for own in decisions],
+        "row": [own.row for own in decisions],
+        **({} if identifier is None else {users_title(identifier): [own.id for own in decisions]}),
+        "label": [own.label for own in decisions],
+        "given_label": [own.seen for own in decisions],
+        "decision": list(map(_as_typed, decisions)),
+        "sampled": ["yes" if own.sample else "no" for own in decisions],
+        "skimmed": ["yes" if own.skimmed else "no" for own in decisions],
+        "scan": [str(stamp_of(summary, own.label, own.sample)) for own in decisions],
+    }
+
+
+def _as_typed(decision: Decision) -> str:
+    """In the long forms, which no class's name can be mistaken for."""
+    if decision.truth is None:
+        return REMOVE + ROW_SUFFIX
+    return CLASS_PREFIX + decision.truth if decision.was_wrong else KEEP + ROW_SUFFIX
 
 
 def _cells(column: pa.ChunkedArray) -> list[Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 from distnoise.results.summary import Summary
 from distnoise.table.sources.files import InputFile
 
-SHEET_FORMAT = 1
+SHEET_FORMAT = 2
 
 
 class ScannedFile(NamedTuple):
@@ -32,14 +32,18 @@ class Stamp(NamedTuple):
     job: str
     data: str
     label: str
+    sampled: str = ""
+    """How many rows that scan drew at random. Format 1 does not say."""
 
     def __str__(self) -> str:
         return "/".join(self)
 
 
-def stamp_of(summary: Summary, label: str) -> Stamp:
+def stamp_of(summary: Summary, label: str, sample: str) -> Stamp:
+    """`sample` is as a `Decision` has it."""
+    job, _, sampled = sample.partition("/")
     version = summary.get("data_version") or data_version(input_files(summary))
-    return Stamp(f"v{SHEET_FORMAT}", summary["job"], version, label_digest(label))
+    return Stamp(f"v{SHEET_FORMAT}", job or summary["job"], version, label_digest(label), sampled or "0")
 
 
 def input_files(summary: Summary) -> list[ScannedFile]:

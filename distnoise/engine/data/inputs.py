@@ -161,5 +161,6 @@ def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
         labels=list(dict.fromkeys(resolved("label", name) for name in settings.labels)),
         id_column=None if settings.id_column is None else resolved("ID", settings.id_column),
         group=None if settings.group is None else resolved("group", settings.group),
+        trusted=None if settings.trusted is None else resolved("trusted", settings.trusted),
         ignore=[resolved("ignored", name) for name in settings.ignore],
     )

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
+from distnoise.engine.data.decisions import decided_among
 from distnoise.engine.data.rows import Rows, encode_rows
 from distnoise.engine.data.store import Drawn, Store, draw_sample, row_ids
 from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow, LearntClasses
@@ -155,11 +156,16 @@ class Partition:
         return rows.among(self.fact(LearntClasses).numbers, len(self.encoding.targets[self.target].classes))
 
     def _encode_sample(self) -> Rows:
-        table, ids = self.drawn.table, row_ids(self.drawn.positions, self.settings)
+        """Models learn from the labels as a reviewer has corrected them."""
+        table, positions = self.drawn.table, self.drawn.positions
         if (share := self.fact(Agreed).share) < 1:
-            chosen = hashing.uniform(ids, "thinning") < share
-            table, ids = table.filter(chosen), ids[chosen]
-        return encode_rows(table, ids, self.encoding, self.settings)
+            chosen = hashing.uniform(row_ids(positions, self.settings), "thinning") < share
+            table, positions = table.filter(chosen), positions[chosen]
+        rows = self.encode(table, positions)
+        for number, target in enumerate(self.encoding.targets if self.store.decided else []):
+            decided, decisions = decided_among(self.store.decided, target.column, positions)
+            rows.all_labels[decided, number] = target.encode(pa.table({target.column: decisions["truth"]}))
+        return rows
 
     def encode(self, batch: pa.Table, positions: Array) -> Rows:
         return encode_rows(batch, row_ids(positions, self.settings), self.encoding, self.settings)

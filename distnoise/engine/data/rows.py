@@ -6,11 +6,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from distnoise.engine.data.decisions import trusted_rows
 from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.features.encoding import UNKNOWN_CLASS, Encoding, Target
+
+BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted")
+"""The fields of `Rows` that have an entry for each row."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Rows:
     """Equal for rows that must not vouch for each other: copies, or the rows of one group."""
     probabilities: Array
     """(rows, classes) from the user's own model; no columns if there is none."""
+    trusted: Array
+    """Whether the row's labels are known to be right."""
     target: int = 0
 
     def __len__(self) -> int:
@@ -35,9 +41,7 @@ class Rows:
         return np.ascontiguousarray(self.all_labels[:, self.target])
 
     def take(self, chosen: Array | slice) -> Self:
-        arrays = (self.codes, self.all_labels, self.ids, self.keys, self.probabilities)
-        codes, labels, ids, keys, probabilities = (array[chosen] for array in arrays)
-        return type(self)(codes, labels, ids, keys, probabilities, self.target)
+        return replace(self, **{name: getattr(self, name)[chosen] for name in BY_ROW})
 
     def folds(self, count: int, *purpose: object) -> Array:
         """Each row's fold. Copies and groups share one, in whichever partition they lie."""
@@ -69,7 +73,9 @@ def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Setti
         has_group = groups.is_valid().to_numpy(zero_copy_only=False)
         keys[has_group] = np.array(named, np.uint64)[groups.indices.drop_null().to_numpy()]
     labels = np.column_stack([target.encode(table) for target in encoding.targets])
-    return Rows(codes, labels, ids, keys, _probabilities(table, encoding.targets[0]))
+    return Rows(
+        codes, labels, ids, keys, _probabilities(table, encoding.targets[0]), trusted_rows(table, settings.trusted)
+    )
 
 
 def _probabilities(table: pa.Table, target: Target) -> Array:

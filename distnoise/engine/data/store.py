@@ -1,6 +1,6 @@
 """Where rows lie, and the seeded sample that methods learn from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distnoise.engine.data.decisions import Decision, decision_table
 from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -45,6 +46,15 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
+    decided: pa.Table | None = None
+    """A reviewer's decisions on its rows. See `decision_table`."""
+
+    def with_decisions(self, decisions: Sequence[Decision]) -> "Store":
+        starts = zip(self.pieces, self.starts.tolist(), strict=False)
+        offsets = {piece.source: start - piece.first_row for piece, start in starts}
+        placed = [(own, offsets[own.source] + own.row) for own in decisions if own.row is not None]
+        mine = [(own, position) for own, position in placed if self.first_row <= position < self.starts[-1]]
+        return replace(self, decided=decision_table(*zip(*mine, strict=True)) if mine else None)
 
     def holding(self, source: Any) -> "Store":
         """The store of a Dask partition, with its rows taken from `source`."""

@@ -11,19 +11,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distnoise.engine.data.partition import Partition
+from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.judging.batch import as_reviewed, carry_out_decisions, judge_rows
+from distnoise.engine.judging.calibration import lean_of
 from distnoise.engine.judging.shortlist import merge_shortlists, shortlist_batch
 from distnoise.engine.judging.totals import Totals, totals_of
-from distnoise.engine.messages import Judge, LearntClasses, Spared
+from distnoise.engine.messages import Spared
 from distnoise.engine.replies import add
 from distnoise.engine.settings import PROBABILITIES
-from distnoise.engine.verdicts import verdict_columns
+from distnoise.engine.verdicts import (
+    KNOWN,
+    verdict_columns,
+)
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
+from distnoise.models.noise.calibration import sampling_weights
 from distnoise.table import values
+from distnoise.table.features.encoding import UNLABELLED
 from distnoise.threads import in_threads
 
 VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
-VERDICT_NAMES |= {"action", "reason", "sampled", "cells"}
+VERDICT_NAMES |= {"action", "reason", "sampled", "cells", "runner_up", "region", "lean"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Destination:
     shortlist: bool = False
     scratch: str = ""
     """A folder on the same file system, for what a cluster's workers hand each other."""
+    previewed: int = 0
+    """To judge only the rows that a calibration needs: how many verdicts the whole input has."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ def deliver_piece(
     def judge(batch: tuple[pa.Table, Array]) -> tuple[pa.Table, Delivery]:
         # Batches run side by side, so each gets the cores in proportion to its rows.
         threads = max(1, round(partition.threads * len(batch[1]) / partition.store.pieces[piece].rows))
-        return _judge_batch(replace(partition, threads=threads), piece, *batch, destination.shortlist)
+        return _judge_batch(replace(partition, threads=threads), piece, *batch, destination)
 
     kept: list[pa.Table] = []
 
@@ -86,7 +96,7 @@ def deliver_piece(
                         repetitive = [name for name in table.column_names if name not in ("row", "noise_score")]
                         writer = stack.enter_context(pq.ParquetWriter(file, table.schema, use_dictionary=repetitive))
                     writer.write_table(table)
-                if destination.keep:
+                if destination.keep and table.num_rows:
                     kept.append(table)
                 if on_rows:
                     on_rows(table.num_rows // len(partition.settings.labels))
@@ -97,39 +107,52 @@ def deliver_piece(
 
 
 def _judge_batch(
-    partition: Partition, piece: int, batch: pa.Table, positions: Array, shortlist: bool
+    partition: Partition, piece: int, batch: pa.Table, positions: Array, destination: Destination
 ) -> tuple[pa.Table, Delivery]:
     settings, read = partition.settings, partition.store.pieces[piece]
-    encoded = partition.encode(batch, positions)
     row = positions - partition.store.starts[piece] + read.first_row
+    if destination.previewed:
+        batch, positions, row = as_reviewed(partition, batch, positions, row, read.source, destination.previewed)
+        if not len(row):
+            return pa.table({}), Delivery()
+    encoded = partition.encode(batch, positions)
     place = {"row": pa.array(row)}
-    if read.source:
+    if read.source or destination.previewed:
         place["source"] = pa.repeat(read.source, len(row))
     if (name := settings.id_column) is not None:
-        place[f"{name}_id" if name in VERDICT_NAMES else name] = values.plain(batch[name])
+        place[id_verdict_name(name)] = values.plain(batch[name])
 
-    tables, totals = [], {}
+    tables, totals, weights = [], {}, []
     for number, target in enumerate(partition.encoding.targets):
         about = replace(partition, target=number)
-        labels, verdicts = encoded.all_labels[:, number], about.fact(Judge).verdicts(about, about.for_method(encoded))
-        if about.facts(LearntClasses):
-            verdicts.predicted = about.fact(LearntClasses).numbers[verdicts.predicted]
-        verdicts.spare(labels, about.facts(Spared))
-        if confirmed := settings.confirmed.get((read.source, target.column)):
-            verdicts.overrule(np.isin(row, confirmed) & (labels >= 0), "confirmed by a reviewer", score=0.0)
+        labels, verdicts = encoded.all_labels[:, number], judge_rows(about, encoded)
+        undecided = np.ones(len(row), bool)
+        if partition.store.decided is not None and not destination.previewed:
+            undecided[carry_out_decisions(about, verdicts, labels, positions)] = False
         given = values.plain(batch[target.column])
-        which = {"label": pa.repeat(target.column, len(row))} if len(settings.labels) > 1 else {}
+        several = len(settings.labels) > 1 or destination.previewed
+        which = {"label": pa.repeat(target.column, len(row))} if several else {}
         tables.append(pa.table(place | which | verdict_columns(verdicts, given, labels, target)))
         totals[target.column] = totals_of(verdicts, given, labels, len(target.classes))
+        if destination.shortlist:
+            certain = [own for fact in about.facts(Spared) for own, why in fact.reasons.items() if why in KNOWN]
+            undecided &= (labels != UNLABELLED) & ~encoded.trusted & ~np.isin(labels, certain)
+            weights.append(undecided * sampling_weights(lean_of(verdicts, about.fact(Assessment).scale)))
 
     table = tables[0] if len(tables) == 1 else _interleave(tables)
-    if not shortlist:
+    if not destination.shortlist:
         return table, Delivery(totals, schema=table.schema)
     own_row, label = np.divmod(np.arange(table.num_rows), len(tables))
     order = positions[own_row] * len(tables) + label
     cells = batch.select([name for name in batch.column_names if not name.startswith(PROBABILITIES)])
-    draws = hashing.uniform(order, settings.seed, settings.site, "review")
+    # An exponential race: the lowest draws are a sample in proportion to the weights, however the rows are split.
+    with np.errstate(divide="ignore"):
+        draws = -np.log(hashing.uniform(order, settings.seed, settings.site, "review")) / np.ravel(weights, "F")
     return table, Delivery(totals, shortlist_batch(table, order, draws, cells, own_row), schema=table.schema)
+
+
+def id_verdict_name(id_column: str) -> str:
+    return f"{id_column}_id" if id_column in VERDICT_NAMES else id_column
 
 
 def _interleave(tables: list[pa.Table]) -> pa.Table:

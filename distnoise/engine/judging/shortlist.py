@@ -1,4 +1,4 @@
-"""The few rows that the report and the review sheet show: the most suspect, and a sample of all scores."""
+"""The few rows that the report and the review sheet show: the most suspect, and a sample that calibrates."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,20 +8,15 @@ from distnoise.models.kernel import Array
 from distnoise.table import values
 
 MOST_SUSPECT = 900
-SAMPLED_A_BAND = 20
-SCORE_BANDS = (0.0, 0.02, 0.1, 0.5, 0.9)
-"""The lower ends of the bands that are each sampled at random."""
+SAMPLED = 100
 SHOWN_COLUMNS = 100
-
-
-def band_of(scores: Array) -> Array:
-    return np.searchsorted(SCORE_BANDS, scores, side="right") - 1
 
 
 def shortlist_batch(verdicts: pa.Table, positions: Array, draws: Array, batch: pa.Table, rows: Array) -> pa.Table:
     """Verdict columns, `sampled`, and `cells`: a struct of the row's own cells.
 
-    `positions` orders the verdicts in the whole input, `draws` are uniform, and `rows` point into `batch`.
+    `positions` orders the verdicts in the whole input, and `rows` point into `batch`. The verdicts with the lowest
+    `draws` are sampled, and one whose draw is infinite is never listed.
     """
     chosen, sampled = _choose(verdicts, positions, draws)
     shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
@@ -44,17 +39,17 @@ def merge_shortlists(shortlists: list[pa.Table]) -> pa.Table:
 def _choose(verdicts: pa.Table, positions: Array, draws: Array) -> tuple[Array, Array]:
     scores = verdicts["noise_score"].to_numpy()
     priority = verdicts["review_priority"].to_numpy() if "review_priority" in verdicts.schema.names else scores
-    suspects = np.flatnonzero(pc.not_equal(verdicts["action"], "keep").to_numpy())
+    listable = np.isfinite(draws)
+    suspects = np.flatnonzero(pc.not_equal(verdicts["action"], "keep").to_numpy() & listable)
     top = suspects[np.lexsort((positions[suspects], -priority[suspects]))[:MOST_SUSPECT]]
-    bands = np.where(np.isnan(scores), -1, band_of(scores))
-    sample = np.concatenate([_lowest(np.flatnonzero(bands == band), draws) for band in range(len(SCORE_BANDS))])
+    sample = _lowest(np.flatnonzero(listable), draws)
     chosen = np.union1d(top, sample)
     chosen = chosen[np.lexsort((positions[chosen], -priority[chosen]))]
     return chosen, np.isin(chosen, sample)
 
 
 def _lowest(rows: Array, draws: Array) -> Array:
-    if len(rows) <= SAMPLED_A_BAND:
+    if len(rows) <= SAMPLED:
         return rows
-    lowest: Array = rows[np.argpartition(draws[rows], SAMPLED_A_BAND)[:SAMPLED_A_BAND]]
+    lowest: Array = rows[np.argpartition(draws[rows], SAMPLED)[:SAMPLED]]
     return lowest

@@ -5,7 +5,6 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.judging.shortlist import SCORE_BANDS, band_of
 from distnoise.engine.replies import Counts, Levels, RuleCounts, Sums, to_fixed
 from distnoise.engine.verdicts import ACTIONS, RELABEL, Verdicts
 from distnoise.models.kernel import Array
@@ -13,6 +12,8 @@ from distnoise.table import values
 from distnoise.table.features.encoding import UNKNOWN_CLASS, UNLABELLED
 
 SCORE_BINS = 20
+SCORE_BANDS = (0.0, 0.02, 0.1, 0.5, 0.9)
+"""The lower ends of coarser bands, which tell small scores apart."""
 
 
 class VerdictSums(NamedTuple):
@@ -60,7 +61,7 @@ def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, n_classes: int
         "flagged": Counts.of(verdicts.flagged.sum()),
         "actions": Counts(np.bincount(verdicts.actions, minlength=len(ACTIONS))),
         "scores": Counts(np.bincount((scored * SCORE_BINS).astype(int).clip(0, SCORE_BINS - 1), minlength=SCORE_BINS)),
-        "bands": Counts(np.bincount(band_of(scored), minlength=len(SCORE_BANDS))),
+        "bands": Counts(np.bincount(np.searchsorted(SCORE_BANDS, scored, "right") - 1, minlength=len(SCORE_BANDS))),
         "by_class": Sums(np.bincount(label, minlength=n_classes), sums),
         "all_classes": Sums(np.array([len(label)]), sums.sum(axis=0, keepdims=True)),
         "moves": RuleCounts(n_classes, *np.unique(moves, return_counts=True), np.zeros(1, np.int64)),

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.store import Store
+from distnoise.engine.judging.calibration import label_columns
 from distnoise.engine.judging.delivery import Delivery, Destination
+from distnoise.engine.judging.review import Review, calibrate
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
@@ -47,6 +50,10 @@ class Runner(ABC):
         """The sum over the sites too."""
         return reduce(add, self.ask(request, facts).values())
 
+    def review(self, facts: Sequence[Fact]) -> Review:
+        """What the decisions show that this process holds. Sites hold their own."""
+        return Review()
+
     @abstractmethod
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
         """Judge every row. A second call replaces the verdicts of the first."""
@@ -60,6 +67,28 @@ class OwnDataRunner(Runner):
         self._stores = stores
         self._destination = destination
         self.delivery = Delivery()
+        self.decisions: list[Decision] = []
+
+    @abstractmethod
+    def judge(self, facts: Sequence[Fact], destination: Destination, on_rows: Callable[[int], None]) -> Delivery: ...
+
+    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+        self.delivery = self.judge(facts, self._destination, on_rows)
+        return {NO_SITE: self.delivery.totals}
+
+    def review(self, facts: Sequence[Fact]) -> Review:
+        return review_by(lambda wanted: self.judge(facts, wanted, lambda _: None), self._stores, self.decisions, facts)
+
+
+def review_by(
+    judge: Callable[[Destination], Delivery], stores: Sequence[Store], decisions: list[Decision], facts: Sequence[Fact]
+) -> Review:
+    """Judge the rows that a calibration needs, and fit it."""
+    if not decisions:
+        return Review()
+    columns = label_columns(facts)
+    verdicts = len(columns) * sum(store.rows for store in stores)
+    return calibrate(judge(Destination(keep=True, previewed=verdicts)).verdicts(), decisions, columns, verdicts)
 
 
 class EmbeddedRunner(OwnDataRunner):
@@ -71,7 +100,6 @@ class EmbeddedRunner(OwnDataRunner):
         self._host.facts[:] = facts
         return {NO_SITE: self._host.answer(request, shards_of(self._stores))}
 
-    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+    def judge(self, facts: Sequence[Fact], destination: Destination, on_rows: Callable[[int], None]) -> Delivery:
         self._host.facts[:] = facts
-        self.delivery = self._host.deliver(self._destination, pieces_of(self._stores), on_rows)
-        return {NO_SITE: self.delivery.totals}
+        return self._host.deliver(destination, pieces_of(self._stores), on_rows)

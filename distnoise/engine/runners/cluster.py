@@ -13,7 +13,6 @@ import pyarrow as pa
 from distnoise.engine.data.store import BYTES_A_CELL, SHARDS, Store
 from distnoise.engine.judging.delivery import Delivery, Destination, part_name
 from distnoise.engine.judging.shortlist import merge_shortlists
-from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
 from distnoise.engine.runners.base import NO_SITE, OwnDataRunner
@@ -68,8 +67,8 @@ class ClusterRunner(OwnDataRunner):
             sums = {place: reply for _, own in results for place, reply in own.items()}
         return {NO_SITE: reduce(add, (sums[place] for place in sorted(sums)))}
 
-    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
-        destination, delivery, shortlists = self._destination, Delivery(), []
+    def judge(self, facts: Sequence[Fact], destination: Destination, on_rows: Callable[[int], None]) -> Delivery:
+        delivery, shortlists = Delivery(), []
         units = [
             Unit(source, piece, store.pieces[piece].rows)
             for source, (store, shard) in enumerate(self._shards)
@@ -88,8 +87,7 @@ class ClusterRunner(OwnDataRunner):
                 on_rows(sum(unit.size for unit in batch))
         if destination.filesystem is not None:
             _require_parts(destination, {part_name(self._shards[own.source][0].number, own.number) for own in units})
-        self.delivery = replace(delivery, shortlist=self._merged(shortlists))
-        return {NO_SITE: delivery.totals}
+        return replace(delivery, shortlist=self._merged(shortlists))
 
     def _merged(self, paths: list[str]) -> pa.Table | None:
         """Shortlists hold cells, so they meet in storage. The client reads only the last few."""

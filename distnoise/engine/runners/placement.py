@@ -179,9 +179,9 @@ class Placement:
         return dict(zip(futures, tasks, strict=True))
 
 
-def map_on(workers: Workers, stage: str, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Like the built-in `map`. An item may be the future of a persisted partition."""
-    placement = Placement(workers, sources := [(item,) for item in items])
+def map_on(workers: Workers, stage: str, function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+    """Like the built-in `map`. The last argument may be the future of a persisted partition."""
+    placement = Placement(workers, sources := list(zip(*arguments, strict=True)))
     placement.share(function)
     units, results = [Unit(number, number) for number in range(len(sources))], dict[int, Any]()
     for _, some in placement.run(stage, _call_each, units, len(units) / (TASKS_A_WORKER * len(workers.running()))):

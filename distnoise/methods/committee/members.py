@@ -22,7 +22,7 @@ class UsersLearner(Fact, frozen=True):
 
 def first_votes(partition: Partition, rows: Rows) -> Array:
     """(members, classes, rows) votes of all members but boosting, which starts from a noise matrix that these give."""
-    forests = [fact.plan.name for fact in partition.facts(Rules) if fact.plan.folds > 1]
+    forests = [fact.plan.name for fact in partition.facts(Rules) if fact.plan.name == "rules"]
     votes = [*(forest_votes(partition, rows, name) for name in forests), *ridge_votes(partition, rows)]
     if rows.probabilities.shape[1]:
         votes.append(rows.probabilities)

@@ -12,7 +12,9 @@ from distnoise.methods.committee.effort import effort_for
 from distnoise.methods.committee.judge import CommitteeJudge
 from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
+from distnoise.methods.committee.overlap import MeasureCommitteeOverlap
 from distnoise.methods.committee.ridge import pool_ridge
+from distnoise.methods.shared.assessment import assess, request_terms
 from distnoise.methods.shared.checks import SMALLEST_CLASS, beats_chance, spare_tiny_classes
 from distnoise.methods.shared.costs import CostTable, cost_matrix
 from distnoise.methods.shared.forests import pool_forests
@@ -74,8 +76,9 @@ class Committee(Method, frozen=True):
             return cannot_judge(job, cause)
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
+        noise_range = assess(job, MeasureCommitteeOverlap(*request_terms(job, noise), model), scales_scores=True)
         job.publish(CommitteeJudge(model, noise, job.sampled, costs))
-        return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit))
+        return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit), noise_range=noise_range)
 
     def _add_users_members(self, job: Job) -> int:
         if self.learner is not None:

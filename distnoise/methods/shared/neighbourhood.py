@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from distnoise.engine.data.partition import Cache, Partition
-from distnoise.engine.data.rows import Rows
+from distnoise.engine.data.rows import BY_ROW, Rows
 from distnoise.engine.messages import Request
 from distnoise.engine.replies import Reply
 from distnoise.models import hashing
@@ -113,8 +113,7 @@ def _union(samples: Iterable[Rows]) -> Rows:
 
 
 def _joined(parts: list[Rows]) -> Rows:
-    names = ("codes", "all_labels", "ids", "keys", "probabilities")
-    joined: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    joined: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in BY_ROW}
     return replace(parts[0], **joined)
 
 

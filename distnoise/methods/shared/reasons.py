@@ -8,6 +8,7 @@ from distnoise.engine.job import Job
 from distnoise.engine.verdicts import reasons_for
 from distnoise.methods.shared import forests
 from distnoise.models.kernel import Array
+from distnoise.models.noise.calibration import REGION_TREES, pack_regions
 from distnoise.models.trees.explaining import RuleBook
 from distnoise.models.trees.tree import Forest
 from distnoise.table.features.wording import RuleWriter, describe_counts
@@ -56,6 +57,13 @@ def explain(partition: Partition, rows: Rows, predicted: Array, wanted: Array, *
         return texts[cause]
 
     return reasons_for(causes, wanted, describe)
+
+
+def regions(partition: Partition, rows: Rows) -> Array:
+    """Each row's leaves in the first few short trees, packed. A calibration takes rows that share leaves as alike."""
+    _, forest = forests.forest_named(partition, SHORT_RULES)
+    roots = forest.starts[:-1][:REGION_TREES, None].astype(np.uint32)
+    return pack_regions(forest.descend(roots.repeat(len(rows), axis=1), rows.codes) - roots)
 
 
 def rule_writer(partition: Partition) -> RuleWriter:

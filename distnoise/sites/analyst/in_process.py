@@ -13,7 +13,7 @@ import pandas as pd
 
 from distnoise.engine.data.inputs import Input, Reading
 from distnoise.engine.settings import Settings
-from distnoise.errors import InputError
+from distnoise.errors import InputError, listing
 from distnoise.methods.run import Plan
 from distnoise.results.folder import scan_folder
 from distnoise.results.result import ScanResult
@@ -46,11 +46,14 @@ def scan_sites(
     reading: Reading,
     policy: Policy | str | os.PathLike[str] | None,
     out: str | os.PathLike[str] | None,
+    decisions: Mapping[Any, Any],
 ) -> ScanResult:
     terms, rules = terms_of(DATASET, plan.method, settings), _policy(policy)
     written = os.fspath(out) if out is not None and plan.method.judges else None
     keys = _keys_by_name(data, as_folders=written is not None)
-    offers = {name: _offer(name, data[key], settings, reading) for name, key in keys.items()}
+    if unknown := decisions.keys() - data.keys():
+        raise InputError(f"`decisions` names {listing(map(str, unknown))}, which is not among the sites.")
+    offers = {name: _offer(name, data[key], settings, reading, decisions.get(key)) for name, key in keys.items()}
     rules.require_columns([name for offer in offers.values() for name in offer.opened.schema.names])
 
     warnings = [f"Site {name!r}: {text}" for name, offer in offers.items() for text in offer.opened.warnings]
@@ -105,13 +108,15 @@ def _keys_by_name(data: Mapping[Any, Any], as_folders: bool) -> dict[str, Any]:
     return keys
 
 
-def _offer(site: str, data: Any, settings: Settings, reading: Reading) -> _OpenOffer:
+def _offer(site: str, data: Any, settings: Settings, reading: Reading, sheets: Any) -> _OpenOffer:
     # A site is one store, and need not have every column that is ignored.
     offer = Offer(
-        data.compute() if frames.is_dask(data) else data, msgspec.structs.replace(settings, ignore=[]), reading
+        data.compute() if frames.is_dask(data) else data, msgspec.structs.replace(settings, ignore=[]), reading, sheets
     )
     try:
-        return _OpenOffer(**vars(offer), opened=offer.open())
+        opened = _OpenOffer(**vars(offer), opened=offer.open())
+        opened.decisions(opened.opened)
+        return opened
     except InputError as error:
         raise InputError(f"Site {site!r}: {error}") from None
 

@@ -30,8 +30,8 @@ def scan_remote_sites(
 ) -> ScanResult:
     if not isinstance(dataset, str):
         raise InputError("With a kit, the data is the name that the sites gave their data set.")
-    if settings.id_column is not None or settings.group is not None:
-        raise InputError("Each site names its own ID and group columns, with `distnoise site --id --group`.")
+    if settings.id_column is not None or settings.group is not None or settings.trusted is not None:
+        raise InputError("Each site names its own ID, group and trusted columns, with `distnoise site`.")
     terms = terms_of(dataset, plan.method, settings)
     written = os.fspath(out) if out is not None and plan.method.judges else None
     with (

@@ -155,6 +155,7 @@ class SitesRunner(Runner):
             parameters=msgspec.Raw(wire.encode(outcome.method)),
             judged=[findings.judged for findings in outcome.findings],
             scores_are_probabilities=[findings.scores_are_probabilities for findings in outcome.findings],
+            certain=summary["certain"],
             learnt_from_rows=summary["learnt_from_rows"],
             rounds=summary["rounds"],
             ignored=outcome.ignored,
@@ -238,7 +239,7 @@ def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
         dataset=dataset,
         method=method.name,
         labels=settings.labels,
-        ignore=[name for name in settings.ignore if name not in (settings.id_column, settings.group)],
+        ignore=[name for name in settings.ignore if name not in (settings.id_column, settings.group, settings.trusted)],
         seed=settings.seed,
         sample_rows=settings.sample_rows,
     )

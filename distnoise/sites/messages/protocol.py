@@ -58,6 +58,7 @@ class Finish(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     parameters: msgspec.Raw
     judged: list[bool]
     scores_are_probabilities: list[bool]
+    certain: list[str]
     learnt_from_rows: Count
     rounds: Annotated[int, msgspec.Meta(ge=0, le=10**6)]
     ignored: dict[str, str]

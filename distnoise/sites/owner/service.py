@@ -40,7 +40,11 @@ def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Pa
     from distnoise.sites.owner.warm_up import warm_up
 
     comms.lock_down(listens=False)
-    policy.require_columns([name for offer in offers.values() for name in offer.open().schema.names])
+    opened = [(offer, offer.open()) for offer in offers.values()]
+    policy.require_columns([name for _, own in opened for name in own.schema.names])
+    for offer, own in opened:
+        offer.decisions(own)
+    del opened, own
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / audit.FOLDER).mkdir(mode=0o700, exist_ok=True)
     catalogue.import_every_method()

@@ -10,20 +10,26 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from distnoise.cleaning.carry_over import decisions_for
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.inputs import Input, Reading, column_meant, open_input, resolve_columns
 from distnoise.engine.data.store import Store
 from distnoise.engine.job import Channel, Job
+from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.delivery import Delivery, Destination
+from distnoise.engine.judging.review import Review
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Agreed, Fact, Request
 from distnoise.engine.replies import Counts
-from distnoise.engine.runners.base import NO_SITE, EmbeddedRunner
+from distnoise.engine.runners.base import NO_SITE, EmbeddedRunner, review_by
 from distnoise.engine.runners.host import Host, pieces_of, shards_of
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError
 from distnoise.methods import method_class
-from distnoise.methods.base import Findings
+from distnoise.methods.base import Findings, NoiseRange
 from distnoise.methods.run import Outcome
+from distnoise.methods.shared.assessment import MeasureOverlap
+from distnoise.models.noise.overlap import Overlap
 from distnoise.results.folder import ScanFolder, scan_folder
 from distnoise.results.summary import Summary, describe_input, summarise
 from distnoise.review.stamp import data_version
@@ -43,9 +49,14 @@ class Offer:
     settings: Settings
     """The label columns, and the ID, group and ignored ones."""
     reading: Reading = field(default_factory=Reading)
+    sheets: Any = None
+    """The owner's review sheets."""
 
     def open(self) -> Input:
         return open_input(self.data, self.settings, self.reading)
+
+    def decisions(self, opened: Input) -> tuple[list[Decision], list[str]]:
+        return decisions_for(opened, self.data, self.sheets, self.reading.storage_options)
 
 
 def _offered(opened: Input, policy: Policy) -> list[str]:
@@ -62,7 +73,7 @@ def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Sett
     except InputError as error:
         raise RefusedError(Code.NO_LABEL, str(error)) from None
     unwanted = [column_meant(name, offered) for name in terms.ignore]
-    used = {*labels, own.group} | (set(offered) - {*own.labels, *unwanted})
+    used = {*labels, own.group, own.trusted} | (set(offered) - {*own.labels, *unwanted})
     return msgspec.structs.replace(
         own,
         labels=labels,
@@ -83,6 +94,10 @@ class SiteJob:
     ) -> None:
         self.name, self.site, self.terms, self.input = call.job, settings.site, call.terms, opened
         self.rows = sum(store.rows for store in opened.stores)
+        decisions, self._warnings = offer.decisions(opened)
+        self._review = Review([own for own in decisions if own.label in settings.labels])
+        self._decisions = self._review.decisions
+        self._overlaps: dict[int, Overlap] = {}
         self._all_rows = 0
         self._fact_bytes = 0
         self._delivery = Delivery()
@@ -114,7 +129,7 @@ class SiteJob:
     @cached_property
     def _stores(self) -> list[Store]:
         weight = self.rows / max(self._all_rows, self.rows)
-        return [replace(self.input.stores[0], shards=1, mixed=False, weight=weight)]
+        return [replace(self.input.stores[0], shards=1, mixed=False, weight=weight).with_decisions(self._decisions)]
 
     def greeting(self, policy: Policy) -> tuple[Counts, dict[str, Counts], Counts]:
         settings, schema = self._host.settings, self.input.schema
@@ -124,14 +139,23 @@ class SiteJob:
         return Counts(np.array([self.rows, settings.min_rows])), types, Counts(ignored)
 
     def answer(self, sealed: catalogue.Sealed) -> Any:
-        return self._host.answer(self._admitted(sealed, Request), shards_of(self._stores))
+        reply = self._host.answer(request := self._admitted(sealed, Request), shards_of(self._stores))
+        if isinstance(request, MeasureOverlap):
+            self._overlaps[request.target] = request.overlap(reply)
+        return reply
 
     def deliver(self) -> Totals:
         if self._folder is not None and self._scan_folder is None:
             urls = [file.url for file in self.input.files]
             self._scan_folder = self._writing.enter_context(scan_folder(self._folder, urls))
         destination = Destination() if self._scan_folder is None else self._scan_folder.destination
-        self._delivery = self._host.deliver(replace(destination, keep=self._keep), pieces_of(self._stores))
+        # The calibration is fitted here, so that nothing about the decisions has to leave.
+        facts, pieces = self._host.facts, pieces_of(self._stores)
+        self._review = review_by(
+            lambda wanted: self._host.deliver(wanted, pieces), self._stores, self._decisions, facts
+        )
+        host = self._host.for_task([*facts, *filter(None, [self._review.calibration])], self._host.threads, 1)
+        self._delivery = host.deliver(replace(destination, keep=self._keep), pieces)
         return self._delivery.totals
 
     def finish(self, finish: Finish) -> None:
@@ -147,17 +171,25 @@ class SiteJob:
         channel = Channel(EmbeddedRunner(self._stores, settings, Destination()), settings.seed)
         own_rows = {NO_SITE: np.array([self.rows])}
         job = Job(channel.runner, settings.seed, encoding=encoding, partitions=own_rows, rows=self.rows, sampled=False)
+        assessed = {fact.target: fact for fact in self._host.facts if isinstance(fact, Assessment)}
+        job = replace(job, facts=self._host.facts, origin=assessed[0].origin, certain=tuple(finish.certain))
         jobs = [replace(job, target=target) for target in range(len(encoding.targets))]
         findings = list(map(Findings, finish.judged, finish.scores_are_probabilities))
+        for target, own in enumerate(findings):
+            overlap = self._overlaps.get(target)
+            if overlap is None or not overlap.sums.rows.any():
+                own.noise_range = NoiseRange(0.0, 1.0)
+            else:
+                own.noise_range = NoiseRange(*overlap.noise_range(assessed[target].proved_share))
         method = wire.decode(finish.parameters, method_class(self.terms.method))
-        outcome = Outcome(method, channel, jobs, findings, finish.ignored, {NO_SITE: totals})
+        outcome = Outcome(method, channel, jobs, findings, finish.ignored, {NO_SITE: totals}, self._review)
         return {
             **summarise(outcome, self.name, self.input.schema),
             **describe_input(self.input.files, settings, self._offer.reading),
             "data_version": data_version(self.input.files, self._offer.data),
             "site": settings.site,
             "dataset": self.terms.dataset,
-            "warnings": [*self.input.warnings, *finish.warnings],
+            "warnings": [*self.input.warnings, *self._warnings, *finish.warnings, *self._review.warnings],
             "learnt_from_rows": finish.learnt_from_rows,
             "rounds": finish.rounds,
         }

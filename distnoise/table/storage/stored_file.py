@@ -58,10 +58,10 @@ class StoredFile:
 
     @property
     def can_seek(self) -> bool:
-        return self.compression is None and not self._is_on_the_web
+        return self.compression is None and not self.is_on_the_web
 
     @property
-    def _is_on_the_web(self) -> bool:
+    def is_on_the_web(self) -> bool:
         """A web server need not serve parts of a file."""
         return self.path.startswith(("http://", "https://"))
 
@@ -98,8 +98,8 @@ class StoredFile:
                 stream = stack.enter_context(zipfile.ZipFile(whole)).open(self.member)
             else:
                 self.filesystem.invalidate_cache(self.path)  # a worker may remember an older file's size
-                stream = self.filesystem.open(self.path, block_size=0 if self._is_on_the_web else MEGABYTE)
-                if self._is_on_the_web:
+                stream = self.filesystem.open(self.path, block_size=0 if self.is_on_the_web else MEGABYTE)
+                if self.is_on_the_web:
                     stream = io.BufferedReader(Borrowed(stack.enter_context(stream)))
                 if self.compression:
                     stream = _codec(self.compression, stack.enter_context(stream), "rb")
