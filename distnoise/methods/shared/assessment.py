@@ -83,7 +83,10 @@ class MeasureOverlap(Request[OverlapReply], frozen=True):
 def request_terms(job: Job, noise: Array) -> tuple[Array, Array, Array]:
     """The fields that every `MeasureOverlap` starts with."""
     certain = np.array([number for number, name in enumerate(job.classes) if name in job.certain], np.int64)
-    return noise, job.class_counts / job.class_counts.sum(), certain
+    shares = job.class_counts / job.class_counts.sum()
+    # The user expects such a class to be missed, so it gets the whole allowance for being rare, not half of it.
+    shares[certain] **= 2
+    return noise, shares, certain
 
 
 def assess(job: Job, request: MeasureOverlap, *, scales_scores: bool) -> NoiseRange:

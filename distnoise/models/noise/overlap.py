@@ -172,7 +172,7 @@ class Overlap:
     @property
     def _random(self) -> float:
         """The noise model spreads the errors over all rows, though the trusted ones have none."""
-        return -math.log(max(1 - self.trusted, 0.01))
+        return math.log(1 / max(1 - self.trusted, 0.01))
 
     def scale(self, origin: str | None, low: float, high: float) -> ScoreScale:
         random, led = self._random, self.sums.doubts[2]
