@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 MOST_ROWS = 6000
 SMALLEST_CLASS = 10
+RANGE_TOLERANCE = 0.02
 NOISES = {"none": ("uniform", 0.0), "uniform 5%": ("uniform", 0.05), "uniform 20%": ("uniform", 0.2)}
 NOISES["pair 25%"] = ("pair", 0.25)
 PEER_MODELS = {
@@ -75,6 +76,12 @@ def measures(wrong, flagged, scores) -> dict[str, float]:
         "ER2": share(wrong.sum() - found, wrong.sum()),
         "NEP": share(found, flagged.sum()),
     }
+
+
+def holds(summary: dict, truth: float, tolerance: float = 0.0) -> dict[str, float]:
+    """Whether the range holds the true rate, and its width. A scan without a range counts as a miss."""
+    low, high = summary.get("noise_rate_range") or (np.nan, np.nan)
+    return {"holds": float(low - tolerance <= truth <= high + tolerance), "width": high - low}
 
 
 def as_matrix(features: pd.DataFrame) -> np.ndarray:

@@ -23,11 +23,11 @@ def tables(options: argparse.Namespace, **size: int) -> Iterator[tuple[int, str,
             yield seed, name, frame
 
 
-def judged(frame: pd.DataFrame, options: argparse.Namespace, seed: int) -> Iterator[tuple[str, pd.DataFrame, float]]:
-    """Each tool's name, its verdicts and its estimate of the noise rate."""
+def judged(frame: pd.DataFrame, options: argparse.Namespace, seed: int) -> Iterator[tuple[str, pd.DataFrame, dict]]:
+    """Each tool's name, its verdicts and its summary's rate and range."""
     for method in options.methods:
         result = distnoise.scan(frame, "label", method=method, random_state=seed)
-        yield method, result.verdicts, result.summary["estimated_noise_rate"]
+        yield method, result.verdicts, result.summary
     for model in options.peers:
         flagged, scores = common.cleanlab_verdicts(common.as_matrix(frame.drop(columns="label")), frame["label"], model)
         verdicts = {
@@ -35,13 +35,14 @@ def judged(frame: pd.DataFrame, options: argparse.Namespace, seed: int) -> Itera
             "noise_score": scores,
             "action": np.where(flagged, "remove", "keep"),
         }
-        yield f"cleanlab, {model}", pd.DataFrame(verdicts), flagged.mean()
+        yield f"cleanlab, {model}", pd.DataFrame(verdicts), {"estimated_noise_rate": flagged.mean()}
 
 
-def scored(verdicts: pd.DataFrame, wrong: np.ndarray, rate: float) -> dict[str, float]:
+def scored(verdicts: pd.DataFrame, wrong: np.ndarray, summary: dict) -> dict[str, float]:
     not_kept = verdicts["action"] != "keep"
     return common.measures(wrong, verdicts["is_label_issue"], verdicts["noise_score"]) | {
-        "rate error": abs(rate - wrong.mean()),
+        "rate error": abs((summary.get("estimated_noise_rate") or 0) - wrong.mean()),
+        **common.holds(summary, wrong.mean(), common.RANGE_TOLERANCE),
         "not kept": not_kept.mean(),
         "F1 not kept": common.measures(wrong, not_kept, verdicts["noise_score"])["F1"],
     }
@@ -59,16 +60,18 @@ def added(options: argparse.Namespace) -> pd.DataFrame:
         for noise, (kind, rate) in common.NOISES.items():
             given = common.add_noise(frame["label"], kind, rate, seed)
             wrong = (given != frame["label"]).to_numpy()
-            for tool, verdicts, estimate in judged(frame.assign(label=given), options, seed):
-                runs.append({"tool": tool, "table": name, "noise": noise} | scored(verdicts, wrong, estimate))
+            for tool, verdicts, summary in judged(frame.assign(label=given), options, seed):
+                runs.append({"tool": tool, "table": name, "noise": noise} | scored(verdicts, wrong, summary))
                 scores.setdefault(tool, []).append((verdicts["noise_score"].to_numpy(), wrong))
     runs = pd.DataFrame(runs)
     by_tool = runs.groupby("tool", sort=False)
     common.show(runs.pivot_table("mistakes", "table", ["tool", "noise"], sort=False), "Mistakes")
     common.show(runs.pivot_table(["mistakes", "F1"], "tool", "noise", sort=False), "Means by noise")
-    means = by_tool[["mistakes", "F1", "AP", "ER1", "ER2", "NEP", "rate error"]].mean()
+    means = by_tool[["mistakes", "F1", "AP", "ER1", "ER2", "NEP", "rate error", "holds", "width"]].mean()
     means["calibration"] = [calibration_error(*map(np.concatenate, zip(*scores[t], strict=True))) for t in means.index]
     common.show(means, "Means")
+    ranged = runs[runs["tool"].isin(options.methods)]
+    common.show(ranged.pivot_table("width", "table", ["tool", "noise"], sort=False), "Width of the range")
     clean = runs[runs["noise"] == "none"].groupby("tool", sort=False)
     columns = {
         "flagged": ("mistakes", "mean"),
@@ -103,7 +106,7 @@ def split(options: argparse.Namespace) -> pd.DataFrame:
         for how, parts in splits(noisy["label"], seed).items():
             data = dd.from_delayed([dask.delayed(noisy.iloc[rows]) for rows in parts], meta=noisy.iloc[:0])
             verdicts = distnoise.scan(data, "label", random_state=seed).verdicts.compute().sort_index()
-            runs.append({"table": name, "split": how} | scored(verdicts, wrong, np.nan))
+            runs.append({"table": name, "split": how} | scored(verdicts, wrong, {}))
     runs = pd.DataFrame(runs)
     common.show(runs.pivot_table("F1", "table", "split", margins=True, margins_name="mean", sort=False), "F1")
     return runs
@@ -113,10 +116,10 @@ def human(options: argparse.Namespace) -> pd.DataFrame:
     runs = []
     for seed, name, frame in tables(options, most_rows=10**9):
         wrong = (frame["label"] != frame["true_label"]).to_numpy()
-        for tool, verdicts, rate in judged(
+        for tool, verdicts, summary in judged(
             frame.drop(columns=["true_label", "annotator"], errors="ignore"), options, seed
         ):
-            runs.append({"tool": tool, "table": name} | scored(verdicts, wrong, rate))
+            runs.append({"tool": tool, "table": name} | scored(verdicts, wrong, summary))
     runs = pd.DataFrame(runs)
     for measure in ("AP", "F1", "F1 not kept"):
         table = runs.pivot_table(measure, "tool", "table", sort=False)

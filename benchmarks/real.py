@@ -18,13 +18,6 @@ from benchmarks import common
 from distnoise.models.noise import calibration
 from distnoise.models.noise.overlap import ScoreScale
 
-TOLERANCE = 0.02
-
-
-def holds(summary: dict, truth: float, tolerance: float = 0.0) -> dict[str, float]:
-    low, high = summary["noise_rate_range"] or (np.nan, np.nan)
-    return {"holds": float(low - tolerance <= truth <= high + tolerance), "width": high - low}
-
 
 def fitted_prior(scans: list[tuple[distnoise.ScanResult, np.ndarray]]) -> tuple[float, float]:
     """The intercept and slope of `calibration.PEOPLE`. Each table counts alike."""
@@ -41,7 +34,7 @@ def unreviewed(frame: pd.DataFrame, truth: pd.Series, seed: int) -> tuple[distno
     judged = distnoise.scan(frame, "label", random_state=seed, label_origin="judged").verdicts
     return result, {
         "noise": wrong.mean(),
-        **holds(result.summary, wrong.mean(), TOLERANCE),
+        **common.holds(result.summary, wrong.mean(), common.RANGE_TOLERANCE),
         "flagged": result.verdicts["is_label_issue"].mean(),
         "AP": common.measures(wrong, wrong, result.verdicts["noise_score"])["AP"],
         "F1 judged": common.measures(wrong, judged["is_label_issue"], judged["noise_score"])["F1"],
@@ -65,7 +58,7 @@ def reviewed(frame: pd.DataFrame, truth: pd.Series, seed: int) -> dict[str, floa
     relabelled = others[others["action"] == "relabel"]
     return {
         "rate error": abs(result.summary["estimated_noise_rate"] - wrong.mean()),
-        **holds(result.summary, wrong.mean()),
+        **common.holds(result.summary, wrong.mean()),
         **{name: measures[name] for name in ("mistakes", "F1", "AP")},
         "flagged": others["is_label_issue"].mean(),
         "relabelled": len(relabelled) / len(others),

@@ -27,6 +27,25 @@ def noisy_table(rows=600, classes=3, noise=0.1, seed=0, gap=4.0):
     return frame, wrong
 
 
+def outcome_table(rows=4000, seed=0):
+    """Every label is right: an event whose chance is 5%, 25% or 70%, by the row's plan and age."""
+    random = np.random.default_rng(seed)
+    plan, age = random.choice(["monthly", "yearly"], rows), random.uniform(0, 60, rows).round()
+    chance = np.where(plan == "yearly", 0.05, np.where(age < 15, 0.7, 0.25))
+    label = np.where(random.random(rows) < chance, "left", "stayed")
+    return pd.DataFrame({"plan": plan, "age": age, "spend": random.normal(size=rows).round(3), "label": label})
+
+
+def borderline_table(rows=4000, seed=0):
+    """(frame, true labels): people err near the border between two classes, so their errors look like overlap."""
+    random = np.random.default_rng(seed)
+    x, y = random.normal(size=(2, rows))
+    names = np.array(["ash", "birch"])
+    given = names[(x + y + random.normal(0, 1.1, rows) > 0) * 1]
+    frame = pd.DataFrame({"n": np.arange(rows) * 7, "x": x.round(3), "y": y.round(3), "label": given})
+    return frame, pd.Series(names[(x + y > 0) * 1])
+
+
 def f1(flagged, wrong):
     flagged, wrong = np.asarray(flagged, bool), np.asarray(wrong, bool)
     return 2 * np.sum(flagged & wrong) / (flagged.sum() + wrong.sum())

@@ -68,8 +68,7 @@ def carried_out(decisions: Sequence[Decision], leaving: Array) -> list[Decision]
     def moved(own: Decision) -> Decision:
         if own.row is not None and own.row not in leaving:
             return replace(own, row=own.row - int(np.searchsorted(leaving, own.row)), action="keep", judged=None)
-        # Another scan has other trees, and may number its classes otherwise.
-        return replace(own, row=None, judged=own.judged and own.judged._replace(runner_up=-1, region=0))
+        return replace(own, row=None)
 
     return list(map(moved, decisions))
 

@@ -31,7 +31,8 @@ class Row(NamedTuple):
 class Found:
     """The rows that the lines may mean, and every spelling of a label, by label column."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[pa.Table] = field(default_factory=list)
+    """In Arrow, which a cluster's runner keeps off the scheduler."""
     spellings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -47,9 +48,9 @@ def find_rows(batches: Iterable[pa.Table], wanted: pa.Table) -> Found:
         if (has_ids := "id" in batch.column_names) and len(ids):
             meant = pc.or_(meant, pc.is_in(pa.array(as_texts(batch["id"]), pa.string()), ids))
         own = batch.filter(meant)
-        places = zip(*(own[name].to_pylist() for name in ("source", "label", "row")), strict=True)
         names = as_texts(own["id"]) if has_ids else [""] * own.num_rows
-        found.rows += map(Row, places, given.filter(meant).to_pylist(), names)
+        cells = {name: own[name] for name in ("source", "label", "row")}
+        found.rows += [pa.table(cells | {"given": given.filter(meant), "id": names})] if own.num_rows else []
     return found
 
 
@@ -109,7 +110,7 @@ class Matcher:
             )
         gone = [own for own in earlier if own.row is None]
         warning = f"{counted(lost, 'decision')} could not be followed: no row has that ID and label any more."
-        return [*decisions.values(), *gone], [warning] * bool(lost)
+        return [*(decisions[place] for place in sorted(decisions)), *gone], [warning] * bool(lost)
 
     def _key(self, line: Line, version: str) -> tuple[str | int, ...]:
         """A row's place, or in another version of the data its label column and ID."""
@@ -130,11 +131,12 @@ class Matcher:
         by_key: dict[tuple[str | int, ...], list[Row]] = defaultdict(list)
         spellings: dict[str, set[str]] = {label: set() for label in self.labels}
         for found in self.find(pa.table({"row": pa.array(rows, pa.int64()), "id": pa.array(ids, pa.string())})):
-            for row in found.rows:
+            for own in (own for table in found.rows for own in table.to_pylist()):
+                row = Row((own["source"], own["label"], own["row"]), own["given"], own["id"])
                 by_key[row.place].append(row)
                 by_key[row.place[1], row.id].append(row)
-            for label, own in found.spellings.items():
-                spellings[label] |= own
+            for label, spelt in found.spellings.items():
+                spellings[label] |= spelt
         return by_key, {
             label: ClassFinder([*self.classes.get(label, []), *sorted(own)]) for label, own in spellings.items()
         }

@@ -30,7 +30,7 @@ def test_follows_scikit_learn(estimator, check):
 def test_parameters_and_defaults_are_the_methods(kind):
     fields = msgspec.structs.fields(method_class(kind.method_name))
     expected = {field.name: field.default for field in fields}
-    assert kind().get_params() == expected | {"random_state": 0}
+    assert kind().get_params() == expected | {"label_origin": None, "certain": (), "accept": "safe", "random_state": 0}
     assert getattr(distnoise, kind.__name__) is kind
 
 

@@ -217,8 +217,9 @@ def test_confirmations_carry_into_later_sheets_and_the_cleaned_file(tmp_path):
     assert again("clean.csv", sheet, "through links") == {first, second}
     with (tmp_path / "clean.csv").open("a") as file:
         file.write("600,1,2,3,clay,ash\n")
+    assert again("clean.csv", sheet, "by ID") == {first, second}
     with pytest.raises(InputError, match="another version of the data"):
-        again("clean.csv", sheet, "five")
+        distnoise.scan(tmp_path / "clean.csv", "label", decisions=sheet)
 
 
 def test_a_full_review_measures_precision_and_noise(tmp_path):

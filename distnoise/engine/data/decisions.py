@@ -22,8 +22,8 @@ class Judged(NamedTuple):
     lean: float
     random_odds: float | None
     flagged: bool
-    runner_up: int = -1
-    region: int = 0
+    runner_up: int
+    region: int
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -26,6 +26,7 @@ FEWEST_DECISIONS = 20
 """With fewer, the scores would be the prior's guess, so they are left as they are."""
 FEWEST_ERRORS = 5
 """Decisions must have confirmed this many errors before others like them are relabelled."""
+MOST_REMOVED = 0.2
 ONE_SIDED = (
     "The decisions are on picked rows, such as only the errors, so they are followed but cannot tell how common errors "
     "are. Decide every row with sampled = yes, and write keep for the right ones."
@@ -85,7 +86,9 @@ def calibrate(table: pa.Table, decisions: list[Decision], columns: list[LabelCol
         known[at[own.place]], still_wrong[at[own.place]] = True, own.action != "keep"
         reference[at[own.place]] &= bool(own.seen) or own.action == "keep"
     groups = reference & np.array([reference, flagged, *(evidence.column == n for n in range(len(columns)))])
-    posterior = Posterior(decided, wrong, sampled, hypotheses()) if usable else None
+    # Removed rows are in no leaf of this scan's trees. If many errors are, the leaves would all seem to be right.
+    priors = hypotheses(places_known=sum(own.row is None for own in usable) <= MOST_REMOVED * wrong.sum())
+    posterior = Posterior(decided, wrong, sampled, priors) if len(usable) >= FEWEST_DECISIONS else None
     shortfall = sampled.sum() / (sampled.sum() + open_rows) if sampled.any() else 1.0
     overall, precision, *by_label = _intervals(posterior, evidence, groups, known, still_wrong, shortfall)
 
@@ -96,15 +99,15 @@ def calibrate(table: pa.Table, decisions: list[Decision], columns: list[LabelCol
         "reviewed_flags": len(reviewed_flags),
         "wrong_flags": sum(reviewed_flags),
         "sample_open": open_rows,
-        "calibrated": len(usable) >= FEWEST_DECISIONS,
+        "calibrated": posterior is not None,
         "reviewed_precision": binomial_interval(sum(reviewed_flags), len(reviewed_flags)) if reviewed_flags else None,
         "precision": precision,
         "noise_rate": overall,
     }
-    if posterior is None or len(usable) < FEWEST_DECISIONS:
+    if posterior is None:
         return Review(decisions, None, measured, warnings=warnings)
     chosen = _class_numbers(usable, "truth", columns)
-    corrected = wrong & (chosen >= 0)
+    corrected = wrong & (chosen >= 0) & (decided.runner_up >= -1)
     binary = all(len(column.classes) == 2 for column in columns)
     fitted = calibrator(posterior.weights, decided.take(corrected), chosen[corrected], binary)
     rates = {column.name: own for column, own in zip(columns, by_label, strict=True) if own is not None}
@@ -138,11 +141,13 @@ def _class_numbers(decisions: list[Decision], which: str, columns: list[LabelCol
 
 def _evidence_of(decisions: list[Decision], columns: list[LabelColumn]) -> Evidence:
     judged, names = [own.judged for own in decisions if own.judged], [column.name for column in columns]
+    # Each row that is gone gets effects that it shares with no other.
+    gone, unlike = np.array([own.row is None for own in decisions], bool), np.arange(len(decisions))
     return Evidence(
         np.array([names.index(own.label) for own in decisions], np.int64),
         _class_numbers(decisions, "seen", columns),
-        np.array([own.runner_up for own in judged], np.int64),
-        np.array([own.region for own in judged], np.int64),
+        np.where(gone, -2 - unlike, np.array([own.runner_up for own in judged], np.int64)),
+        np.where(gone, hashing.scramble(unlike).view(np.int64), np.array([own.region for own in judged], np.int64)),
         np.array([own.lean for own in judged], float),
         np.array([own.random_odds for own in judged], float),
     )

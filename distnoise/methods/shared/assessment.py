@@ -84,8 +84,8 @@ def request_terms(job: Job, noise: Array) -> tuple[Array, Array, Array]:
     """The fields that every `MeasureOverlap` starts with."""
     certain = np.array([number for number, name in enumerate(job.classes) if name in job.certain], np.int64)
     shares = job.class_counts / job.class_counts.sum()
-    # The user expects such a class to be missed, so it gets the whole allowance for being rare, not half of it.
-    shares[certain] **= 2
+    # The user expects such a class to be missed, so it counts as rarer than it is, and leads more rows.
+    shares[certain] **= 1.5
     return noise, shares, certain
 
 

@@ -44,17 +44,23 @@ class Hypothesis(NamedTuple):
     """Of the leaves' effects together."""
 
 
-def hypotheses() -> list[Hypothesis]:
-    return [
+def hypotheses(places_known: bool = True) -> list[Hypothesis]:
+    """Without `places_known`, neither leaves nor runners-up have an effect."""
+    full = [
         # Errors lie where the features point elsewhere.
         Hypothesis((*PEOPLE, 0), (1, 0.25, 0), (0.5, 0.3, 0.3), 0.5),
         # They also follow rules of the features.
         Hypothesis((*PEOPLE, 0), (1, 0.25, 0), (1, 0.5, 0.5), 2.5),
+        # The features settle the true class, so that nearly every label against them is wrong.
+        Hypothesis((0, 2, 0), (1, 1, 0), (0.3, 0.2, 0.2), 0.3),
         # There are hardly any.
         Hypothesis((-6, PEOPLE[1], 0), (1.5, 0.25, 0), (0.3, 0.1, 0.1), 0.3),
         # They ignore the features, as the scan's noise model has it.
         Hypothesis((0, 0, 1), (0.5, 0, 0.1), (0.1, 0.1, 0.1), 0),
     ]
+    if places_known:
+        return full
+    return [own._replace(class_spread=(own.class_spread[0], 0, 0), region_spread=0) for own in full]
 
 
 @dataclass(frozen=True)

@@ -179,7 +179,7 @@ class Overlap:
         above = np.cumsum(self.sums.histogram[::-1])
         threshold = np.interp(led, above, LOG_ODDS[::-1] - (LOG_ODDS[1] - LOG_ODDS[0]) / 2)
         # Where hardly any row is led elsewhere, the threshold lies among rows that are plainly right.
-        even = max(random, min(-float(threshold), self._shift_for(2 * high)))
+        even = max(random, min(-float(threshold), self._shift_for(2 * max(high, led / self._mass.sum()))))
         if origin == "observed":
             return ScoreScale(random, even, min(random, self._shift_for(low)))
         explained = self.rate(random) / max(self.sums.doubts[0] / self._mass.sum(), 1e-9)
