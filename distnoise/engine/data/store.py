@@ -1,6 +1,6 @@
 """Where rows lie, and the seeded sample that methods learn from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from distnoise.engine.data.decisions import Decision, decision_table
 from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -46,6 +47,15 @@ class Store:
     probabilities: Probabilities | None = None
     label_form: LabelForm | None = None
     """How the pieces hold the label columns of `schema`, unless they are plain columns."""
+    decided: pa.Table | None = None
+    """A reviewer's decisions on its rows. See `decision_table`."""
+
+    def with_decisions(self, decisions: Sequence[Decision]) -> "Store":
+        starts = zip(self.pieces, self.starts.tolist(), strict=False)
+        offsets = {piece.source: start - piece.first_row for piece, start in starts}
+        placed = [(own, offsets[own.source] + own.row) for own in decisions if own.row is not None]
+        mine = [(own, position) for own, position in placed if self.first_row <= position < self.starts[-1]]
+        return replace(self, decided=decision_table(*zip(*mine, strict=True)) if mine else None)
 
     def holding(self, source: Any) -> "Store":
         """The store of a Dask partition, with its rows taken from `source`."""

@@ -86,10 +86,10 @@ class StoredFile:
 
     @property
     def can_seek(self) -> bool:
-        return self.compression is None and not self._is_on_the_web
+        return self.compression is None and not self.is_on_the_web
 
     @property
-    def _is_on_the_web(self) -> bool:
+    def is_on_the_web(self) -> bool:
         """A web server need not serve parts of a file."""
         return self.path.startswith(("http://", "https://"))
 
@@ -130,8 +130,8 @@ class StoredFile:
                     with _ONE_READER_AT_A_TIME:
                         stream = io.BufferedReader(_TakingTurns(self.filesystem.open(self.path)))
                 else:
-                    stream = self.filesystem.open(self.path, block_size=0 if self._is_on_the_web else MEGABYTE)
-                if self._is_on_the_web:
+                    stream = self.filesystem.open(self.path, block_size=0 if self.is_on_the_web else MEGABYTE)
+                if self.is_on_the_web:
                     stream = io.BufferedReader(Borrowed(stack.enter_context(stream)))
                 if self.compression:
                     stream = _codec(self.compression, stack.enter_context(stream), "rb")
