@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from msgspec.structs import asdict
@@ -23,6 +24,7 @@ from distnoise.results.result import ScanResult
 from distnoise.results.summary import describe_input, new_job_name, summarise
 from distnoise.review.stamp import data_version
 from distnoise.table.options import ReadOptions
+from distnoise.table.sources import arrow_frames
 
 Location = str | os.PathLike[str]
 Names = Hashable | Sequence[Hashable]
@@ -58,11 +60,11 @@ def scan(
 ) -> ScanResult:
     """Judge every label of a table. docs/python.md describes each argument.
 
-    `data` is a pandas or Dask frame, a NumPy or SciPy matrix, a path, glob or URL or a list of them, a dict from
-    site name to one of those, or with `kit` the name of a data set at remote sites. `label` names the label column
-    or several; beside a matrix it holds the labels. `method` is a name or an estimator. Other keywords are the
-    method's parameters, or say how to read a file: `separator`, `decimal`, `header_row`, `sheet`, `encoding`,
-    `format`. Files are written only when `out` is given.
+    `data` is a pandas, Dask or Polars frame or any other that gives Arrow, a NumPy or SciPy matrix, a path, glob or
+    URL or a list of them, a dict from site name to one of those, or with `kit` the name of a data set at remote
+    sites. `label` names the label column or several; beside a matrix it holds the labels. `method` is a name or an
+    estimator. Other keywords are the method's parameters, or say how to read the data: `separator`, `decimal`,
+    `header_row`, `sheet`, `encoding`, `format`, `quote`, `tag_separator`. Files are written only when `out` is given.
     """
     options = ReadOptions(**{key: parameters.pop(key) for key in ReadOptions.__struct_fields__ if key in parameters})
     if date_order not in (None, *DATE_ORDERS):
@@ -72,10 +74,14 @@ def scan(
     if origin not in (None, *ORIGINS):
         raise InputError(f"There is no label origin {origin!r}. {nearest(str(origin), ORIGINS)}")
     classes = _names(certain, None) or _names(getattr(method, "certain", None), None)
+    unlabelled = getattr(method, "unlabelled", None) if unlabelled is None else unlabelled
     blanks = None if unlabelled is None else _names(unlabelled, None)
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
     if kit is None and label is None:
         raise InputError("Name the label column with --label.")
+    passed = data
+    if arrow_frames.is_arrow_frame(data):
+        data = arrow_frames.as_table(data)
     if not _is_names(label, data):
         from distnoise.table.sources.matrices import with_labels
 
@@ -100,7 +106,8 @@ def scan(
     if kit is None and not isinstance(data, Mapping):
         if policy is not None:
             raise InputError("A disclosure policy applies to sites only. Pass the data as a dict of sites.")
-        return _scan_own_data(data, plan, settings, reading, where, out, decisions)
+        result = _scan_own_data(data, plan, settings, reading, where, out, decisions)
+        return replace(result, data=passed, table=data) if arrow_frames.is_arrow_frame(passed) else result
 
     if where != Where() or pred_probs is not None:
         raise InputError("Sites take no cluster or probabilities from the analyst.")
@@ -179,8 +186,9 @@ def _is_names(label: Any, data: Any) -> bool:
     if isinstance(label, list) and hasattr(data, "shape"):
         if not hasattr(data, "columns"):
             return False
-        return len(set(map(str, label))) == len(label) or not hasattr(data, "iat") or len(label) != len(data)
-    return not hasattr(label, "shape") or label.shape == ()
+        is_in_memory = hasattr(data, "iat") or arrow_frames.is_arrow_frame(data)
+        return len(set(map(str, label))) == len(label) or not is_in_memory or len(label) != len(data)
+    return not arrow_frames.is_arrow_frame(label) and (not hasattr(label, "shape") or label.shape == ())
 
 
 def _names(names: Any, data: Any) -> list[str]:

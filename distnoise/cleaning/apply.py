@@ -33,7 +33,7 @@ from distnoise.review.choices import classes_of
 from distnoise.review.decisions import Sheets, read_sheets, sheet_names
 from distnoise.review.matching import Matcher, find_rows
 from distnoise.review.stamp import data_version, input_files
-from distnoise.table.sources import frames
+from distnoise.table.sources import arrow_frames, frames
 from distnoise.table.storage.locations import locate
 from distnoise.table.storage.stored_file import without_credentials
 
@@ -77,7 +77,8 @@ def apply(
         if out is None:
             raise InputError("Name the file or folder to write with `out`.")
         return _clean_files(opened, os.fspath(out), decisions, accept, data, progress)
-    if not (isinstance(data, pd.DataFrame) or (frames.is_dask(data) and isinstance(scan, ScanResult))):
+    is_in_memory = isinstance(data, pd.DataFrame) or arrow_frames.is_arrow_frame(data)
+    if not (is_in_memory or (frames.is_dask(data) and isinstance(scan, ScanResult))):
         raise InputError(
             "This scan read no files. In Python, pass its result to distnoise.apply, or its folder with "
             "data=frame; for a matrix, use an estimator's fit_resample."
@@ -187,10 +188,18 @@ def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, 
 
 def _clean_frame(scan: _Scan, data: Any, sheets: Sheets, accept: str, given: Location | ScanResult) -> Any:
     labels, scanned = scan.summary["labels"], scan.summary.get("data_version")
-    version = cache(lambda: scanned or data_version([], data))
+    form, version = label_form(scan.summary), cache(lambda: scanned or data_version([], data))
     acceptance, about = _review(scan, sheets, accept, version)
     if isinstance(given, ScanResult) and frames.is_dask(data):
-        return cleaned_frames.cleaned_dask_frame(data, given.verdicts, labels, acceptance)
+        return cleaned_frames.cleaned_dask_frame(data, given.verdicts, labels, acceptance, form)
+    if arrow_frames.is_arrow_frame(data):
+        # A query that runs again may give its rows in another order.
+        scanned_table = given.table if isinstance(given, ScanResult) and data is given.data else None
+        table = arrow_frames.as_table(data) if scanned_table is None else scanned_table
+        if not isinstance(given, ScanResult) and scanned not in (None, data_version([], table)):
+            raise InputError(cleaned_frames.CHANGED)
+        cleaned = cleaned_frames.cleaned_table(table, list(scan.verdicts()), labels, acceptance, form)
+        return arrow_frames.in_kind_of(data, cleaned)
     # A result still applies to a frame that has gained columns, if its rows and labels are the same.
     if isinstance(given, ScanResult):
         unchanged = given.verdicts.index.equals(data.index.repeat(len(labels)))
@@ -198,7 +207,7 @@ def _clean_frame(scan: _Scan, data: Any, sheets: Sheets, accept: str, given: Loc
         unchanged = scanned in (None, data_version([], data))
     if not unchanged:
         raise InputError(cleaned_frames.CHANGED)
-    cleaned = cleaned_frames.cleaned_frame(data, batches := list(scan.verdicts()), labels, acceptance)
+    cleaned = cleaned_frames.cleaned_frame(data, batches := list(scan.verdicts()), labels, acceptance, form)
     if acceptance.decisions:
         leaving = removed_rows(changes_in(pa.concat_tables(batches), acceptance)[0])
         # As text, since pandas copies `attrs` deeply at every step.
@@ -209,14 +218,18 @@ def _clean_frame(scan: _Scan, data: Any, sheets: Sheets, accept: str, given: Loc
     return cleaned
 
 
-def _clean_sites(result: ScanResult, acceptance: Acceptance) -> dict[Any, pd.DataFrame]:
-    if not all(isinstance(frame, pd.DataFrame) for frame in result.data.values()):
+def _clean_sites(result: ScanResult, acceptance: Acceptance) -> dict[Any, Any]:
+    if not all(isinstance(own, pd.DataFrame) or arrow_frames.is_arrow_frame(own) for own in result.data.values()):
         raise InputError("Sites clean their own files. Scan with `out`, and apply each site's own folder.")
     labels, verdicts = result.summary["labels"], result.verdicts
     sites = verdicts.index.get_level_values(0)
+
+    def clean(frame: Any, batches: list[pa.Table]) -> Any:
+        if isinstance(frame, pd.DataFrame):
+            return cleaned_frames.cleaned_frame(frame, batches, labels, acceptance)
+        cleaned = cleaned_frames.cleaned_table(arrow_frames.as_table(frame), batches, labels, acceptance, None)
+        return arrow_frames.in_kind_of(frame, cleaned)
+
     return {
-        site: cleaned_frames.cleaned_frame(
-            frame, list(frame_verdicts(verdicts[sites == site], labels)), labels, acceptance
-        )
-        for site, frame in result.data.items()
+        site: clean(own, list(frame_verdicts(verdicts[sites == site], labels))) for site, own in result.data.items()
     }

@@ -14,7 +14,9 @@ LOG_SUFFIX = ".changes.jsonl"
 
 def write_changes(changes: pa.Table, spool: IO[bytes]) -> None:
     if changes.num_rows:
-        frame = changes.to_pandas(integer_object_nulls=True, use_threads=False)
+        # pandas would write a date as a count of milliseconds, and fail on a far one.
+        as_text = (own.with_type(pa.string()) if pa.types.is_temporal(own.type) else own for own in changes.schema)
+        frame = changes.cast(pa.schema(as_text)).to_pandas(integer_object_nulls=True, use_threads=False)
         # In ASCII, so that printing the log sends no control character to a terminal.
         spool.write(frame.to_json(orient="records", lines=True, double_precision=15).encode())
 

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
@@ -12,16 +13,18 @@ from distnoise import api
 from distnoise.cleaning.frames import resampled_rows
 from distnoise.errors import InputError, folded_name
 from distnoise.models.kernel import Array
+from distnoise.table.sources import arrow_frames
 from distnoise.table.sources.frames import is_dask
 from distnoise.table.sources.matrices import is_sparse, with_labels
 
-SCAN_PARAMETERS = ("label_origin", "certain", "accept", "random_state")
+SCAN_PARAMETERS = ("label_origin", "certain", "unlabelled", "accept", "random_state")
 
 
 class LabelFilter(BaseEstimator):  # type: ignore[misc]
     """A method of `scan` as an estimator. A subclass names the method, and takes its parameters.
 
-    Each also takes `label_origin`, `certain` and `random_state` as `scan` does, and `accept` as `apply` does.
+    Each also takes `label_origin`, `certain`, `unlabelled` and `random_state` as `scan` does, and `accept` as
+    `apply` does.
 
     Attributes
     ----------
@@ -35,6 +38,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     method_name: ClassVar[str]
     label_origin: str | None
     certain: Any
+    unlabelled: Any
     accept: str
     random_state: Any
 
@@ -48,14 +52,32 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         """
         return self._scan(X, y, groups, trusted)
 
-    def fit_resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:
+    def fit_resample(self, X: Any, y: Any, groups: Any = None, *, trusted: Any = None) -> tuple[Any, Any]:
         """X and y in their own types, with labels changed and rows left out as each `action` says."""
-        self.fit(X, y, **fit_parameters)
+        return self._resample(X, y, groups=groups, trusted=trusted)
+
+    def set_fit_resample_request(self, **requests: Any) -> Any:
+        """The same as `set_fit_request`. scikit-learn makes this method only if imbalanced-learn is imported first."""
+        return self.set_fit_request(**requests)
+
+    def get_metadata_routing(self) -> Any:
+        """imbalanced-learn's pipeline calls `fit_resample` in place of `fit`, so that asks for what `fit` does."""
+        routing = super().get_metadata_routing()
+        if resample := getattr(routing, "fit_resample", None):
+            for name, alias in routing.fit.requests.items():
+                if resample.requests.get(name) is None:
+                    resample.add_request(param=name, alias=alias)
+        return routing
+
+    def _resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:
+        # A query gives its rows once, since it may give them in another order the next time.
+        table = arrow_frames.as_table(X) if arrow_frames.is_arrow_frame(X) else X
+        self.fit(table, y, **fit_parameters)
         kept, label_sources = resampled_rows(self.verdicts_, self.accept)
         self.sample_indices_, labels = kept, _take(y, label_sources)
         if isinstance(y, pd.Series | pd.DataFrame):
             labels.index = y.index[kept]
-        return _take(X, kept), labels
+        return _take(X, kept) if table is X else arrow_frames.in_kind_of(X, _take(table, kept)), labels
 
     def _scan(self, X: Any, y: Any, groups: Any, trusted: Any, **options: Any) -> Self:
         data, labels = self._checked(X, y)
@@ -63,7 +85,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
             data, options["group"] = _with_column(data, groups, "groups")
         if trusted is not None:
             data, options["trusted"] = _with_column(data, trusted, "trusted")
-        result = api.scan(data, labels, method=self, **options)
+        result = api.scan(data, labels, method=self, tag_separator="none", **options)
         self.verdicts_, self.summary_ = result.verdicts, result.summary
         self.classes_ = self._classes()
         return self
@@ -71,11 +93,17 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     def _checked(self, X: Any, y: Any) -> tuple[Any, Any]:
         if is_dask(X) or is_dask(y):
             raise InputError("Estimators hold their verdicts in memory. Pass Dask frames to distnoise.scan.")
-        if not isinstance(X, pd.DataFrame):
+        if arrow_frames.is_arrow_frame(y):
+            y = arrow_frames.as_column(y) if arrow_frames.is_column(y) else arrow_frames.as_table(y).to_pandas()
+        if arrow_frames.is_arrow_frame(X):
+            X = arrow_frames.as_table(X)
+        elif not isinstance(X, pd.DataFrame):
             if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
                 X = np.array(X, object)
             X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, ensure_min_samples=2)
-        validate_data(self, X, y, skip_check_array=True)
+        validate_data(
+            self, pd.DataFrame(columns=X.column_names) if isinstance(X, pa.Table) else X, y, skip_check_array=True
+        )
         if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
             y = y.iloc[:, 0]
         if isinstance(y, list | tuple):
@@ -103,21 +131,24 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
 
 def _with_column(data: Any, cells: Any, role: str) -> tuple[Any, str]:
     """The data with these cells in a column, and that column's name. `cells` may also name a column."""
+    cells = arrow_frames.as_column(cells) if arrow_frames.is_column(cells) else cells
     if np.ndim(cells) == 0:
         return data, cells
     if np.shape(cells) != (data.shape[0],):
         raise InputError(f"`{role}` has the shape {np.shape(cells)}. Give one for each of the {data.shape[0]:,} rows.")
     if is_sparse(data):
         data = pd.DataFrame.sparse.from_spmatrix(data).add_prefix("x")
-    elif not isinstance(data, pd.DataFrame):
+    elif not isinstance(data, pd.DataFrame | pa.Table):
         data = pd.DataFrame(data).add_prefix("x").infer_objects()
-    column = cells if isinstance(cells, pd.Series) else pd.Series(cells, data.index)
+    column = cells if isinstance(cells, pd.Series) else pd.Series(cells, getattr(data, "index", None))
     # Without a name it would be called `label`, and push the labels to another name in the summary and warnings.
     joined, (name,) = with_labels(data, column.rename(role) if column.name is None else column)
     return joined, name
 
 
 def _take(data: Any, rows: Array) -> Any:
+    if arrow_frames.is_arrow_frame(data):
+        return arrow_frames.take(data, rows)
     if is_sparse(data):
         return data.tocsr()[rows].asformat(data.format)
     if isinstance(data, list | tuple):

@@ -21,16 +21,24 @@ class CommitteeFilter(LabelFilter):
         costs: Any = None,
         label_origin: str | None = None,
         certain: Any = (),
+        unlabelled: Any = None,
         accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
         self.learner = learner
         self.costs = costs
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
+        self.unlabelled = unlabelled
 
     def fit(self, X: Any, y: Any, groups: Any = None, pred_probs: Any = None, *, trusted: Any = None) -> Self:
         """Judge each label of y. `pred_probs` are out-of-fold probabilities, a column for each class."""
         return self._scan(X, y, groups, trusted, pred_probs=pred_probs)
+
+    def fit_resample(
+        self, X: Any, y: Any, groups: Any = None, pred_probs: Any = None, *, trusted: Any = None
+    ) -> tuple[Any, Any]:
+        """X and y in their own types, with labels changed as each `action` says."""
+        return self._resample(X, y, groups=groups, pred_probs=pred_probs, trusted=trusted)
 
 
 class PartitioningFilter(LabelFilter):
@@ -54,6 +62,7 @@ class PartitioningFilter(LabelFilter):
         max_rounds: int = 20,
         label_origin: str | None = None,
         certain: Any = (),
+        unlabelled: Any = None,
         accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
@@ -69,6 +78,7 @@ class PartitioningFilter(LabelFilter):
         self.quiet_rounds = quiet_rounds
         self.max_rounds = max_rounds
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
+        self.unlabelled = unlabelled
 
 
 class ClassificationFilter(LabelFilter):
@@ -83,12 +93,14 @@ class ClassificationFilter(LabelFilter):
         folds: int = 5,
         label_origin: str | None = None,
         certain: Any = (),
+        unlabelled: Any = None,
         accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
         self.learner = learner
         self.folds = folds
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
+        self.unlabelled = unlabelled
 
 
 class CostGuidedFilter(LabelFilter):
@@ -110,6 +122,7 @@ class CostGuidedFilter(LabelFilter):
         stop_share: float = 0.01,
         label_origin: str | None = None,
         certain: Any = (),
+        unlabelled: Any = None,
         accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
@@ -119,6 +132,7 @@ class CostGuidedFilter(LabelFilter):
         self.max_rounds = max_rounds
         self.stop_share = stop_share
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
+        self.unlabelled = unlabelled
 
     def method_parameters(self) -> dict[str, Any]:
         return super().method_parameters() | ({"costs": {}} if self.costs is None else {})
@@ -137,6 +151,7 @@ class CNCNOS(LabelFilter):
         final_filter: bool = True,
         label_origin: str | None = None,
         certain: Any = (),
+        unlabelled: Any = None,
         accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
@@ -144,6 +159,7 @@ class CNCNOS(LabelFilter):
         self.max_rounds = max_rounds
         self.final_filter = final_filter
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
+        self.unlabelled = unlabelled
 
 
 class ClusterCorrector(LabelFilter):
@@ -160,6 +176,7 @@ class ClusterCorrector(LabelFilter):
         scheme: str = "confidence",
         label_origin: str | None = None,
         certain: Any = (),
+        unlabelled: Any = None,
         accept: str = "safe",
         random_state: Any = 0,
     ) -> None:
@@ -168,3 +185,4 @@ class ClusterCorrector(LabelFilter):
         self.max_clusters = max_clusters
         self.scheme = scheme
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
+        self.unlabelled = unlabelled

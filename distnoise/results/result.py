@@ -28,6 +28,8 @@ class ScanResult:
     """An Arrow table of the most suspect rows with their cells; None unless a folder was written."""
     data: Any = None
     """What was scanned, as it was passed; `apply` cleans a frame from it."""
+    table: Any = None
+    """The rows that were scanned, if `data` gave them through Arrow."""
 
     @cached_property
     def verdicts(self) -> Any:

@@ -18,7 +18,10 @@ SETTLED_WIDTH = 0.2
 
 def as_texts(cells: Any) -> list[str]:
     """Cells as the sheet spells them; a missing one is empty."""
-    array = cells if isinstance(cells, pa.Array | pa.ChunkedArray) else pa.array(cells, from_pandas=True)
+    try:
+        array = cells if isinstance(cells, pa.Array | pa.ChunkedArray) else pa.array(cells, from_pandas=True)
+    except OverflowError:  # unsigned integers of 64 bits
+        return list(map(str, cells))
     if values.kind_of(array.type) in ("vector", "other"):  # An ID may be of any type, such as a UUID.
         plain = (cell.hex() if isinstance(cell, bytes) else cell for cell in array.to_pylist())
         return ["" if cell is None else str(cell) for cell in plain]

@@ -5,9 +5,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from distnoise.results.summary import Summary
+from distnoise.table import values
+from distnoise.table.sources import arrow_frames
 from distnoise.table.sources.files import InputFile
 
 SHEET_FORMAT = 2
@@ -54,15 +58,33 @@ def data_version(files: Files, data: Any = None) -> str:
     """A digest of the content, whatever the files are called. Without files, of the frame or matrix."""
     if files or data is None:
         return _digest([[file.fingerprint, file.rows] for file in files])
+    if arrow_frames.is_arrow_frame(data):
+        return _digest(list(map(_column_digest, arrow_frames.as_table(data).columns)))
     if isinstance(data, pd.DataFrame):
         content = hashlib.sha256()
         for _, cells in data.items():
-            hashable = cells.map(str) if cells.dtype.kind == "O" and cells.dtype != "str" else cells
-            content.update(pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
+            is_object = cells.dtype.kind == "O" and cells.dtype != "str"
+            try:
+                hashes = pd.util.hash_pandas_object(cells.map(str) if is_object else cells, index=False)
+            except UnicodeError:  # text with half of a surrogate pair
+                hashes = pd.util.hash_pandas_object(cells.map(ascii), index=False)
+            content.update(hashes.to_numpy().tobytes())
         return _digest(content.hexdigest())
     from dask.tokenize import tokenize
 
     return _digest(tokenize(data))
+
+
+def _column_digest(column: pa.ChunkedArray) -> str:
+    """Of numbers, dates and text, however they are cut into chunks. Other cells play no part in a scan."""
+    dtype = values.scannable_type(column.type)
+    if values.kind_of(dtype) == "other":
+        return str(dtype)
+    cells = values.plain(values.as_type(column, dtype))
+    cells = cells.flatten() if values.is_list(cells.type) else cells
+    is_number = values.kind_of(cells.type) == "number"
+    plain = values.numbers(cells) if is_number else cells.cast(pa.large_string()).cast(pa.large_binary()).fill_null(b"")
+    return hashlib.sha256(pd.util.hash_array(np.asarray(plain)).tobytes()).hexdigest()
 
 
 def label_digest(label: str) -> str:

@@ -76,6 +76,8 @@ def as_type(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
             ends = np.r_[0, np.asarray(cells.value_lengths().fill_null(0)).cumsum()]
             items = cast(cells.flatten(), wanted.value_type)
             return pa.LargeListArray.from_arrays(ends, items, wanted, mask=cells.is_null())
+        if wanted == pa.string() and (cells.type.num_fields or pa.types.is_interval(cells.type)):
+            return pa.array([str(cell) if cell.is_valid else None for cell in cells], wanted)
         return cells.cast(wanted, safe=False)
 
     return column if column.type == wanted else pa.chunked_array([cast(own, wanted) for own in column.chunks], wanted)

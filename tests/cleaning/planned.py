@@ -1,7 +1,9 @@
 """Scans whose verdicts a test chooses, to see what `apply` makes of them."""
 
+import pyarrow.parquet as pq
+
 import distnoise
-from tests.scans import Abstaining, set_verdicts
+from tests.scans import Abstaining
 
 
 def applied(path, out, relabel=(), remove=(), label="label", **options):
@@ -9,10 +11,16 @@ def applied(path, out, relabel=(), remove=(), label="label", **options):
     scan = out.parent / f"scan-for-{out.name}"
     distnoise.scan(path, label, method=Abstaining(), out=scan, **options)
 
-    def plan(verdicts):
-        for row, model in dict(relabel).items():
-            verdicts.loc[row, ["action", "predicted_label"]] = "relabel", verdicts.loc[model, "given_label"]
-        verdicts.loc[list(remove), "action"] = "remove"
+    def planned(verdicts):
+        rows, models = range(len(verdicts)), dict(relabel)
+        changed = {
+            "action": [["remove" if row in remove else "relabel" if row in models else "keep" for row in rows]],
+            "predicted_label": verdicts["given_label"].take([models.get(row, row) for row in rows]),
+        }
+        for name, cells in changed.items():
+            verdicts = verdicts.set_column(verdicts.column_names.index(name), name, cells)
+        return verdicts
 
-    set_verdicts(scan, plan)
+    for part in (scan / "verdicts.parquet").iterdir():
+        pq.write_table(planned(pq.read_table(part)), part)
     return distnoise.apply(scan, out, storage_options=options.get("storage_options"))

@@ -30,7 +30,8 @@ def test_follows_scikit_learn(estimator, check):
 def test_parameters_and_defaults_are_the_methods(kind):
     fields = msgspec.structs.fields(method_class(kind.method_name))
     expected = {field.name: field.default for field in fields}
-    assert kind().get_params() == expected | {"label_origin": None, "certain": (), "accept": "safe", "random_state": 0}
+    shared = {"label_origin": None, "certain": (), "unlabelled": None, "accept": "safe", "random_state": 0}
+    assert kind().get_params() == expected | shared
     assert getattr(distnoise, kind.__name__) is kind
 
 
@@ -127,3 +128,30 @@ def test_bad_input_is_named():
         CNCNOS().fit(frame[NUMBERS], frame["label"], groups=[1, 2])
     with pytest.raises(distnoise.InputError, match="scheme"):
         PartitioningFilter(scheme="most").fit(frame[NUMBERS], frame["label"])
+
+
+@pytest.mark.parametrize("request_groups", ["set_fit_request", "set_fit_resample_request"])
+def test_groups_reach_a_filter_inside_a_pipeline(request_groups):
+    import sklearn
+    from imblearn.pipeline import Pipeline
+    from sklearn.dummy import DummyClassifier
+
+    frame, _ = noisy_table(200)
+    copies = frame.loc[frame.index.repeat(6)].reset_index(names="subject")
+    X, y, groups = (
+        copies[["height", "girth"]] + np.random.default_rng(0).normal(0, 0.05, (1200, 2)),
+        copies["label"],
+        copies["subject"],
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        cleaner = getattr(distnoise.CommitteeFilter(), request_groups)(groups=True)
+        pipeline = Pipeline([("clean", cleaner), ("model", DummyClassifier())])
+        pipeline.fit(X, y, groups=groups)
+    assert pipeline["clean"].verdicts_.equals(distnoise.CommitteeFilter().fit(X, y, groups).verdicts_)
+    assert pipeline["clean"].summary_["group_column"] == "subject"
+
+
+def test_an_estimator_takes_marks_for_no_label():
+    frame, _ = noisy_table()
+    labels = frame.pop("label").mask(frame.index < 50, "to do")
+    assert distnoise.CommitteeFilter(unlabelled="to do").fit(frame, labels).summary_["unlabelled"] == 50

@@ -145,7 +145,8 @@ def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
             dealt.append([Drawn(batch.take(rows), positions[rows]) for rows in chosen])
         return dealt
 
-    nothing = Drawn(store.schema.empty_table().select(columns), np.empty(0, np.int64))
+    no_rows = pa.Table.from_batches([], store.schema).select(columns)
+    nothing = Drawn(no_rows, np.empty(0, np.int64))
     batches = [dealt for piece in in_threads(draw, range(len(store.pieces)), threads) for dealt in piece]
     return [
         Drawn(pa.concat_tables(part.table for part in shard), np.concatenate([part.positions for part in shard]))

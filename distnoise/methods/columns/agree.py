@@ -157,12 +157,15 @@ def _refuse_classes_as_groups(job: Job, seen: Inspection) -> None:
 def _duplicates_are_independent(counts: Duplicates, job: Job) -> bool:
     """Whether identical rows are separate observations, not copies. If so, they may vote on each other."""
     rows, distinct = int(counts["rows"]), int(counts["distinct"])
-    if rows == 0 or rows < 2 * distinct:
+    if rows == 0 or (copies := _copies(counts)) < 2:
         return False
-    expected_by_chance = rows * job.encoding.chance_of_twins(job.encoding.is_compared) >= 8
-    # Copies carry one label between them.
-    labelled_apart = int(counts["with_label"]) - distinct > 0.05 * distinct
-    return bool(expected_by_chance or labelled_apart or distinct / int(counts["partitions"]) <= 50)
+    twins = rows * job.encoding.chance_of_twins(job.encoding.is_compared)
+    # Twins in different partitions cannot compare their labels, so there it is enough that chance explains them.
+    expected_by_chance = twins >= 8 or (copies > rows / distinct and copies < 1.5 * (1 + twins))
+    # Copies carry one label between them. Only the repeats within a partition can show otherwise.
+    labelled_apart = int(counts["with_label"]) - distinct > 0.05 * (rows - distinct) / (copies - 1)
+    are_few = distinct / int(counts["partitions"]) <= 50 and rows >= 2 * distinct
+    return bool(expected_by_chance or labelled_apart or are_few)
 
 
 def _copies(counts: Duplicates) -> float:

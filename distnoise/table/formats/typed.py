@@ -21,6 +21,9 @@ def scanned_schema(stored: Iterable[tuple[str, pa.DataType]], hints: Hints, heav
         dtype = values.scannable_type(dtype)
         kind = "text" if getattr(dtype, "extension_name", "").startswith("pandas.") else values.kind_of(dtype)
         is_useless = kind == "other" or (hints.is_ignored(name) and (kind == "vector" or name in heavy))
+        if hints.is_id(name) and kind == "other" and not hints.is_label(name):
+            # An ID goes into the verdicts, which are Parquet.
+            return dtype if not dtype.num_fields and not pa.types.is_interval(dtype) else pa.string()
         return UNREAD if is_useless and not (hints.is_label(name) or hints.is_id(name)) else dtype
 
     return pa.schema((name, scanned(name, dtype)) for name, dtype in stored)

@@ -102,3 +102,23 @@ def test_a_frame_that_changes_between_passes_is_refused():
 def test_bad_frames_are_refused(parts, message):
     with pytest.raises(InputError, match=message):
         scan(from_parts(parts))
+
+
+@pytest.mark.parametrize("order", ["row", "label"])
+@pytest.mark.parametrize("is_category", [False, True])
+def test_twins_by_chance_in_other_partitions_are_no_copies(order, is_category):
+    random = np.random.default_rng(0)
+    true, wrong = random.integers(3, size=1200), random.random(1200) < 0.05
+    cells = (
+        np.char.add("s", (true * 100 + random.integers(90, size=1200)).astype(str))
+        if is_category
+        else 3 * true + random.normal(size=1200)
+    )
+    frame = (
+        pd.DataFrame({"x": cells, "label": (true + wrong) % 3})
+        .rename_axis("row")
+        .sort_values(order, kind="stable", ignore_index=True)
+    )
+    whole, parted = (distnoise.scan(data, "label").summary["flagged"] for data in (frame, dd.from_pandas(frame, 6)))
+    assert whole > 30
+    assert parted == pytest.approx(whole, rel=0.35)

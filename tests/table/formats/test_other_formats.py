@@ -53,7 +53,7 @@ def write_spss(frame, path):
 
 READ_ONLY = {
     "xls": write_xls,
-    "ods": lambda frame, path: frame.to_excel(path, index=False),
+    "ods": lambda frame, path: frame.to_excel(path, index=False, engine="odf"),
     "dta": lambda frame, path: frame.astype({"label": "category"}).to_stata(path, write_index=False),
     "sav": write_spss,
 }
