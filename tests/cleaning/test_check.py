@@ -122,6 +122,20 @@ def test_escapes_in_a_sheets_text_survive(tmp_path):
     assert next(read)["label"].to_pylist() == ["a\rb", "a\rb", "c_x000D_"]
 
 
+def test_long_integers_and_early_dates_in_a_sheet_keep_every_digit(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["born", "label"], [datetime.date(1850, 1, 2), 11], [datetime.date(1950, 1, 2), 12]]:
+        book.active.append(row)
+    notes = book.create_sheet("Notes")
+    notes["A1"], notes["XFD1000000"] = "first", "far"
+    book.save(path := tmp_path / "a.xlsx")
+    replace_in_parts(path, (r"<v>(1[12])</v>", r"<v>1234567890123456\1</v>"))
+    applied(path, tmp_path / "b.xlsx", {0: 1})
+    for name, first in (("a", 123456789012345611), ("b", 123456789012345612)):
+        read = next(open_files([tmp_path / f"{name}.xlsx"], labels=["label"]).pieces[0].batches())
+        assert read.to_pydict() == {"born": ["1850-01-02", "1950-01-02"], "label": [first, 123456789012345612]}
+
+
 def test_strict_open_xml(tmp_path):
     path = workbook(tmp_path / "a.xlsx", ["x", "y", "x"])
     replace_in_parts(

@@ -10,6 +10,8 @@ from distnoise.table import values
 MOST_SUSPECT = 900
 SAMPLED = 100
 SHOWN_COLUMNS = 100
+SHOWN_CHARACTERS = 32_767
+"""The most that a cell of a sheet holds."""
 
 
 def shortlist_batch(verdicts: pa.Table, positions: Array, draws: Array, batch: pa.Table, rows: Array) -> pa.Table:
@@ -21,12 +23,18 @@ def shortlist_batch(verdicts: pa.Table, positions: Array, draws: Array, batch: p
     chosen, sampled = _choose(verdicts, positions, draws)
     shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
     cells = batch.select(shown[:SHOWN_COLUMNS]).take(rows[chosen])
-    struct = pa.StructArray.from_arrays([values.plain(column) for column in cells.columns], cells.column_names)
+    struct = pa.StructArray.from_arrays(list(map(_shortened, cells.columns)), cells.column_names)
     added = {"sampled": sampled, "cells": struct, "_position": positions[chosen], "_draw": draws[chosen]}
     table = verdicts.take(chosen)
     for name, column in added.items():
         table = table.append_column(name, [column])
     return table
+
+
+def _shortened(column: pa.ChunkedArray) -> pa.Array:
+    cells = values.plain(column)
+    is_long = cells.type in (pa.string(), pa.large_string()) and values.is_long_text(cells)
+    return pc.utf8_slice_codeunits(cells, 0, SHOWN_CHARACTERS) if is_long else cells
 
 
 def merge_shortlists(shortlists: list[pa.Table]) -> pa.Table:

@@ -1,11 +1,14 @@
 """Workbooks of Excel and OpenDocument. One sheet is the table, and a formula's cell is its stored result."""
 
 import datetime
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise, zip_longest
 from typing import Any, BinaryIO
+from zipfile import BadZipFile
 
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
@@ -20,6 +23,7 @@ from distnoise.table.text.text_format import TableSniffer, TextReader
 _CELLS_AT_A_TIME = 500_000
 _INTEGER_DIGITS = 16  # a sheet's numbers are doubles, which hold no more
 _READ_ONLY = {"xls": "an Excel 97 workbook", "xlsb": "a binary Excel workbook", "ods": "an OpenDocument workbook"}
+_MIDNIGHT = datetime.time()
 NumberedRow = tuple[int, list[str]]
 
 
@@ -47,6 +51,55 @@ def _stored_rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
     return (margin + row for row in sheet.iter_rows(preserve_errors=True)) if sheet.start else iter(())
 
 
+@dataclass(frozen=True)
+class Sheet:
+    file: StoredFile
+    cells: CalamineSheet
+
+    @classmethod
+    def of(cls, file: StoredFile, workbook: CalamineWorkbook, name: str) -> "Sheet":
+        return cls(file, workbook.get_sheet_by_name(name, load_merged_cells=False))
+
+    @property
+    def name(self) -> str:
+        return self.cells.name
+
+    def texts(self) -> Iterator[list[str]]:
+        return (list(map(_text, row)) for row in self.rows())
+
+    def rows(self) -> Iterator[list[Any]]:
+        """Each row's values. calamine rounds long integers and loses dates before 1900, so openpyxl reads those."""
+        exact = enumerate(self._exact_rows())
+        for number, row in enumerate(_stored_rows(self.cells)):
+            if _MIDNIGHT in row or max(filter(float.__instancecheck__, row), key=abs, default=0) >= 2**53:
+                own = next((own for place, own in exact if place == number), ())
+                for column, cell in enumerate(own[: len(row)]):
+                    is_long = isinstance(cell, int) and abs(cell) >= 2**53
+                    if is_long or (row[column] == _MIDNIGHT and isinstance(cell, datetime.datetime)):
+                        row[column] = cell if is_long or cell.time() != _MIDNIGHT else cell.date()
+            yield row
+
+    def _exact_rows(self) -> Iterator[tuple[Any, ...]]:
+        import openpyxl
+
+        # It warns of the features that it would lose on saving, and nothing is saved through it.
+        warnings.filterwarnings("ignore", module=r"openpyxl\.")
+        # Other formats than xlsx store no more than calamine gives.
+        with self.file.open_seekable() as stream, suppress(BadZipFile, KeyError, OSError):
+            sheet = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)[self.name]
+            sheet.reset_dimensions()  # some programs store a wrong size
+            yield from sheet.iter_rows(min_row=1, min_col=1, values_only=True)
+
+
+def _readable_sheets(file: StoredFile, workbook: CalamineWorkbook, names: Sequence[str]) -> dict[str, Sheet]:
+    """A stray cell in a far corner makes a sheet too large to hold, which need not stop another from being read."""
+    sheets = {}
+    for name in names:
+        with suppress(*[CalamineError] * (len(names) > 1)):
+            sheets[name] = Sheet.of(file, workbook, name)
+    return sheets
+
+
 def _workbook(file: StoredFile) -> CalamineWorkbook:
     with file.open_seekable() as stream:
         try:
@@ -55,9 +108,9 @@ def _workbook(file: StoredFile) -> CalamineWorkbook:
             raise InputError(f"{file.name} cannot be read as a workbook: it is damaged or has a password.") from None
 
 
-def _rows(sheet: CalamineSheet, start: int, stop: int | None = None, width: int | None = None) -> Iterator[NumberedRow]:
+def _rows(sheet: Sheet, start: int, stop: int | None = None, width: int | None = None) -> Iterator[NumberedRow]:
     """The rows that are not empty, with their numbers in the sheet."""
-    for number, row in enumerate(islice(sheet_rows(sheet), start - 1, stop and stop - 1), start):
+    for number, row in enumerate(islice(sheet.texts(), start - 1, stop and stop - 1), start):
         if "".join(row[:width]).strip():
             yield number, row[:width]
 
@@ -77,9 +130,9 @@ class SheetReader(TextReader):
     def read_only_format(self) -> str | None:
         return _READ_ONLY.get(self.file_format)
 
-    def _sheet(self, file: StoredFile) -> CalamineSheet:
+    def _sheet(self, file: StoredFile) -> Sheet:
         with failures_named(file.name):
-            return _workbook(file).get_sheet_by_name(self.sheet, load_merged_cells=False)
+            return Sheet.of(file, _workbook(file), self.sheet)
 
     def texts(self, span: Span, columns: Sequence[str]) -> Iterator[pa.Table]:
         for batch in _batches(_rows(self._sheet(self.file), span.start, span.stop, len(self.names)), len(self.names)):
@@ -91,7 +144,7 @@ class SheetReader(TextReader):
         return {number: row for number, row in own if any(map(_is_filled, row))}
 
     def whole_table(self, spans: Sequence[Span], schema: pa.Schema) -> pa.Table:
-        rows = self._data_rows(list(_stored_rows(self._sheet(self.file))), spans).values()
+        rows = self._data_rows(list(self._sheet(self.file).rows()), spans).values()
         columns = dict(zip(self.names, zip(*rows, strict=True), strict=False))
         return pa.table({name: _as_stored(cells) for name, cells in columns.items() if name in schema.names})
 
@@ -112,7 +165,7 @@ class SheetReader(TextReader):
     def rewrite(self, spans: Sequence[Span], labels: pa.Schema, edits: Edits, out: BinaryIO) -> None:
         from distnoise.table.formats.xlsx_edit import SheetEdits, rewrite_workbook  # openpyxl is slow to import
 
-        rows = self._data_rows(list(_stored_rows(self._sheet(self.file))), spans)
+        rows = self._data_rows(list(self._sheet(self.file).rows()), spans)
         numbers, cell_for = list(rows), {label.name: self._cell_for(rows.values(), label) for label in labels}
         changes = {numbers[row]: change for row, change in edits.take(len(numbers)).items()}
         sheet_edits = SheetEdits(
@@ -131,9 +184,9 @@ class SheetReader(TextReader):
         old, new = _workbook(self.file), _workbook(written)
         if old.sheet_names != new.sheet_names:
             raise WouldChangeError("the sheets")
-        for name in (own.name for own in old.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet):
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for book in (old, new))
-            before, after = (list(_stored_rows(sheet)) for sheet in sheets)
+        names = [own.name for own in old.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
+        for name, sheet in _readable_sheets(self.file, old, names).items():
+            before, after = list(sheet.rows()), list(Sheet.of(written, new, name).rows())
             if name == self.sheet:
                 before = self._expected(before, spans, labels, edits, after)
             pairs = zip_longest(before, after, fillvalue=list[Any]())
@@ -188,13 +241,13 @@ def _as_stored(cells: Sequence[Any]) -> pa.Array:
     return pa.array([_text(cell) or None for cell in cells], pa.string())
 
 
-def _top(sheet: CalamineSheet, hints: Hints) -> list[NumberedRow]:
+def _top(sheet: Sheet, hints: Hints) -> list[NumberedRow]:
     """The first rows from the header on."""
     rows = list(islice(_rows(sheet, hints.options.header_row or 1), SAMPLE_ROWS))
     return rows[find_header([row for _, row in rows], hints) :]
 
 
-def _choose_sheet(file: StoredFile, hints: Hints) -> CalamineSheet:
+def _choose_sheet(file: StoredFile, hints: Hints) -> Sheet:
     workbook = _workbook(file)
     listed = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in listed]
@@ -202,12 +255,14 @@ def _choose_sheet(file: StoredFile, hints: Hints) -> CalamineSheet:
         by_position = {str(position): name for position, name in enumerate(names, 1)}
         if (name := (by_position | {name: name for name in names}).get(str(wanted))) is None:
             raise InputError(f"{file.name} has no sheet {wanted!r}. Pass --sheet with one of {names}.")
-        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+        return Sheet.of(file, workbook, name)
     visible = [sheet.name for sheet in listed if sheet.visible == SheetVisibleEnum.Visible] or names
-    sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in visible}
+    sheets = _readable_sheets(file, workbook, visible)
     tops = {name: _top(sheet, hints) for name, sheet in sheets.items()}
     tables = [name for name, top in tops.items() if len(top) > 1 and any(top[0][1][1:])]
     labelled = [name for name in tables if any(map(hints.is_label, tops[name][0][1]))]
+    if not labelled and (unread := [name for name in visible if name not in sheets]):
+        return Sheet.of(file, workbook, unread[0])  # which says why it cannot be read
     if len(labelled or tables) > 1:
         raise InputError(f"{file.name} has tables on several sheets. Pass --sheet with one of {labelled or tables}.")
     return sheets[(labelled or tables or [name for name in tops if tops[name]] or visible)[0]]
@@ -218,14 +273,14 @@ def index_workbook(file: StoredFile, hints: Hints, file_format: str) -> Index:
     if not (top := _top(sheet, hints)):
         raise InputError(f"{file.name} has no header and no rows on sheet {sheet.name!r}.")
     width = max(position for _, row in top for position, cell in enumerate(row, 1) if cell.strip())
-    names, unnamed, header_rows, warnings = read_header(top[0][1], [row for _, row in top[1:]], width, hints, file)
+    names, unnamed, header_rows, notes = read_header(top[0][1], [row for _, row in top[1:]], width, hints, file)
     start = stop = top[header_rows - 1][0] + 1 if header_rows else top[0][0]
     sniffer, count = TableSniffer(file, hints, names), 0
     batches = _batches(_rows(sheet, start, width=width), width)
     for batch, following in pairwise(chain(batches, [[]])):
         if not following and (warning := totals_warning(batch[-1][1], names, hints, file)):
             batch.pop()
-            warnings.append(warning)
+            notes.append(warning)
         if rows := [row for _, row in batch]:
             for name, cells in zip(names, zip(*rows, strict=True), strict=True):
                 if _Fraction in map(type, cells):
@@ -234,4 +289,4 @@ def index_workbook(file: StoredFile, hints: Hints, file_format: str) -> Index:
             stop, count = batch[-1][0] + 1, count + len(rows)
     reader = SheetReader(file, frozenset(), sheet.name, names, file_format)
     index = sniffer.index(reader, [Span(start, stop, count)] if count else [], file.fingerprint(), "\t", unnamed)
-    return replace(index, warnings=warnings)
+    return replace(index, warnings=notes)

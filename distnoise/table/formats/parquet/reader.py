@@ -46,8 +46,10 @@ class ParquetReader(Reader):
                 yield table
 
     def rewrite(self, spans: Sequence[Span], labels: pa.Schema, edits: Edits, out: BinaryIO) -> None:
-        with opened_parquet(self.file, len(self.names), self._int96_unit()) as opened:
+        with opened_parquet(self.file, len(self.names), unit := self._int96_unit()) as opened:
             parquet = opened.parquet
+            if unit == "ns" and set(labels.names).intersection(layout.int96_columns(parquet)):
+                raise WouldChangeError("the nanoseconds of the labels")
             # An empty file shows before any work whether the types can be kept.
             layout.writer(parquet, empty := io.BytesIO()).close()
             layout.require_same_types(parquet, pq.ParquetFile(empty))
