@@ -14,6 +14,7 @@ from distnoise.results.shown import (
     about_label,
     as_texts,
     counted,
+    is_known,
     judged,
     noise_range,
     noisiest_labels,
@@ -43,6 +44,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
     page: str = _template("report.html").render(
         summary=summary,
         judged=judged(summary),
+        known=is_known(summary),
         advice=range_advice(summary, shortlist is not None),
         sources=[file["source"] for file in summary.get("inputs", [])],
         histogram=summary.get("score_histogram", []),

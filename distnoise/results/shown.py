@@ -68,6 +68,12 @@ def noisiest_labels(summary: Summary, most: int) -> list[str]:
     return sorted(summary["labels"], key=lambda name: -(about_label(summary, name)["estimated_noise_rate"] or 0))[:most]
 
 
+def is_known(summary: Summary) -> bool:
+    """Whether scores can be taken at their word."""
+    bounds = summary["noise_rate_range"]
+    return bounds is not None and (_is_measured(summary) or bounds[1] - bounds[0] <= NARROW_WIDTH)
+
+
 def is_settled(summary: Summary) -> bool:
     """Whether the estimate is more than a guess within its range."""
     if any(about_label(summary, label)["noise_rate_range"] is None for label in summary["labels"]):
@@ -89,7 +95,7 @@ def noise_range(summary: Summary) -> str:
 def range_advice(summary: Summary, has_sheet: bool) -> str:
     """What the range rests on, and what would narrow it."""
     where = "review.xlsx" if has_sheet else "each site's review.xlsx" if summary["sites"] else "a scan's review.xlsx"
-    decide = f"decide the rows marked `sampled` in {where}"
+    decide = f"decide the sampled rows in {where}"
     if summary["noise_rate_range"] is None:
         return f"To measure it, {decide}."
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])

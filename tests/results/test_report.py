@@ -54,7 +54,7 @@ def test_shows_the_findings_and_sorts_and_filters_all_rows(tmp_path, show):
     summary, page = result.summary, show()
     listed = frame.assign(score=result.verdicts["noise_score"])[result.verdicts["action"] != "keep"]
     assert page.inner_text(".lead dd") == "{:.1%} to {:.1%}".format(*summary["noise_rate_range"])
-    assert "decide the rows marked" in page.inner_text("#advice")
+    assert "decide the sampled rows" in page.inner_text("#advice")
     assert page.locator(".heat tbody td").all_inner_texts()[1] == f"{summary['noise_matrix'][0][1]:.1%}"
     assert page.locator(".classes tbody tr").count() == 3
     assert page.locator(".histogram div").count() == 20

@@ -80,10 +80,12 @@ class Calibration(Fact, frozen=True):
         suggested, right[doubted] = self.calibrator.suggest(evidence.take(doubted))
         predicted[doubted] = np.where(suggested < 0, predicted[doubted], suggested)
         actions = np.where(doubted, REVIEW, KEEP)
+        explained = (verdicts.actions[rows] != KEEP) & (verdicts.predicted[rows] == predicted)
         if not column.observed:
             actions[(scores * right > RELABEL_ABOVE) & self.may_relabel] = RELABEL
-            actions[flagged & (verdicts.actions[rows] == REMOVE)] = REMOVE
-        explained = (verdicts.actions[rows] != KEEP) & (verdicts.predicted[rows] == predicted)
+            # What was safe without decisions stays so, unless they speak against it.
+            upheld = flagged & (verdicts.actions[rows] >= RELABEL) & (explained | (verdicts.actions[rows] == REMOVE))
+            actions[upheld] = verdicts.actions[rows][upheld]
         verdicts.reasons[rows] = np.where(doubted, np.where(explained, verdicts.reasons[rows], LIKE_WRONG_ROWS), "")
         verdicts.scores[rows], verdicts.flagged[rows] = scores, flagged
         verdicts.actions[rows], verdicts.predicted[rows] = actions, predicted
