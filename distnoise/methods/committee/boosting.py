@@ -25,6 +25,10 @@ from distnoise.models.trees.tree import Tree, stump
 
 PATIENCE = 4
 """Stop after this many rounds without a better held-out likelihood."""
+SLOWDOWN = 0.7
+"""The rate's factor after a round that made the fit worse. Its trees all found the same thing, and overshot."""
+EXTRA_ROUNDS = 1
+"""Kept past the best round, since they still add something to a committee."""
 
 
 class BoostingPlan(msgspec.Struct, frozen=True):
@@ -177,15 +181,14 @@ def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
         fit = reply["held_out_likelihood"]
         fits.append(float(from_fixed(fit.values[0]) / max(fit.rows[0], 1)))
         if turn and fits[-1] < fits[-2]:
-            # A round's trees take their steps at once, and overshoot where they all found the same thing.
-            rate *= 0.7
+            rate *= SLOWDOWN
         steps = newton_steps(from_fixed(reply["last_leaves"].values), rate, plan.shrinkage)
         ends = np.cumsum([sum(len(tree.nodes) for tree in own) for own in by_fold])
         job.publish(Stepped(np.split(steps, ends[:-1])))
         if turn - np.argmax(fits) >= PATIENCE:
             break
-    # fits[i] is the fit after i steps. A step past the best still adds something to a committee.
-    job.publish(BoostingEnd(min(len(fits), int(np.argmax(fits)) + 2)))
+    # fits[i] is the fit after i steps.
+    job.publish(BoostingEnd(min(len(fits), int(np.argmax(fits)) + 1 + EXTRA_ROUNDS)))
 
 
 def boosting_votes(partition: Partition, rows: Rows) -> Array:

@@ -8,7 +8,48 @@ import numpy as np
 from distnoise.methods.committee.boosting import BoostingPlan
 from distnoise.methods.shared.forests import ForestPlan, effort_by_rows, split_tries
 
+# A pair is (small table, large table), and `effort_by_rows` moves between them. These numbers buy accuracy with time.
+FOREST_REPEATS = 30, 4
+FOLDS = 5, 2
+"""With more folds each model sees more of a small table. Half of a large one is plenty."""
+MOST_GROWERS = 8
+"""Up to this many partitions each get to grow a repeat, so that skewed ones are all heard."""
+FOREST_LEAF_ROWS = 4
+"""Distinct rows. In a smaller leaf one wrong label would have the majority."""
+MOST_COPIES = 10
+"""Leaves grow with the copies of a row only this far, so that a table of few distinct rows still gets split."""
+WIDE_FEATURES = 256
+"""A tree over more features costs several times as much, and there ridge carries the vote."""
+WIDE_FOREST_REPEATS = 15, 4
+WIDE_BOOSTING_FOLDS = 3, 2
+
 MOST_BOOSTED_CLASSES = 40
+"""Boosting's time and replies grow with the classes."""
+BOOSTING_ROUNDS = 25, 36
+"""Each is a round of messages, so they are few, and each adds several trees."""
+MANY_ROWS = 50_000
+TREES_AND_RATE, TREES_AND_RATE_FOR_MANY_ROWS = (3, 0.25), (6, 0.22)
+"""A round's trees take their steps at once, so more of them need a lower rate."""
+SHRINKAGE = 6, 20
+"""Added to a leaf's curvature, so that a few wrong labels move it little."""
+LEAVES = 12, 40
+MOST_DEPTH = 9
+BOOSTING_LEAF_ROWS = 5
+GROW_ROWS = 2_500, 40_000
+"""Rows that choose a tree's cuts. Its leaves are set from all rows."""
+TREE_FEATURES = (7, 64, 1280), (4.2, 38.4, 160)
+"""A table's features, and how many of them one tree may use: 60% of the first 64, and a tenth of the rest."""
+WATCHED_ROWS, FEWEST_WATCHED_ROWS = 20_000, 200
+"""Held-out rows that tell when to stop: in all, and in each partition."""
+
+RIDGE_ROWS = 150_000
+"""Hundreds of rows for each weight. More would hardly change them."""
+HYPERPLANES = 384, 320
+"""A Gram matrix's time and size grow with the square of these."""
+WIDE_RIDGE_FEATURES, WIDE_HYPERPLANES = 200, 192
+"""With this many features the columns themselves fill much of the Gram matrix."""
+ROWS_A_HYPERPLANE, FEWEST_HYPERPLANES = 2, 32
+"""A small table cannot set more weights than it has rows."""
 
 
 @dataclass(frozen=True)
@@ -21,24 +62,24 @@ class Effort:
 
 def effort_for(rows: int, features: int, classes: int, partitions: int, copies: float) -> Effort:
     """With more rows each model is steadier, so it takes fewer of them, and fewer folds."""
-    by_rows = partial(effort_by_rows, rows)
-
-    # A tree over very many features costs several times as much, and there ridge carries the vote.
-    cost_factor = 0.5 if features > 256 else 1
-    repeats = max(by_rows(30 * cost_factor, 4), min(partitions, 8))
-    forest = ForestPlan("rules", repeats, by_rows(5, 2), split_tries(features), min_leaf=round(4 * min(copies, 10)))
+    by_rows, is_wide = partial(effort_by_rows, rows), features > WIDE_FEATURES
+    repeats = max(by_rows(*WIDE_FOREST_REPEATS if is_wide else FOREST_REPEATS), min(partitions, MOST_GROWERS))
+    min_leaf = round(FOREST_LEAF_ROWS * min(copies, MOST_COPIES))
+    forest = ForestPlan("rules", repeats, by_rows(*FOLDS), split_tries(features), min_leaf=min_leaf)
+    trees, rate = TREES_AND_RATE if rows < MANY_ROWS else TREES_AND_RATE_FOR_MANY_ROWS
     boosting = BoostingPlan(
-        folds=by_rows(5 if cost_factor == 1 else 3, 2),
-        rounds=by_rows(25, 36),
-        trees=3 if rows < 50_000 else 6,
-        rate=0.25 if rows < 50_000 else 0.22,
-        shrinkage=by_rows(6, 20) * float(copies),
-        leaves=by_rows(12, 40),
-        max_depth=9,
-        min_leaf=5,
-        features=min(features, max(4, round(0.6 * min(features, 64) + 0.1 * max(features - 64, 0))), 160),
-        grow_rows=by_rows(2_500, 40_000),
-        watched_rows=max(200, 20_000 // partitions),
+        folds=by_rows(*WIDE_BOOSTING_FOLDS if is_wide else FOLDS),
+        rounds=by_rows(*BOOSTING_ROUNDS),
+        trees=trees,
+        rate=rate,
+        shrinkage=by_rows(*SHRINKAGE) * float(copies),
+        leaves=by_rows(*LEAVES),
+        max_depth=MOST_DEPTH,
+        min_leaf=BOOSTING_LEAF_ROWS,
+        features=min(features, round(float(np.interp(features, *TREE_FEATURES)))),
+        grow_rows=by_rows(*GROW_ROWS),
+        watched_rows=max(FEWEST_WATCHED_ROWS, WATCHED_ROWS // partitions),
     )
-    hyperplanes = int(np.clip(rows // 2, 32, by_rows(384, 320) if features < 200 else 192))
-    return Effort(forest, boosting if classes <= MOST_BOOSTED_CLASSES else None, hyperplanes, 150_000)
+    most_hyperplanes = by_rows(*HYPERPLANES) if features < WIDE_RIDGE_FEATURES else WIDE_HYPERPLANES
+    hyperplanes = int(np.clip(rows // ROWS_A_HYPERPLANE, FEWEST_HYPERPLANES, most_hyperplanes))
+    return Effort(forest, boosting if classes <= MOST_BOOSTED_CLASSES else None, hyperplanes, RIDGE_ROWS)

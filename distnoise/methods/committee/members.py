@@ -9,11 +9,19 @@ from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Fact
 from distnoise.methods.committee.boosting import BoostingEnd, boosting_votes
 from distnoise.methods.committee.ridge import ridge_votes
-from distnoise.methods.shared.forests import Rules, forest_votes
+from distnoise.methods.shared.forests import Rules, emphasis_of, forest_votes
 from distnoise.models.kernel import Array
 from distnoise.models.noise.model import evidence_of
+from distnoise.models.noise.rarity import emphasised
 
 BLOCK_VOTES = 200_000
+"""Rows times classes in a block, so that its arrays stay in the processor's cache."""
+FEWEST_BLOCK_ROWS = 256
+"""With very many classes, smaller blocks would spend their time in the interpreter."""
+THREAD_BLOCK_ROWS = 4096
+"""Rows are not split finer than this just to give each thread a block."""
+LEARNER_FOLDS = 5
+"""For the user's classifier, as in scikit-learn's cross-validation."""
 
 
 class UsersLearner(Fact, frozen=True):
@@ -29,19 +37,19 @@ def first_votes(partition: Partition, rows: Rows) -> Array:
     for fact in partition.facts(UsersLearner):
         from distnoise.methods.shared.learners import CrossValidation
 
-        votes.append(CrossValidation(partition, fact.learner, folds=5).probabilities(rows))
-    return np.array([own.T for own in votes], np.float32)
+        votes.append(CrossValidation(partition, fact.learner, folds=LEARNER_FOLDS).probabilities(rows))
+    return np.array([emphasised(own.T, emphasis_of(partition)) for own in votes], np.float32)
 
 
 def all_evidence(partition: Partition, rows: Rows, first: Array) -> Array:
     """What the noise model weighs: the `first` votes, and boosting's."""
     if not partition.facts(BoostingEnd):
         return evidence_of(first)
-    # Boosting sees through the noise, so its small probabilities still mean something.
-    return np.concatenate([evidence_of(first), evidence_of(boosting_votes(partition, rows).T[None], floor=0.003)])
+    boosted = emphasised(boosting_votes(partition, rows).T, emphasis_of(partition))
+    return evidence_of(np.concatenate([first, boosted[None]]))
 
 
 def in_blocks(rows: Rows, n_classes: int, at_least: int = 1) -> list[Rows]:
     """Few enough rows at a time that their votes stay small, however many classes there are."""
-    step = max(256, min(BLOCK_VOTES // n_classes, max(4096, -(-len(rows) // at_least))))
+    step = max(FEWEST_BLOCK_ROWS, min(BLOCK_VOTES // n_classes, max(THREAD_BLOCK_ROWS, -(-len(rows) // at_least))))
     return [rows.take(slice(start, start + step)) for start in range(0, len(rows), step)]

@@ -15,18 +15,31 @@ from distnoise.methods.committee.noise import find_anchors, pooled_fit
 from distnoise.methods.committee.ridge import pool_ridge
 from distnoise.methods.shared.checks import SMALLEST_CLASS, beats_chance, spare_tiny_classes
 from distnoise.methods.shared.costs import CostTable, cost_matrix
-from distnoise.methods.shared.forests import pool_forests
+from distnoise.methods.shared.forests import Emphasis, pool_forests
 from distnoise.methods.shared.reasons import feature_importance, short_rules
 from distnoise.models.kernel import Array
 from distnoise.models.noise.anchors import one_way_confusion, starting_model
 from distnoise.models.noise.fitting import fit_noise_model, separation, without_reward
 from distnoise.models.noise.model import Fit, starting_weights
+from distnoise.models.noise.rarity import class_emphasis
 from distnoise.table.values import spelling_keys
 
 TREES_LAG_BY = 0.1
 """Where the forest is this far behind ridge in accuracy, as on embeddings, boosting is not worth its time."""
 ONE_WAY_SHARE = 0.2
 """A confusion that the fit did not confirm still orders the doubtful rows, so it keeps this much weight."""
+CHEAP_BOOSTING_ROWS = 10_000
+"""Up to this size boosting takes so little time that it runs even then."""
+IN_SAMPLE_ACCURACY = 0.999
+"""Probabilities that agree with this share of the labels have probably seen them."""
+IN_SAMPLE_LEAD = 0.02
+"""Unless the forest comes this close, which shows that the table is just easy."""
+CHANCE_NATS = 6
+"""Fitting gains a few nats of likelihood even on shuffled labels."""
+WEAK_SIGNAL = 0.06
+"""Where the votes explain less of the labels' entropy, overlap and heavy noise look the same."""
+WEAK_SEPARATION = 0.27
+"""Unless two classes have this separation. More classes need less, as labels far out of place give the noise away."""
 
 
 class Committee(Method, frozen=True):
@@ -56,20 +69,23 @@ class Committee(Method, frozen=True):
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
+        emphasis = class_emphasis(job.class_counts)
+        job.publish(Emphasis(emphasis))
         pool_forests(job, [effort.forest, short_rules(job)])
         ridges = pool_ridge(job, feature_importance(job), hyperplanes=effort.hyperplanes, most_rows=effort.ridge_rows)
         members = 1 + ridges + users_members
         anchors = find_anchors(job, members)
         (of_forest,), of_ridges, of_users = np.split(anchors.accuracies, [1, 1 + ridges])
-        if job.runner.probability_classes and of_users[0] > 0.999 > 1.02 * of_forest:
+        if job.runner.probability_classes and of_users[0] > IN_SAMPLE_ACCURACY > of_forest + IN_SAMPLE_LEAD:
             job.warn("The probabilities agree with every label. If they are not out-of-fold, they hide the wrong ones.")
         trees_lag = of_ridges.max() - of_forest > TREES_LAG_BY
-        boosting = None if trees_lag and rows > 10_000 else effort.boosting
-        start = starting_model(anchors.counts, anchors.labels, starting_weights(members + (boosting is not None)))
+        boosting = None if trees_lag and rows > CHEAP_BOOSTING_ROWS else effort.boosting
+        weights = starting_weights(members + (boosting is not None), emphasis.max())
+        start = starting_model(anchors.counts, anchors.labels, weights, emphasis)
         one_way = one_way_confusion(anchors.counts)
         if boosting is not None:
             pool_boosting(job, boosting, _at_least(start.matrices[1], one_way, 1.0))
-        model, fit = fit_noise_model(start, lambda model: pooled_fit(job, model))
+        model, fit = fit_noise_model(start, lambda model: pooled_fit(job, model), anchors.labels.sum() / emphasis.max())
         if cause := _lack_of_signal(fit, anchors.labels):
             return cannot_judge(job, cause)
 
@@ -101,7 +117,8 @@ def _at_least(noise: Array, errors: Array, share: float) -> Array:
     """Move each cell off the diagonal that lies below `errors` this share of the way up to it."""
     raised: Array = noise + share * np.maximum(errors - noise, 0)
     np.fill_diagonal(raised, 0)
-    raised *= np.minimum(1, 0.6 / raised.sum(axis=1, keepdims=True))
+    # A class keeps its own label at least as often as chance would.
+    raised *= np.minimum(1, (1 - 1 / len(raised)) / raised.sum(axis=1, keepdims=True))
     np.fill_diagonal(raised, 1 - raised.sum(axis=1))
     return raised.astype(np.float32)
 
@@ -110,10 +127,8 @@ def _lack_of_signal(fit: Fit, label_counts: Array) -> str | None:
     counts = label_counts[label_counts > 0]
     entropy = -counts @ np.log(counts / counts.sum())
     explained = fit.likelihood + entropy
-    # Fitting gains a few nats by chance.
-    if not beats_chance(explained, margin=6, share=0.002, possible=entropy):
+    if not beats_chance(explained, margin=CHANCE_NATS):
         return "the other columns say nothing about the label"
-    # With more classes, labels that are plainly out of place still give the noise away.
-    if explained < 0.06 * entropy and separation(fit) < 0.27 / np.sqrt(len(counts) - 1):
+    if explained < WEAK_SIGNAL * entropy and separation(fit) < WEAK_SEPARATION / np.sqrt(len(counts) - 1):
         return "the other columns say too little about the label to tell wrong labels from chance"
     return None

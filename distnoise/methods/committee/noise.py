@@ -1,5 +1,7 @@
 """The rounds that fit the noise model."""
 
+from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -8,15 +10,22 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.replies import Counts, RuleCounts, Sums, from_fixed, to_fixed
+from distnoise.engine.replies import Counts, RuleCounts, Sums, add, from_fixed, to_fixed
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
+from distnoise.methods.shared.forests import emphasis_of
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.models.noise.anchors import VOTE_BINS, anchor_counts, vote_cells
 from distnoise.models.noise.model import Fit, NoiseModel, measure_fit
 
 MOST_ROWS = 60_000
+"""The noise model has few parameters, and every step of its fit reads these rows again."""
 MOST_VOTES = 3_000_000
+"""Rows times classes. It bounds the memory that the evidence takes where there are many classes."""
+FEWEST_CLASSES_A_BLOCK = 64
+"""Blocks are sized as for at least this many classes, so that there are enough of them to share among threads."""
+VOTES_LIKE_A_ROW = 8
+"""In deciding whether threads pay, this many votes are as much work as a row is elsewhere."""
 
 
 class Weighing(Fact, frozen=True):
@@ -26,29 +35,71 @@ class Weighing(Fact, frozen=True):
     """How many members vote, apart from boosting."""
 
 
-def _voted(partition: Partition) -> list[tuple[Rows, Array]]:
-    def vote() -> list[tuple[Rows, Array]]:
-        sample = partition.sample
-        chosen = sample.take(hashing.uniform(sample.ids, "weighing") < partition.fact(Weighing).share)
-        blocks = in_blocks(chosen, max(partition.n_classes, 64))
-        return list(zip(blocks, partition.map(lambda rows: first_votes(partition, rows), blocks), strict=True))
-
-    return partition.memo("first votes", vote)
-
-
-def weighed(partition: Partition) -> list[tuple[Array, Array]]:
-    """The members' evidence on the rows that the noise model is fitted to, and their labels, in blocks."""
-
-    def evidence(block: tuple[Rows, Array]) -> tuple[Array, Array]:
-        return all_evidence(partition, *block), block[0].labels
-
-    return partition.memo("evidence", lambda: partition.map(evidence, _voted(partition)))
-
-
 class VoteCounts(TypedDict):
     labels_by_vote: RuleCounts
     labels: Counts
     right_by_member: Counts
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some rows that were voted on: counts over all of them, and those that are kept for the fit."""
+
+    counts: VoteCounts
+    rows: Rows
+    votes: Array
+    weights: Array
+    """How many of the rows voted on each kept row stands for."""
+
+
+def _voted(partition: Partition) -> list[_Block]:
+    """The rows to fit to: a random share, and more of those whose label or votes point to a rare class."""
+    share, emphasis = partition.fact(Weighing).share, emphasis_of(partition)
+    voted_share = min(1.0, share * float(emphasis.max()))
+
+    def vote(rows: Rows) -> _Block:
+        votes = first_votes(partition, rows)
+        by_votes = 1 + ((emphasis - 1)[:, None] * votes.mean(axis=0)).sum(axis=0, dtype=np.float64)
+        chances = np.minimum(voted_share, share * np.maximum(emphasis[rows.labels], by_votes))
+        kept = _lots(rows) < chances
+        labels, weights = rows.labels[kept], voted_share / chances[kept]
+        # With each label's total exact, the likelihood can be compared with the labels' entropy.
+        weights *= np.bincount(rows.labels)[labels] / np.bincount(labels, weights)[labels]
+        return _Block(_count(votes, rows.labels), rows.take(kept), votes[:, :, kept], weights.astype(np.float32))
+
+    def vote_all() -> list[_Block]:
+        chosen = partition.sample.take(_lots(partition.sample) < voted_share)
+        return partition.map(vote, in_blocks(chosen, max(partition.n_classes, FEWEST_CLASSES_A_BLOCK)))
+
+    return partition.memo("first votes", vote_all)
+
+
+def _lots(rows: Rows) -> Array:
+    return hashing.uniform(rows.ids, "weighing")
+
+
+def _evidence(partition: Partition) -> list[tuple[Array, _Block]]:
+    def evidence(block: _Block) -> tuple[Array, _Block]:
+        return all_evidence(partition, block.rows, block.votes), block
+
+    return partition.memo("evidence", lambda: partition.map(evidence, [own for own in _voted(partition) if own.rows]))
+
+
+def weighed(partition: Partition) -> list[tuple[Array, Array]]:
+    """The members' evidence on a plain random share of the rows, and their labels, in blocks."""
+    share = partition.fact(Weighing).share
+    blocks = ((evidence, block.rows, _lots(block.rows) < share) for evidence, block in _evidence(partition))
+    return [(evidence[:, :, plain], rows.labels[plain]) for evidence, rows, plain in blocks if plain.any()]
+
+
+def _count(votes: Array, labels: Array) -> VoteCounts:
+    n_classes = votes.shape[1]
+    cells, counts = vote_cells(votes.mean(axis=0), labels)
+    return {
+        "labels_by_vote": RuleCounts(n_classes, cells, counts, np.arange(n_classes) * VOTE_BINS),
+        "labels": Counts(np.bincount(labels, minlength=n_classes)),
+        "right_by_member": Counts(np.sum(votes[:, labels, np.arange(len(labels))] >= votes.max(axis=1), axis=1)),
+    }
 
 
 class CountAnchors(Request[VoteCounts], frozen=True):
@@ -57,14 +108,8 @@ class CountAnchors(Request[VoteCounts], frozen=True):
     stage = "count votes"
 
     def answer(self, partition: Partition) -> VoteCounts:
-        n_classes, nothing = partition.n_classes, np.empty(0, np.int64)
-        total = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS)
-        labels, right = np.zeros(n_classes, np.int64), np.zeros(partition.fact(Weighing).members, np.int64)
-        for rows, votes in _voted(partition):
-            total = total.plus(RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families))
-            labels += np.bincount(rows.labels, minlength=n_classes)
-            right += np.sum(votes[:, rows.labels, np.arange(len(rows))] >= votes.max(axis=1), axis=1)
-        return {"labels_by_vote": total, "labels": Counts(labels), "right_by_member": Counts(right)}
+        no_votes = np.empty((partition.fact(Weighing).members, partition.n_classes, 0), np.float32)
+        return reduce(add, (block.counts for block in _voted(partition)), _count(no_votes, np.empty(0, np.int64)))
 
 
 class Anchors(NamedTuple):
@@ -90,13 +135,13 @@ class MeasureFit(Request[Sums], frozen=True):
     model: NoiseModel
 
     def answer(self, partition: Partition) -> Sums:
-        blocks = weighed(partition)
-        rows = sum(len(labels) for _, labels in blocks)
-        nothing = (np.empty((len(self.model.weights), partition.n_classes, 0), np.float32), np.empty(0, np.int32))
+        blocks = [(evidence, block.rows.labels, block.weights) for evidence, block in _evidence(partition)]
+        rows = sum(len(labels) for _, labels, _ in blocks)
+        no_evidence = np.empty((len(self.model.weights), partition.n_classes, 0), np.float32)
         fits = partition.map(
             lambda block: measure_fit(self.model, *block).flat(),
-            blocks or [nothing],
-            rows=rows * partition.n_classes // 8,
+            blocks or [(no_evidence, np.empty(0, np.int32), np.empty(0, np.float32))],
+            rows=rows * partition.n_classes // VOTES_LIKE_A_ROW,
         )
         return Sums(np.array([rows]), to_fixed(np.sum(fits, axis=0))[None])
 

@@ -10,6 +10,7 @@ from distnoise.engine.job import Job
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Grams, Sums, from_fixed, to_fixed
 from distnoise.methods.shared import privacy
+from distnoise.methods.shared.forests import emphasis_of
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
 from distnoise.models.points import Space
@@ -56,7 +57,7 @@ class SumFeatures(Request[FeatureSums], frozen=True):
     def answer(self, partition: Partition) -> FeatureSums:
         basis, space, n_classes = partition.fact(Basis), _space(partition), partition.n_classes
         sample = partition.sample
-        used = hashing.uniform(sample.ids, "ridge") < self.share
+        used = hashing.uniform(sample.ids, "ridge") < self.share * emphasis_of(partition)[sample.labels]
 
         def sum_fold(rows: Array) -> tuple[Array, Array, Array]:
             labels, codes = privacy.rows_for_gram(partition, rows[used[rows]], basis.width)

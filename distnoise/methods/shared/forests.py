@@ -45,6 +45,16 @@ def split_tries(features: int) -> int:
     return int(np.clip(features, 4, max(32, 4 * np.sqrt(features))))
 
 
+class Emphasis(Fact, frozen=True):
+    by_class: Array
+    """See `models.noise.rarity`."""
+
+
+def emphasis_of(partition: Partition) -> Array:
+    published = partition.facts(Emphasis)
+    return published[-1].by_class if published else np.ones(partition.n_classes, np.float32)
+
+
 class GrowRules(Request[dict[str, Trees]], frozen=True):
     stage = "grow rules"
     plans: list[ForestPlan]
@@ -57,13 +67,14 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
         if not any(partition.name in own for own in self.growers):
             return {plan.name: Trees({}) for plan in self.plans}
         grower = RandomTreeGrower(sample.codes, sample.labels, partition.encoding.is_category)
+        emphasis = emphasis_of(partition)[sample.labels]
 
         def grow(plan: ForestPlan, repeat: int) -> dict[int, Tree]:
             random, folds, trees = partition.random(plan.name, repeat), plan.held_out(sample, repeat), {}
             for fold in range(plan.folds):
                 chosen = (folds != fold) | (plan.folds == 1)
                 if (rows := np.count_nonzero(chosen)) > plan.grow_rows:
-                    chosen &= random.random(len(chosen), np.float32) < plan.grow_rows / rows
+                    chosen &= random.random(len(chosen), np.float32) < emphasis * (plan.grow_rows / rows)
                 if rows >= privacy.smallest_group(partition):
                     trees[repeat * plan.folds + fold] = grower.grow(
                         chosen,

@@ -1,16 +1,28 @@
 """A first noise matrix, from the labels of the rows that the votes are surest of."""
 
-from typing import Any
-
 import numpy as np
 
 from distnoise.models.kernel import Array
-from distnoise.models.noise.model import NoiseModel
+from distnoise.models.noise.model import MOST_ERRORS, NoiseModel
 
 VOTE_BINS = 50
-MOST_CLASSES_WITH_PARAMETERS = 40
-MOST_CELLS = 120
+"""Votes travel as a histogram. A class's anchors are cut at the edge of a bin."""
+PRIOR_ROWS = 0.5
+"""Added to a count, so that a share of few rows is neither 0 nor 1."""
+ANCHOR_CAUTION = 1.5
+"""Standard errors taken off a label's share of the top rows, so that a lucky handful are not the anchors."""
 RIVAL_SHARE = 0.7
+"""A label with this many anchors, for each with the class's own, is taken for a larger class and not for confusion."""
+STANDING_OUT = 1.5
+"""Standard errors above the shared level at which a confusion starts with a cell of its own."""
+LEVEL_PASSES = 3
+"""Each pass leaves the cells that stand out from the level out of it, which lowers it."""
+MOST_CELLS = 120
+"""The information matrix that each round sends grows with the square of the parameters."""
+MOST_CLASSES_WITH_PARAMETERS = 40
+"""Above this, classes get no biases and factors, for the same reason."""
+TWO_WAY_SHARE = 0.1
+"""This share of a confusion that runs both ways still counts as noise. People's errors do run both ways."""
 
 
 def vote_cells(votes: Array, labels: Array) -> tuple[Array, Array]:
@@ -30,8 +42,8 @@ def anchor_counts(cells: Array, counts: Array, n_classes: int) -> Array:
         return np.cumsum(by_bin[:, ::-1], axis=1)[:, ::-1]
 
     rows = from_the_top(counts)
-    share = (from_the_top(counts * (labels == voted)) + 0.5) / (rows + 2)
-    surely = share - 1.5 * (np.sqrt(share * (1 - share) / (rows + 1)) + 1 / (rows + 1))
+    share = (from_the_top(counts * (labels == voted)) + PRIOR_ROWS) / (rows + 2)
+    surely = share - ANCHOR_CAUTION * (np.sqrt(share * (1 - share) / (rows + 1)) + 1 / (rows + 1))
     chosen = bins >= np.where(rows > 0, surely, -np.inf).argmax(axis=1)[voted]
     anchors = np.zeros((n_classes, n_classes), np.float32)
     np.add.at(anchors, (voted[chosen], labels[chosen]), counts[chosen])
@@ -41,51 +53,29 @@ def anchor_counts(cells: Array, counts: Array, n_classes: int) -> Array:
     return anchors
 
 
-def starting_model(anchors: Array, class_counts: Array, weights: Array) -> NoiseModel:
+def starting_model(anchors: Array, class_counts: Array, weights: Array, emphasis: Array) -> NoiseModel:
     """The shared level is that of the ordinary cells, and those that stand out from it get their own."""
     n_classes = len(anchors)
     rows, wrong = anchors.sum(axis=1, keepdims=True), ~np.eye(n_classes, dtype=bool)
-    rates = (anchors + 0.3 / n_classes) / (rows + 1)
-    overall = np.clip(((anchors * wrong).sum() + 1) / (rows.sum() + 2), 0.02, 0.3)
-    has_parameters = n_classes <= MOST_CLASSES_WITH_PARAMETERS
-    room, outlets = _room(class_counts, overall) if has_parameters else (np.ones(n_classes), n_classes - 1)
-    weighing: Any = {"weights": np.outer(room, room)[wrong], "method": "inverted_cdf"} if has_parameters else {}
-    ordinary = wrong & (rates / room <= np.quantile((rates / room)[wrong], 0.6, **weighing))
-    for _ in range(3):
-        level = (anchors[ordinary].sum() + 0.5) / ((ordinary * rows).sum(axis=0) @ room + 1)
-        level = np.clip(level, 1e-3 / outlets, 0.45 / outlets)
+    # A class cannot have received more wrong labels than it has rows, so the empty cells of a small one say little.
+    # `room` is the part of the level that each class can have received.
+    ordinary, room = wrong, class_counts / class_counts.max()
+    for _ in range(LEVEL_PASSES):
+        outlets = max(1, room.sum() - 1)
+        level = (anchors[ordinary].sum() + PRIOR_ROWS) / ((ordinary * rows).sum(axis=0) @ room + 1)
+        level = min(level, MOST_ERRORS / outlets)
+        room = np.minimum(1, (class_counts + PRIOR_ROWS) / (level * class_counts.sum()))
         expected = rows * (room * level).astype(np.float32)
         # One stray label is no pattern, however many classes there are to stray to.
-        standing = np.where(wrong, (anchors - expected) / np.sqrt(expected + 0.5), -np.inf)
-        ordinary = wrong & (standing < 1.5)
+        standing = np.where(wrong, (anchors - expected) / np.sqrt(expected + PRIOR_ROWS), -np.inf)
+        ordinary = wrong & (standing < STANDING_OUT)
     cells = np.array(np.nonzero(wrong & ~ordinary))
-    cells = cells[:, np.argsort(-standing[tuple(cells)], kind="stable")[: min(3 * n_classes, MOST_CELLS)]]
-    # The fit comes down from too high a level far more readily than it climbs from too low a one.
-    level = (level + overall / outlets) / 2
-    by_class = np.zeros((3, n_classes * has_parameters))
+    cells = cells[:, np.argsort(-standing[tuple(cells)], kind="stable")[:MOST_CELLS]]
+    by_class = np.zeros((3, n_classes if n_classes <= MOST_CLASSES_WITH_PARAMETERS else 0))
     if by_class.size:
-        by_class[2] = np.log(np.minimum(1, (class_counts + 0.5) / (level * class_counts.sum())))
-    odds = np.minimum(rates[tuple(cells)] / np.diag(rates)[cells[0]], 0.6)
-    return NoiseModel(
-        n_classes,
-        weights,
-        by_class,
-        float(np.log(level / (1 - level * outlets))),
-        cells,
-        np.log(odds),
-    )
-
-
-def _room(class_counts: Array, rate: float) -> tuple[Array, float]:
-    """A class cannot have received more wrong labels than it has rows, so the empty cells of a small one say little.
-
-    Returns each class's part of an even share of wrong labels, and how many such shares a row can stray to.
-    """
-    shares, outlets = (class_counts + 0.5) / class_counts.sum(), len(class_counts) - 1.0
-    for _ in range(8):
-        room = np.minimum(1, shares * outlets / rate)
-        outlets = max(room.sum() - shares @ room, 0.3)
-    return room, outlets
+        by_class[0], by_class[2] = -np.log(emphasis), np.log(room)
+    odds = anchors[tuple(cells)] / (np.diag(anchors)[cells[0]] + PRIOR_ROWS)
+    return NoiseModel(n_classes, weights, by_class, float(np.log(level / (1 - level * outlets))), cells, np.log(odds))
 
 
 def one_way_confusion(anchors: Array) -> Array:
@@ -93,7 +83,7 @@ def one_way_confusion(anchors: Array) -> Array:
 
     Classes that overlap are confused both ways, so this is the part that looks like noise.
     """
-    rates = (anchors + 0.2) / (anchors + 0.2).sum(axis=1, keepdims=True)
-    one_way: Array = np.maximum(rates - rates.T, 0.1 * rates)
+    rates = (anchors + PRIOR_ROWS) / (anchors + PRIOR_ROWS).sum(axis=1, keepdims=True)
+    one_way: Array = np.maximum(rates - rates.T, TWO_WAY_SHARE * rates)
     np.fill_diagonal(one_way, 0)
     return one_way

@@ -3,6 +3,8 @@
 The likelihood alone cannot tell a sharp model with noisy labels from a soft one with clean labels. Where it is
 indifferent, a small reward for noise settles on the sharp one. Where classes overlap, that reward would invent noise,
 so it shrinks with the overlap, and a cell is dropped unless it is large for its two classes' overlap.
+
+docs/methods/noise-model.md writes out the objective, and what each constant is worth.
 """
 
 from collections.abc import Callable
@@ -11,66 +13,102 @@ import msgspec
 import numpy as np
 
 from distnoise.models.kernel import Array
-from distnoise.models.noise.model import Fit, NoiseModel
+from distnoise.models.noise.model import TINY, Fit, NoiseModel
 
-MOST_STEPS = 20
-FIRST_PRUNING = 3
-WELL_LEARNT_ROWS = 50
-LEVEL_REWARD = 0.04
-CELL_REWARD = 0.05
-"""Nats for each wrong label that the model claims."""
-PLATEAU_REWARD = 0.12
-"""And more where the classes lie so far apart that a disagreeing label can hardly be overlap."""
-REWARDED_ROWS = 1200
-"""A table whose classes lie well apart is rewarded as if it had this many more rows, which a small one needs."""
-WEIGHT_SPREAD, BIAS_SPREAD, FACTOR_SPREAD, CELL_SPREAD, LEVEL_SPREAD = 0.45, 1.0, 0.25, 0.7, 7.0
+LABEL_REWARD = 0.05
+"""Nats for each wrong label that the model claims: in full in a cell of its own, and else times the separation."""
+RATE_REWARD = 200
+"""Nats for each unit of the noise rate. A small table has too few wrong labels to outweigh the priors otherwise."""
+APART_POWER = 6
+"""RATE_REWARD goes with this power of the separation, so it counts only where a stray label can hardly be overlap."""
 HIGHEST_ODDS = 0.5
 """Past these odds of one wrong label against the right one, the two classes would begin to swap names."""
+EXCESS_PRICE = 20
+"""Nats for each squared unit of log-odds past HIGHEST_ODDS."""
+
+WEIGHT_SPREAD = 0.45
+"""Of the prior on a member's weight. Members agree so much that a small table cannot choose among them."""
+BIAS_SPREAD = 1.0
+"""Of the prior on a class's bias. The votes already hold the classes' shares."""
+FACTOR_SPREAD = 0.25
+"""Of the prior on a class's log factors. It is narrow, so that a small class borrows the level of the others."""
+FACTOR_FREEDOM = 3
+"""That prior is Student's t with these degrees of freedom, since some classes get no wrong labels at all."""
+LEVEL_SPREAD = 7.0
+"""Of the prior on the level. It only stops the level of a clean table from falling for ever."""
+CELL_SPREAD = 0.7
+"""Of the prior on a cell's log-odds, around the mean of the cells."""
+USUAL_CELL = -1.5
+"""Log-odds that count as one more cell in that mean, so that a lone cell has a prior too."""
+
+OVERLAP_ALLOWANCE = 0.6
+"""A cell is kept if its one-way rate exceeds this multiple of its two classes' overlap."""
+CELL_INFORMATION = 2.25
+"""And if it has this much Fisher information, which is about the number of wrong labels that plainly show it."""
+SPILT_SHARE = 0.5
+"""This share of what dropped cells explained goes to the shared level, in case it was noise after all."""
+
+MOST_STEPS = 20
+"""Each step is a round."""
+FIRST_PRUNING = 3
+"""Cells are first tested after this many steps, when the overlap is roughly known."""
+SETTLED_NATS = 0.05
+"""The fit ends when a full step promises less than this."""
+SETTLED_NATS_A_ROW = 2e-5
+"""Or less than this for each row, which saves rounds on a large table."""
+LONGEST_STEP = 1.5
+"""No parameter moves further at once, since the curvature holds only nearby."""
+STEP_CHANGE = 3
+"""A step is at most this many times as long or as short as the last, and as long as Newton's."""
+REWARD_BEND = 0.3
+"""The share of the reward that is taken as its curvature. It damps steps along which the likelihood is flat."""
 
 
-def fit_noise_model(start: NoiseModel, measure: Callable[[NoiseModel], Fit]) -> tuple[NoiseModel, Fit]:
-    """Damped Newton steps on the penalised likelihood."""
+def fit_noise_model(start: NoiseModel, measure: Callable[[NoiseModel], Fit], rows: float) -> tuple[NoiseModel, Fit]:
+    """Damped Newton steps on the objective. `measure` sums over about `rows` rows, whatever their weights."""
     model, fit, reach = start, measure(start), 1.0
     for turn in range(MOST_STEPS):
         value, gradient, curvature = _objective(model, fit, fit, start)
         newton = np.linalg.solve(curvature, gradient)
-        converged = gradient @ newton < max(0.05, 2e-5 * fit.mass.sum())
+        converged = gradient @ newton < max(SETTLED_NATS, SETTLED_NATS_A_ROW * rows)
         if (converged or turn >= FIRST_PRUNING) and not (kept := _credible_cells(model, fit)).all():
             model = _without_cells(model, fit, kept)
             fit = measure(model)
             continue
         if converged:
             break
-        reach = min(reach, 1.5 / np.abs(newton).max())
+        # Stiffen the parameters that would go too far, so that they do not hold the others back.
+        too_far = np.maximum(np.abs(newton) / LONGEST_STEP - 1, 0)
+        newton = np.linalg.solve(curvature + np.diag(too_far / np.diag(np.linalg.inv(curvature))), gradient)
+        reach = min(reach, STEP_CHANGE, LONGEST_STEP / np.abs(newton).max())
         step = reach * newton
         trial = model.at(model.vector + step)
         trial_fit = measure(trial)
         trial_value, trial_gradient, _ = _objective(trial, trial_fit, fit, start)
-        # How the slope changed along the step tells how long it should have been.
-        bend = (gradient - trial_gradient) @ step
-        better = np.clip(gradient @ step / bend, 0.2, 3) if bend > 0 else 3
         if trial_value > value:
-            model, fit, reach = trial, trial_fit, np.clip(max(reach, 0.5) * better**0.7, 0.1, 4)
+            # How the slope changed along the step tells how long it should have been.
+            slope, bend = gradient @ step, (gradient - trial_gradient) @ step
+            model, fit, reach = (
+                trial,
+                trial_fit,
+                reach * slope / np.clip(bend, slope / STEP_CHANGE, slope * STEP_CHANGE),
+            )
         else:
-            reach *= min(better, 0.5)
+            reach /= STEP_CHANGE
     return model, fit
 
 
 def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -> tuple[float, Array, Array]:
     """Value, gradient and curvature. Rewards are sized by `reference`, so that two models can be compared."""
-    n_classes, n_cells, per_class = model.n_classes, len(model.cell_levels), model.by_class.shape[1]
-    usual_cell = (model.cell_levels.sum() - 1.5) / (n_cells + 1)
+    n_cells, per_class = len(model.cell_levels), model.by_class.shape[1]
     sizes = [len(model.weights), per_class, 2 * per_class, 1, n_cells]
-    centre = np.repeat([0, 0, 0, -4 - np.log(n_classes - 1), usual_cell], sizes)
-    centre[: len(start.weights)] = start.weights
-    centre[len(start.weights) + 2 * per_class :][:per_class] = start.by_class[2]
-    spread = np.repeat([WEIGHT_SPREAD, BIAS_SPREAD, FACTOR_SPREAD, LEVEL_SPREAD, CELL_SPREAD], sizes)
-    # Student's t. The factors' tails are heavy, since some classes get no wrong labels at all.
-    freedom = np.repeat([1e3, 1e3, 3, 1e3, 1e3], sizes)
-    away = model.vector - centre
-    stiffness = (freedom + 1) / (freedom * spread**2 + away**2)
-    value = fit.likelihood - np.sum((freedom + 1) / 2 * np.log1p(away**2 / freedom / spread**2))
-    gradient = fit.gradient - stiffness * away
+    usual_cell = (model.cell_levels.sum() + USUAL_CELL) / (n_cells + 1)
+    away = model.vector - np.r_[start.weights, start.by_class.ravel(), start.level, np.full(n_cells, usual_cell)]
+    variance = np.repeat([WEIGHT_SPREAD, BIAS_SPREAD, FACTOR_SPREAD, LEVEL_SPREAD, CELL_SPREAD], sizes) ** 2
+    is_factor, squares = np.repeat([False, False, True, False, False], sizes), away**2 / variance
+    penalties = np.where(is_factor, (FACTOR_FREEDOM + 1) * np.log1p(squares / FACTOR_FREEDOM), squares) / 2
+    stiffness = np.where(is_factor, (FACTOR_FREEDOM + 1) / (FACTOR_FREEDOM + squares), 1) / variance
+    value, gradient = fit.likelihood - penalties.sum(), fit.gradient - stiffness * away
 
     reward, slopes, bends = _reward(model, reference)
     gradient[len(model.weights) + per_class :] += slopes
@@ -90,17 +128,17 @@ def _reward(model: NoiseModel, reference: Fit) -> tuple[float, Array, Array]:
         factors = [through_level.sum(axis=1), through_level.sum(axis=0)] if model.by_class.size else []
         return np.concatenate([*factors, [through_level.sum()], (by_cell - through_level)[cells]])
 
-    value = earned.sum(dtype=np.float64) - 20 * np.sum(excess**2)
-    return float(value), by_parameter(pull - 40 * excess), by_parameter(0.3 * earned + 40 * (excess > 0))
+    value, steepness = earned.sum(dtype=np.float64) - EXCESS_PRICE * np.sum(excess**2), 2 * EXCESS_PRICE
+    slopes, bends = pull - steepness * excess, REWARD_BEND * earned + steepness * (excess > 0)
+    return float(value), by_parameter(slopes), by_parameter(bends)
 
 
 def _earnings(model: NoiseModel, fit: Fit) -> tuple[Array, Array]:
     """The reward that each cell of T earns, and its slope in the cell's log-odds."""
-    noise, cells, sharp = model.matrices[0], tuple(model.cells), separation(fit)
-    for_any = (LEVEL_REWARD * sharp + PLATEAU_REWARD * sharp**8) * fit.mass
-    for_any *= 1 + REWARDED_ROWS * sharp**2 / fit.mass.sum()
+    noise, cells, apart = model.matrices[0], tuple(model.cells), separation(fit)
+    for_any = (LABEL_REWARD * apart + RATE_REWARD * apart**APART_POWER / fit.mass.sum()) * fit.mass
     earned = noise * for_any.astype(np.float32)[:, None]
-    earned[cells] = noise[cells] * np.maximum(for_any, CELL_REWARD * fit.mass)[cells[0]]
+    earned[cells] = noise[cells] * np.maximum(for_any, LABEL_REWARD * fit.mass)[cells[0]]
     np.fill_diagonal(earned, 0)
     return earned, earned - noise * earned.sum(axis=1, keepdims=True)
 
@@ -112,19 +150,15 @@ def without_reward(model: NoiseModel, fit: Fit) -> Array:
 
 
 def separation(fit: Fit) -> float:
-    """1 if the model is sure of every row, and 0 if it knows only the classes' shares.
-
-    Classes count alike, unless they are too small to have been learnt well.
-    """
-    shares, weights = fit.mass / fit.mass.sum(), np.minimum(fit.mass / WELL_LEARNT_ROWS, 1) ** 2
-    return float(np.clip(np.average((fit.sharpness / fit.mass - shares) / (1 - shares + 1e-6), weights=weights), 0, 1))
+    """1 if the model is sure of every row, and 0 if it knows only the classes' shares. Classes count alike."""
+    shares = fit.mass / fit.mass.sum()
+    return float(np.clip(np.mean((fit.sharpness / fit.mass - shares) / (1 - shares + TINY)), 0, 1))
 
 
 def _without_cells(model: NoiseModel, fit: Fit, kept: Array) -> NoiseModel:
-    """Half of what the dropped cells explained goes to the shared level, in case it was noise after all."""
     spilt = fit.mass[model.cells[0, ~kept]] @ np.exp(model.cell_levels[~kept]) / fit.mass.sum()
     outlets = max(1, np.exp(model.by_class[2]).sum() - 1) if model.by_class.size else model.n_classes - 1
-    odds = min(np.exp(model.level) + spilt / 2 / outlets, 0.9 * HIGHEST_ODDS)
+    odds = min(np.exp(model.level) + SPILT_SHARE * spilt / outlets, HIGHEST_ODDS)
     return msgspec.structs.replace(
         model, level=float(np.log(odds)), cells=model.cells[:, kept], cell_levels=model.cell_levels[kept]
     )
@@ -134,7 +168,6 @@ def _credible_cells(model: NoiseModel, fit: Fit) -> Array:
     (noise, shared), (true, given) = model.matrices, model.cells
     overlap = fit.shared / (fit.shared + fit.sharpness[true])
     forth, back = noise[true, given] - shared[true, given], noise[given, true] - shared[given, true]
-    one_way = forth - np.minimum(1, overlap / 0.15) * back
     rows_behind = np.diag(fit.information)[len(fit.gradient) - len(true) :]
-    credible: Array = (one_way > overlap * (0.2 + 2 * overlap)) & (rows_behind > 2.25)
+    credible: Array = (forth - back > OVERLAP_ALLOWANCE * overlap) & (rows_behind > CELL_INFORMATION)
     return credible

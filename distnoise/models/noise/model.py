@@ -15,6 +15,27 @@ import numpy as np
 
 from distnoise.models.kernel import Array
 
+VOTE_FLOOR = 0.02
+"""Added before a vote's logarithm is taken, since a few trees cannot tell small shares apart."""
+VOTE_SCALE = 3
+"""Gives a vote about the range of its logarithm, so that one prior spread suits the weights of both."""
+LOG_WEIGHT = 0.9
+"""The members' expected weights on their votes' logarithms add up to this. At 1, a mean vote is taken at its word."""
+PLAIN_WEIGHT = 1.4
+"""The same for the votes themselves. It sharpens them, since members learnt from noisy labels are too unsure."""
+SITE_SPREAD = 0.5
+"""Of the logarithm of a site's errors over the pooled ones. It keeps a small site near the pooled matrix."""
+SITE_STEPS = 30
+"""Of iterative scaling, to fit a site's mix of labels."""
+SITE_FACTORS = 2.0 ** np.arange(-5, 4.1, 0.25)
+"""The multiples of the pooled errors that are tried for a site."""
+MOST_ERRORS = 0.45
+"""No class is assumed to lose more of its labels. With two classes, past a half they would swap names."""
+TINY = 1e-6
+"""Keeps a divisor or a logarithm's argument above zero."""
+LOWEST_LOG_ODDS = -40
+"""Products of smaller probabilities would underflow in 32 bits."""
+
 
 class NoiseModel(msgspec.Struct, frozen=True, dict=True):
     n_classes: int
@@ -58,7 +79,7 @@ class NoiseModel(msgspec.Struct, frozen=True, dict=True):
         if self.by_class.size:
             odds += self.by_class[0].astype(np.float32)[:, None]
         odds -= odds.max(axis=0)
-        return normalised(np.exp(odds.clip(-40), out=odds))
+        return normalised(np.exp(odds.clip(LOWEST_LOG_ODDS), out=odds))
 
 
 def normalised(by_class: Array) -> Array:
@@ -67,19 +88,18 @@ def normalised(by_class: Array) -> Array:
     return by_class
 
 
-def evidence_of(votes: Array, floor: float = 0.02) -> Array:
-    """(2 * members, classes, rows) from (members, classes, rows) votes: each one's logarithm, and itself.
-
-    Differences between votes below `floor` count for little.
-    """
+def evidence_of(votes: Array) -> Array:
+    """(2 * members, classes, rows) from (members, classes, rows) votes: each one's logarithm, and itself."""
     evidence = np.empty((len(votes), 2, *votes.shape[1:]), np.float32)
-    np.log(votes + np.float32(floor), out=evidence[:, 0])
-    np.multiply(votes, 3, out=evidence[:, 1])
+    np.log(votes + np.float32(VOTE_FLOOR), out=evidence[:, 0])
+    np.multiply(votes, VOTE_SCALE, out=evidence[:, 1])
     return evidence.reshape(2 * len(votes), *votes.shape[1:])
 
 
-def starting_weights(members: int) -> Array:
-    return np.tile(np.array([0.9, 1.4]) / members, members)
+def starting_weights(members: int, emphasis: float = 1) -> Array:
+    """A rare class's bias takes its `emphasis` off again, so the weights grow to keep a unanimous vote as sure."""
+    unanimous = LOG_WEIGHT * np.log1p(1 / VOTE_FLOOR) + PLAIN_WEIGHT * VOTE_SCALE
+    return np.tile(np.array([LOG_WEIGHT, PLAIN_WEIGHT]) * (1 + np.log(emphasis) / unanimous) / members, members)
 
 
 def posterior(true_class: Array, noise: Array, labels: Array) -> Array:
@@ -114,10 +134,11 @@ class Fit:
         likelihood, gradient, upper, mass, sharpness, shared = np.split(flat, np.cumsum(sizes))
         information = np.zeros((size, size))
         information[np.triu_indices(size)] = information.T[np.triu_indices(size)] = upper
-        return cls(float(likelihood[0]), gradient, information, mass + 1e-6, sharpness + 1e-6, shared)
+        return cls(float(likelihood[0]), gradient, information, mass + TINY, sharpness + TINY, shared)
 
 
-def measure_fit(model: NoiseModel, evidence: Array, labels: Array) -> Fit:
+def measure_fit(model: NoiseModel, evidence: Array, labels: Array, weights: Array) -> Fit:
+    """Each row counts `weights` times."""
     (noise, shared), (true, given), rows = model.matrices, model.cells, np.arange(len(labels))
     prior = model.true_class(evidence)
     joint = prior * noise[:, labels]
@@ -134,13 +155,15 @@ def measure_fit(model: NoiseModel, evidence: Array, labels: Array) -> Fit:
     in_cell, own_share = noise[true, given][:, None], (1 - shared[true, given] / noise[true, given])[:, None]
     slopes += [by_true.sum(axis=0)[None], after[true] * ((labels == given[:, None]) - in_cell) * own_share]
     stacked = np.vstack(slopes, dtype=np.float32)
+    roots, mass = np.sqrt(weights), prior * weights
+    stacked *= roots
     return Fit(
-        float(np.log(likelihoods).sum(dtype=np.float64)),
-        stacked.sum(axis=1, dtype=np.float64),
+        float((np.log(likelihoods) * weights).sum(dtype=np.float64)),
+        (stacked @ roots).astype(np.float64),
         stacked @ stacked.T,
-        prior.sum(axis=1),
-        (prior * prior).sum(axis=1),
-        (prior[true] * prior[given]).sum(axis=1),
+        mass.sum(axis=1),
+        (mass * prior).sum(axis=1),
+        (mass[true] * prior[given]).sum(axis=1),
     )
 
 
@@ -153,14 +176,14 @@ def adapted_to_site(noise: Array, true_class: Array, labels: Array) -> Array:
     counts = np.bincount(labels, minlength=len(noise))
 
     def scaled(factor: float) -> Array:
-        own = errors * np.minimum(factor, max(1.0, 0.45 / max(errors.sum(axis=1).max(), 1e-9)))
+        own = errors * np.minimum(factor, max(1.0, MOST_ERRORS / max(errors.sum(axis=1).max(), TINY)))
         return np.asarray(own + np.diag(1 - own.sum(axis=1)), np.float32)
 
     def support(factor: float) -> float:
         given, weights = scaled(factor).T @ true_class, np.ones(len(noise), np.float32)
-        for _ in range(30):
-            weights = (counts / (given @ (1 / (weights @ given)) + 1e-9)).astype(np.float32)
+        for _ in range(SITE_STEPS):
+            weights = (counts / (given @ (1 / (weights @ given)) + TINY)).astype(np.float32)
         fit = np.log(weights[labels] * given[labels, np.arange(len(labels))] / (weights @ given)).sum()
-        return float(fit - np.log(factor) ** 2 / (2 * 0.5**2))
+        return float(fit - (np.log(factor) / SITE_SPREAD) ** 2 / 2)
 
-    return scaled(max(2.0 ** np.arange(-5, 4.1, 0.25), key=support))
+    return scaled(max(SITE_FACTORS, key=support))

@@ -32,14 +32,14 @@ def test_the_gradient_is_that_of_the_likelihood():
     random = np.random.default_rng(0)
     true_class, labels = drawn(EVEN, rows=300, gap=1.5)
     evidence = evidence_of(true_class[None])
-    cells = np.array([[0, 2], [1, 0]])
+    cells, weights = np.array([[0, 2], [1, 0]]), random.uniform(0.5, 1.5, 300)
     model = NoiseModel(3, np.array([0.7, 0.2]), random.normal(size=(3, 3)) / 3, -2.0, cells, np.array([-1.0, -2.0]))
 
     def likelihood(vector):
-        return measure_fit(model.at(vector), evidence, labels).likelihood
+        return measure_fit(model.at(vector), evidence, labels, weights).likelihood
 
     numeric = [(likelihood(model.vector + h) - likelihood(model.vector - h)) / 0.02 for h in 0.01 * np.eye(14)]
-    fit = measure_fit(model, evidence, labels)
+    fit = measure_fit(model, evidence, labels, weights)
     assert_allclose(fit.gradient, numeric, atol=0.02)
     assert_allclose(Fit.from_flat(fit.flat(), model).information, fit.information)
 
@@ -48,8 +48,9 @@ def test_the_gradient_is_that_of_the_likelihood():
 def test_the_noise_matrix_is_recovered_from_votes_that_learnt_the_noise(noise):
     true_class, labels = drawn(noise)
     votes = (noise.T @ true_class).astype(np.float32)
-    start = starting_model(anchor_counts(*vote_cells(votes, labels), 3), np.bincount(labels), starting_weights(1))
-    model, fit = fit_noise_model(start, lambda model: measure_fit(model, evidence_of(votes[None]), labels))
+    anchors, evidence = anchor_counts(*vote_cells(votes, labels), 3), evidence_of(votes[None])
+    start = starting_model(anchors, np.bincount(labels), starting_weights(1), np.ones(3))
+    model, fit = fit_noise_model(start, lambda model: measure_fit(model, evidence, labels, np.ones(6000)), 6000)
     assert_allclose(without_reward(model, fit), noise, atol=0.025)
 
 
