@@ -33,6 +33,8 @@ class Plan:
     progress: Progress = no_progress
     origin: str | None = None
     certain: Sequence[str] = ()
+    unlabelled: list[str] | None = None
+    """The values that mean no label. None leaves it to the job to find them."""
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Outcome:
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
-        agreement = agree_on_columns(channel, plan.date_order)
+        agreement = agree_on_columns(channel, plan.date_order, plan.unlabelled)
         _say_what_is_known(agreement.jobs, plan)
         findings = [_learn(plan.method, job) for job in agreement.jobs]
         review = runner.review(channel.facts)
