@@ -1,6 +1,7 @@
 """Work across sites, under the default policy.
 
 python -m benchmarks.sites quality FOLDER   # 8 sites with skewed classes, beside cleanlab on all rows pooled
+python -m benchmarks.sites differences      # sites that disagree in names or units, or have other people
 python -m benchmarks.sites traffic          # rounds and bytes for each site as the rows grow
 python -m benchmarks.sites latency          # real processes and TLS, with a delay on every link
 """
@@ -11,6 +12,9 @@ import json
 import subprocess
 import threading
 import time
+from contextlib import suppress
+from functools import reduce
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,6 +24,7 @@ import pandas as pd
 import distnoise
 from benchmarks import common, synthetic
 from benchmarks.consortium import DISTNOISE, Consortium, free_port
+from benchmarks.patients import patients
 from benchmarks.quality import splits
 from distnoise.sites.guard.audit import AuditLog
 from distnoise.sites.guard.audit_view import exchanges
@@ -35,8 +40,9 @@ def quality(options: argparse.Namespace) -> None:
         wrong = (noisy["label"] != frame["label"]).to_numpy()
         parts = splits(frame["label"], options.seed)["skewed"]
         sites = {f"site-{number}": noisy.iloc[rows] for number, rows in enumerate(parts)}
-        verdicts = distnoise.scan(sites, "label", random_state=options.seed).verdicts
-        verdicts = verdicts.droplevel("site").sort_index()
+        result = distnoise.scan(sites, "label", random_state=options.seed)
+        print(f"{name}: {len(result.summary['contributing_sites'])} sites contribute", flush=True)
+        verdicts = result.verdicts.droplevel("site").sort_index()
         found = {"8 sites": (verdicts["is_label_issue"], verdicts["noise_score"])}
         matrix = common.as_matrix(noisy.drop(columns="label"))
         for model in options.models:
@@ -47,6 +53,43 @@ def quality(options: argparse.Namespace) -> None:
     common.show(table, "F1")
     if options.models:
         print(f"\nAhead of the best cleanlab by {means.iloc[0] - means.iloc[1:].max():.3f}; the target is .05.")
+
+
+MISMATCHES = {
+    "header case": lambda frame: frame.rename(columns=str.upper),
+    "pounds": lambda frame: frame.assign(weight=(frame["weight"] * 2.2046).round()),
+    "mmol/L": lambda frame: frame.assign(glucose=(frame["glucose"] / 18).round(1)),
+    "M/male": lambda frame: frame.replace({"sex": {"male": "M", "female": "F"}}),
+    "T2DM/diabetes": lambda frame: frame.replace({"label": {"diabetes": "T2DM"}}),
+}
+POPULATIONS = {"alike": {}, "half treated": {"treated": 0.5}, "careless": {"noise": 0.25}}
+
+
+def differences(options: argparse.Namespace) -> None:
+    """One of three sites differs. The worst site's share of right labels that `apply` would rewrite is the measure."""
+    everything = {"all of these": lambda frame: reduce(lambda own, change: change(own), changes[::-1], frame)}
+    changes, runs = list(MISMATCHES.values()), []
+    for (name, how), rows, seed in product(
+        (MISMATCHES | everything | POPULATIONS).items(), (800, 4000), range(options.seeds)
+    ):
+        tables = {site: patients(1200, 10 * seed + number) for number, site in enumerate(SITES[1:], 1)}
+        frame, wrong = patients(rows, 10 * seed, **{} if callable(how) else how)
+        tables[SITES[0]] = how(frame) if callable(how) else frame, wrong
+        run = {"difference": name, "its rows": rows, "stopped": 1.0}
+        with suppress(distnoise.InputError):
+            result = distnoise.scan({site: own for site, (own, _) in tables.items()}, "label")
+            rewritten = [
+                (result.verdicts.loc[site, "action"][~own] == "relabel").mean() for site, (_, own) in tables.items()
+            ]
+            told = [result.summary["sites"][site] for site in SITES]
+            run |= {"stopped": 0.0, "right labels rewritten": max(rewritten), "said to differ": told[0]["differs"]}
+            run |= {"its rate": told[0]["estimated_noise_rate"], "another's rate": told[1]["estimated_noise_rate"]}
+        runs.append(run)
+    by_case = pd.DataFrame(runs).astype({"said to differ": float}).groupby(["difference", "its rows"], sort=False)
+    table = by_case.mean().assign(**{"right labels rewritten": by_case["right labels rewritten"].max() * 100})
+    common.show(
+        table.rename(columns={"right labels rewritten": "most % of right labels rewritten"}), "Means over seeds"
+    )
 
 
 def three_sites(rows: int) -> tuple[dict[str, pd.DataFrame], np.ndarray]:
@@ -141,7 +184,7 @@ def latency(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    own = {run: commands.add_parser(run.__name__) for run in (quality, traffic, latency)}
+    own = {run: commands.add_parser(run.__name__) for run in (quality, differences, traffic, latency)}
     for run, command in own.items():
         command.set_defaults(run=run)
     own[quality].add_argument("folder")
@@ -149,6 +192,7 @@ def main() -> None:
     own[quality].add_argument("--skip", nargs="*", default=())
     own[quality].add_argument("--models", nargs="*", default=["forest", "boosting"], choices=common.PEER_MODELS)
     own[quality].add_argument("--seed", type=int, default=0)
+    own[differences].add_argument("--seeds", type=int, default=3)
     own[traffic].add_argument("--rows", nargs="+", type=int, default=[10_000, 100_000, 1_000_000, 3_000_000])
     own[latency].add_argument("--rows", type=int, default=100_000)
     own[latency].add_argument("--milliseconds", type=float, default=50, help="Added to each round trip.")

@@ -104,7 +104,7 @@ def _show_rates(kind: str, entries: dict[str, Summary]) -> None:
         columns = {
             kind: list(entries),
             "rows": [f"{own['rows']:,}" for own in entries.values()],
-            "flagged": [f"{own['flagged']:,}" for own in entries.values()],
+            "flagged": ["n/a" if own["flagged"] is None else f"{own['flagged']:,}" for own in entries.values()],
             "noise rate": [percent(own["estimated_noise_rate"]) for own in entries.values()],
         }
         _show_table(columns, right={"rows", "flagged", "noise rate"})

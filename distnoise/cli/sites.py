@@ -30,18 +30,40 @@ def kits(
     revoke: Annotated[
         list[str] | None, o.option("NAME", "A party whose kit no longer counts. Repeats.", "--revoke")
     ] = None,
+    sign: Annotated[
+        list[Path] | None, o.option("FILE", "A request from `distnoise key`, for a kit with no key. Repeats.", "--sign")
+    ] = None,
 ) -> None:
     """Issue a certificate to each party of a multi-site service. Run it again to add or revoke one."""
     from distnoise.sites.identity.authority import update_kits
     from distnoise.sites.identity.kit import AUTHORITY, COORDINATOR, MEMBERS
 
-    done = update_kits(folder, coordinator, sites or [], analysts or [], revoke or [])
+    done = update_kits(folder, coordinator, sites or [], analysts or [], revoke or [], sign or [])
     for name, what in done.items():
         say(f"{what:8}{folder / name}")
     if COORDINATOR in done:
         say(f"Hand each party its own folder, privately. Keep {folder / AUTHORITY} to yourself.")
     elif set(done.values()) - {"kept"}:
         say(f"If the coordinator runs from a copy, give it {folder / COORDINATOR / MEMBERS}.")
+
+
+@app.command()
+def key(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Becomes your kit.")],
+    site: Annotated[str, o.option("NAME", "Your site's name.")],
+) -> None:
+    """Make your site's own key, so that the organiser never holds it."""
+    from distnoise.sites.identity.authority import make_own_key
+    from distnoise.sites.identity.kit import KEY, REQUEST
+
+    fingerprint = make_own_key(folder, site)
+    say(f"Send {folder / REQUEST} to the organiser, and put the files that you get back beside {folder / KEY}.")
+    _show_fingerprint(site, fingerprint)
+
+
+def _show_fingerprint(site: str, fingerprint: str) -> None:
+    say("Give this line to the other owners yourself, for the [peers] table of their policies:")
+    say(f'{site} = "{fingerprint}"')
 
 
 @app.command()
@@ -62,10 +84,11 @@ def coordinator(
 
 @app.command()
 def site(
-    kit: OwnKit,
     data: Annotated[list[str], o.option("DATASET=PATH", "A data set to offer, and its files. Repeats.")],
     label: Annotated[list[str], o.option("COL", "A label column to offer. Repeats.")],
-    out: Annotated[Path, o.option("SITE_DIR", "Gets the audit log and each job's results.")],
+    kit: Annotated[Path | None, o.option("DIR", "Your kit, from `distnoise kits`.", "--kit")] = None,
+    out: Annotated[Path | None, o.option("SITE_DIR", "Gets the audit log and each job's results.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Show what you would offer, and send nothing.")] = False,
     policy: Annotated[Path | None, o.option("FILE", "A disclosure policy, in TOML.")] = None,
     id_column: o.IdColumn = None,
     ignore: o.Ignore = None,
@@ -83,23 +106,36 @@ def site(
     from distnoise.sites.identity.kit import SITE, Kit
     from distnoise.sites.owner import service
 
-    own, rules = Kit.load(kit, SITE), Policy() if policy is None else Policy.load(policy)
+    if not check and (kit is None or out is None):
+        raise InputError("A site needs --kit and --out. To see first what it would offer, pass --check.")
+    own, rules = kit and Kit.load(kit, SITE), Policy() if policy is None else Policy.load(policy)
     paths: dict[str, list[str]] = {}
     for entry in data:
         for name, path in o.pairs([entry], "--data").items():
             paths.setdefault(name, []).append(path)
-    service.enable_bounds_checks()
+    if not check:
+        service.enable_bounds_checks()
 
     from distnoise.engine.data.inputs import Reading
     from distnoise.engine.settings import Settings
-    from distnoise.sites.owner.site_job import Offer
+    from distnoise.sites.owner.offer import Offer
     from distnoise.table.options import ReadOptions
 
     settings = Settings(labels=list(dict.fromkeys(label)), id_column=id_column, group=group, ignore=ignore or [])
     options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format)
     reading = Reading(options, o.storage(storage_options))
-    with _service():
-        service.run_site(own, {name: Offer(files, settings, reading) for name, files in paths.items()}, rules, out)
+    offers = {name: Offer(files, settings, reading) for name, files in paths.items()}
+    if own and out and not check:
+        with _service():
+            return service.run_site(own, offers, rules, out)
+
+    from distnoise.sites.identity.signing import Identity
+    from distnoise.sites.owner.check import check_lines
+
+    for line in check_lines(offers, rules):
+        say(line)
+    if own:
+        _show_fingerprint(own.name, Identity.of(own).fingerprint)
 
 
 @contextmanager
@@ -120,21 +156,27 @@ def _service() -> Iterator[None]:
 
 
 @app.command()
-def status(kit: OwnKit, as_json: o.Json = False) -> None:
-    """Show which sites are online."""
+def status(
+    kit: OwnKit,
+    dataset: Annotated[str | None, o.option("NAME", "Ask whether each site is ready for this data set.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show which sites are online, their versions, and whether they are ready."""
+    from distnoise.sites.analyst.status import site_statuses
     from distnoise.sites.identity.kit import ANALYST, Kit
     from distnoise.sites.network.link import Link
 
     own = Kit.load(kit, ANALYST)
     with Link(own) as link:
-        sites = link.status()
+        sites = site_statuses(link, dataset)
     if as_json:
-        by_name = {name: {"online": online} for name, online in sites.items()}
-        typer.echo(json.dumps({"coordinator": own.coordinator, "sites": by_name}))
+        typer.echo(json.dumps({"coordinator": own.coordinator, "sites": sites}))
         return
-    say(f"{sum(sites.values())} of {len(sites)} sites are online at {own.coordinator}")
-    for name, online in sites.items():
-        say(f"  {name:{max(map(len, sites))}}  {'online' if online else 'offline'}")
+    say(f"{sum(found['online'] for found in sites.values())} of {len(sites)} sites are online at {own.coordinator}")
+    for name, found in sites.items():
+        ready = f"not ready: it {found['problem']}" if found["problem"] else f"ready for {dataset!r}" * bool(dataset)
+        state = f"online  version {found['version'] or 'unknown'}  {ready}" if found["online"] else "offline"
+        say(f"  {name:{max(map(len, sites))}}  {state}".rstrip())
 
 
 @app.command()

@@ -34,10 +34,6 @@ class Channel:
     stages: list[str] = field(default_factory=list)
     """One entry for each round so far."""
 
-    def ask_by_site(self, request: Request[Reply]) -> dict[str, Reply]:
-        """One round. Without sites the only key is the empty string."""
-        return self.runner.ask(self._begin(request), self.facts)
-
     def ask(self, request: Request[Reply]) -> Reply:
         """One round, with the answers of all partitions added up."""
         return self.runner.ask_pooled(self._begin(request), self.facts)
@@ -65,7 +61,11 @@ class Job(Channel):
 
     encoding: Encoding
     partitions: dict[str, Array] = field(default_factory=dict)
-    """For each partition that has labelled rows to learn from, by name in order: its class counts."""
+    """For each partition that has labelled rows to learn from, by name in order: its class counts.
+
+    Of sites, only those that may induce rules are here, and their counts are rounded."""
+    class_counts: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The rows to learn from, by class."""
     rows: int
     """The number of rows in the whole input."""
     sampled: bool
@@ -78,15 +78,9 @@ class Job(Channel):
         """The job with only these classes, here and in the partitions."""
         self.publish(LearntClasses(classes))
         partitions = {name: counts[classes] for name, counts in self.partitions.items() if counts[classes].any()}
-        return replace(self, learnt=classes, partitions=partitions)
+        return replace(self, learnt=classes, partitions=partitions, class_counts=self.class_counts[classes])
 
     @property
     def classes(self) -> list[str]:
         names = self.encoding.targets[self.target].classes
         return names if self.learnt is None else [names[number] for number in self.learnt]
-
-    @property
-    def class_counts(self) -> Array:
-        """The rows to learn from, by class."""
-        counts: Array = np.sum(list(self.partitions.values()), axis=0)
-        return counts

@@ -29,6 +29,8 @@ class Fact(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 class Request(msgspec.Struct, Generic[Reply], frozen=True, tag=True, kw_only=True):
     stage: ClassVar[str]
     """Names the task on Dask's dashboard, and the step in the progress bar."""
+    asks_listeners: ClassVar[bool] = False
+    """Whether sites that add nothing to the sums are asked too. They release only `Flags` and `ByPlace`."""
     target: int = EVERY_TARGET
 
     def answer(self, partition: "Partition") -> Reply:

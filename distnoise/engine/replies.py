@@ -60,9 +60,11 @@ class Sums(Part, frozen=True):
     """(groups, ...) integers: class counts, or `to_fixed` sums."""
     families: Array | None = None
     """The first group of each family: groups that divide the same rows, like one tree's leaves. None: one family."""
+    step: int = 0
+    """If the method can do with multiples of this and needs no exact `rows`, a site releases nothing finer."""
 
     def plus(self, other: Self) -> Self:
-        return type(self)(self.rows + other.rows, self.values + other.values, self.families)
+        return type(self)(self.rows + other.rows, self.values + other.values, self.families, self.step)
 
 
 class RuleCounts(Part, frozen=True):
@@ -73,13 +75,15 @@ class RuleCounts(Part, frozen=True):
     counts: Array
     families: Array
     """The first rule of each tree."""
+    rules: int = 0
+    """How many rules there are. A site sends a masked count for every cell, so that the zeros do not show."""
 
     def plus(self, other: Self) -> Self:
         cells = np.r_[self.cells, other.cells]
         order = np.argsort(cells, kind="stable")
         starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
         counts = np.add.reduceat(np.r_[self.counts, other.counts][order], starts)
-        return type(self)(self.classes, cells[order][starts], counts, self.families)
+        return type(self)(self.classes, cells[order][starts], counts, self.families, self.rules)
 
 
 class Grams(Part, frozen=True):
@@ -118,7 +122,10 @@ class Levels(Part, frozen=True):
 
 
 class Sketch(Part, frozen=True):
-    """Quantiles of a column: rounded points, each the middle of `rows` values of one part (such as a vector's axis)."""
+    """Quantiles of a column: rounded points, each the middle of `rows` values of one part (such as a vector's axis).
+
+    No site releases one. Theirs are pooled as counts on a grid.
+    """
 
     parts: Array
     points: Array
@@ -128,6 +135,25 @@ class Sketch(Part, frozen=True):
         return type(self)(
             np.r_[self.parts, other.parts], np.r_[self.points, other.points], np.r_[self.rows, other.rows]
         )
+
+
+class ByPlace(Part, frozen=True):
+    """Numbers of rows for each partition or site by name. A site's leave rounded, and only if it is large enough."""
+
+    rows: dict[str, Array]
+
+    def plus(self, other: Self) -> Self:
+        both = {name: own + other.rows[name] for name, own in self.rows.items() if name in other.rows}
+        return type(self)(self.rows | other.rows | both)
+
+
+class Flags(Part, frozen=True):
+    """Answers of yes or no about each site as a whole, such as whether its columns are like the others'."""
+
+    by_site: dict[str, Array]
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(self.by_site | other.by_site)
 
 
 class Trees(Part, frozen=True):

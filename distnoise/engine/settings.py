@@ -23,6 +23,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The fewest rows that a rule or sum may rest on. Only a site's policy raises it."""
     text_columns: list[str] | None = None
     """The only columns that may be read as free text; None allows all."""
+    differs: list[str] = []
+    """The columns in which a site's owner knows that it differs from other sites."""
 
     def is_feature(self, column: str) -> bool:
         named = (*self.labels, self.id_column, self.group, *self.ignore)

@@ -56,6 +56,9 @@ def _about_label(about: Summary) -> Summary:
     if not about["judged"]:
         return {"rate": None}
     details = about["details"]
+    if "rows_by_class" not in details:
+        # Each site estimated its own rate, and nothing was pooled.
+        return {"rate": about["estimated_noise_rate"], "sites": details["sites"]}
     by_class = zip(about["classes"], details["rows_by_class"], details["rate_by_class"], strict=True)
     return {
         "rate": about["estimated_noise_rate"],

@@ -15,7 +15,7 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
 from distnoise.engine.messages import EVERY_TARGET, Fact, Judge
-from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, Counts, Grams, Sums, from_fixed, to_fixed
+from distnoise.engine.replies import ROWS_A_GRAM_COLUMN, ByPlace, Counts, Grams, Sums, from_fixed, to_fixed
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts, row_reasons
 from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
@@ -114,7 +114,7 @@ class LabelSums(TypedDict):
     ratios: Sums
     rows: Counts
     together: Counts
-    stores: dict[str, Counts]
+    stores: ByPlace
 
 
 class TryNeighbourCounts(StoreRequest[LabelSums], frozen=True):
@@ -135,7 +135,7 @@ class TryNeighbourCounts(StoreRequest[LabelSums], frozen=True):
             "ratios": Sums(np.array([len(near.rows)]), ratios[None]),
             "rows": Counts.of(len(has)),
             "together": Counts((has.T @ has).astype(np.int64)),
-            "stores": {partition.name: Counts(by_value)},
+            "stores": ByPlace({partition.name: by_value}),
         }
 
 
@@ -234,7 +234,7 @@ class MrKnnScan(Method, frozen=True):
                 )
         counts = [self.n_neighbors] if self.n_neighbors else list(relevance.NEIGHBOUR_COUNTS)
         reply = job.ask(TryNeighbourCounts(counts))
-        by_label = np.stack([own.values for _, own in sorted(reply["stores"].items())], axis=1)
+        by_label = np.stack([own for _, own in sorted(reply["stores"].rows.items())], axis=1)
         require_mixed_neighbours(job, self.name, list(by_label))
         affordable = (by_label.sum(axis=2).max() // ROWS_A_GRAM_COLUMN - OWN_TERMS - 5) // 2
         partners = _partners(reply["together"].values, int(reply["rows"]), min(MOST_PARTNERS, affordable))

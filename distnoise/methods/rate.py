@@ -1,15 +1,13 @@
 """The share of wrong labels, from leave-one-out nearest neighbours."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, TypedDict
 
 import numpy as np
 
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.job import Job
-from distnoise.engine.replies import Counts, Sums, add, from_fixed, to_fixed
-from distnoise.engine.runners.base import NO_SITE
+from distnoise.engine.replies import ByPlace, Counts, Sums, from_fixed, to_fixed
 from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.shared.checks import beats_chance, counts_by_store, require_mixed_neighbours
@@ -34,6 +32,8 @@ def own_poll(partition: Partition, k: int, among: int = 1) -> Poll:
 class PollSums(TypedDict):
     wrong_by_class: Sums
     wrong: Sums
+    by_site: ByPlace
+    """Rows and wrong labels."""
     votes: Counts
     agreeing: Counts
     agreeing_by_chance: Counts
@@ -47,6 +47,7 @@ class PollNeighbours(StoreRequest[PollSums], frozen=True):
     """
 
     stage = "neighbours"
+    asks_listeners = True
     k: NeighbourCount
     among: NeighbourCount = 1
 
@@ -58,7 +59,9 @@ class PollNeighbours(StoreRequest[PollSums], frozen=True):
         counts = np.bincount(labels[heard])
         agreeing, by_chance = poll.share(labels).sum(), counts @ (counts - 1) / max(counts.sum() - 1, 1)
         cells = 2 * np.rint(poll.share(winners) * PURITY_BINS).astype(np.int64) + (winners == labels)
+        site, own = partition.settings.site, np.rint([rows.sum(), from_fixed(wrong.sum())]).astype(np.int64)
         return {
+            "by_site": ByPlace({site: own} if site else {}),
             "wrong_by_class": Sums(rows, wrong),
             "wrong": Sums(rows.sum(keepdims=True), wrong.sum(keepdims=True)),
             "votes": Counts.of(poll.voters.sum()),
@@ -77,7 +80,7 @@ def _rates(sums: Sums) -> list[float | None]:
 class NeighbourAgreement:
     rate: float
     by_class: Sums
-    by_site: dict[str, Sums]
+    by_site: dict[str, Array]
     by_purity: Array
     """(bins, 2) rows by how far their neighbours agree: those that the majority disputes, and those it confirms."""
     above_chance: bool
@@ -99,15 +102,13 @@ class NeighbourAgreement:
 
 def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> NeighbourAgreement:
     require_mixed_neighbours(job, method, [counts_by_store(job)])
-    by_site = job.ask_by_site(PollNeighbours(k, among))
-    reply = reduce(add, by_site.values())
+    reply = job.ask(PollNeighbours(k, among))
     rows, votes = reply["by_purity"].values.sum(), int(reply["votes"])
     agreeing, by_chance = from_fixed(np.r_[reply["agreeing"].values, reply["agreeing_by_chance"].values])
     # Without signal, the share of the possible gain has a standard deviation of about 1.4 / sqrt(votes).
     least_share = min(0.5, 4 / np.sqrt(max(votes, 1)))
     above_chance = rows > 0 and beats_chance(agreeing - by_chance, share=least_share, possible=rows - by_chance)
-    sites = {site: own["wrong"] for site, own in by_site.items() if site != NO_SITE}
-    rate = _rates(reply["wrong"])[0] or 0.0
+    rate, sites = _rates(reply["wrong"])[0] or 0.0, dict(sorted(reply["by_site"].rows.items()))
     return NeighbourAgreement(rate, reply["wrong_by_class"], sites, reply["by_purity"].values, bool(above_chance))
 
 
@@ -128,7 +129,10 @@ def describe_rate(job: Job, agreement: NeighbourAgreement) -> dict[str, Any]:
         "overlap": agreement.overlap,
         "rate_by_class": _rates(agreement.by_class),
         "rows_by_class": job.class_counts.tolist(),
-        "sites": {site: {"rows": int(own.rows[0]), "rate": _rates(own)[0]} for site, own in agreement.by_site.items()},
+        "sites": {
+            site: {"rows": int(rows), "rate": round(float(wrong / rows), 3) if rows else None}
+            for site, (rows, wrong) in agreement.by_site.items()
+        },
     }
 
 
@@ -143,6 +147,6 @@ class NoiseRate(Method, frozen=True):
         agreement = measure_agreement(job, "the noise rate", self.n_neighbors)
         if not agreement.by_class.rows.any():
             return cannot_judge(job, "too few rows have neighbours outside their own copies or group")
-        if small := [site for site, own in agreement.by_site.items() if own.rows[0] < RELIABLE_ROWS]:
+        if small := [site for site, own in agreement.by_site.items() if own[0] < RELIABLE_ROWS]:
             job.warn(f"The own rate of site {listing(small)} rests on few rows, and tends to be too high.")
         return Findings(noise_rate=agreement.rate, details=describe_rate(job, agreement))

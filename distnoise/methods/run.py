@@ -12,7 +12,7 @@ from distnoise.engine.replies import add
 from distnoise.engine.runners.base import Runner
 from distnoise.errors import listing
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.columns.agree import agree_on_columns
+from distnoise.methods.columns.agree import Agreement, agree_on_columns
 from distnoise.methods.columns.classes import warn_of_unknown_classes
 from distnoise.threads import one_native_thread
 
@@ -41,7 +41,11 @@ class Outcome:
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
-        agreement = agree_on_columns(channel, plan.date_order)
+        return run_agreed(channel, agree_on_columns(channel, plan.date_order), plan)
+
+
+def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
+    with one_native_thread():
         findings = [_learn(plan.method, job) for job in agreement.jobs]
         totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}
     return Outcome(plan.method, channel, agreement.jobs, findings, agreement.ignored, totals)

@@ -11,6 +11,9 @@ MAX_BINS = 255
 SKETCH_POINTS = 512
 RUN = 16
 _POWERS_OF_TEN = 10.0 ** np.arange(64)
+_SIGN = 1 << 31
+FIRST_GRID = (np.arange(512) << 23).astype(np.uint32)
+"""A grid holds the first `_ordered_bits` of each of its cells. This one has a cell for each sign and power of two."""
 
 
 def run_starts(ordered: Array) -> Array:
@@ -54,6 +57,43 @@ def _round_within(values: Array, room: Array) -> Array:
     scale = _POWERS_OF_TEN.take(np.abs(digits), mode="clip")
     rounded: Array = np.where(digits > 0, np.rint(values * scale) / scale, np.rint(values / scale) * scale)
     return rounded
+
+
+def _ordered_bits(points: Array) -> Array:
+    """Single-precision numbers as integers in the same order."""
+    bits = (points.astype(np.float32) + np.float32(0)).view(np.uint32)
+    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+
+
+def _from_ordered_bits(keys: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        numbers = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float32).astype(np.float64)
+    return np.nan_to_num(numbers, nan=0).clip(-3e38, 3e38)
+
+
+def count_in_cells(points: Array, rows: Array, grid: Array) -> Array:
+    return np.bincount(grid.searchsorted(_ordered_bits(points), "right") - 1, rows, len(grid)).astype(np.int64)
+
+
+def refined(grid: Array, counts: Array, smallest: int, fewest_parts: int) -> Array:
+    """Cut each cell that has rows into equal parts, which would hold `smallest` rows or more if evenly filled."""
+    filled, bounds = np.flatnonzero(counts), np.r_[grid.astype(np.int64), 1 << 32]
+    parts = np.maximum(counts[filled] // max(smallest, counts.sum() // SKETCH_POINTS), fewest_parts)
+    cell = np.repeat(np.arange(len(filled)), parts)
+    step = np.arange(len(cell)) - (np.cumsum(parts) - parts)[cell]
+    starts = bounds[filled][cell] + np.diff(bounds)[filled][cell] * step // parts[cell]
+    return np.unique(np.r_[0, starts, bounds[filled + 1]].astype(np.uint32))
+
+
+def cell_points(grid: Array, counts: Array) -> tuple[Array, Array]:
+    """(points, rows) as `sketch` gives them: the roundest number in each cell that has rows."""
+    filled = np.flatnonzero(counts)
+    low, high = _from_ordered_bits(grid[filled]), _from_ordered_bits(np.r_[grid[1:], grid[:1]][filled] - np.uint32(1))
+    points, power = low, np.floor(np.log10(np.maximum(high - low, 1e-38)))
+    for step in 10.0 ** (power + np.arange(9)[:, None]):
+        nearest = np.rint((low + high) / 2 / step) * step
+        points = np.where((low <= nearest) & (nearest <= high), nearest, points)
+    return points, counts[filled]
 
 
 def shared_bins(points: Array, rows: Array) -> tuple[Array, Array, Array]:

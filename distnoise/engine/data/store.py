@@ -45,6 +45,8 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
+    learnt_from: "Store | None" = None
+    """Other rows that stand in for these in the sample, as a site's snapshot does."""
 
     def holding(self, source: Any) -> "Store":
         """The store of a Dask partition, with its rows taken from `source`."""
@@ -102,6 +104,7 @@ class Drawn:
 
 def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
     """One table for each shard. Which rows are drawn depends on their positions alone, not on the pieces."""
+    store = store.learnt_from or store
     columns = [name for name in store.schema.names if name not in (*settings.ignore, settings.id_column)]
     quota = store.weight * min(settings.sample_rows, SAMPLE_CELLS / _width(store, columns))
     # Past some size, reading all of the input to learn from a sliver of it would take longer than judging it.

@@ -63,6 +63,6 @@ def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, n_classes: int
         "bands": Counts(np.bincount(band_of(scored), minlength=len(SCORE_BANDS))),
         "by_class": Sums(np.bincount(label, minlength=n_classes), sums),
         "all_classes": Sums(np.array([len(label)]), sums.sum(axis=0, keepdims=True)),
-        "moves": RuleCounts(n_classes, *np.unique(moves, return_counts=True), np.zeros(1, np.int64)),
+        "moves": RuleCounts(n_classes, *np.unique(moves, return_counts=True), np.zeros(1, np.int64), n_classes),
         "unknown_classes": Levels({entry["values"]: entry["counts"] for entry in unknown}),
     }

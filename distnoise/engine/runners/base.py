@@ -28,6 +28,8 @@ class Runner(ABC):
     """What messages call the places where rows lie."""
     min_rows = 1
     """The fewest rows that a rule or sum may rest on under the strictest site's policy."""
+    contributing: Sequence[str] = ()
+    """The sites whose rows enter the sums; empty without sites."""
     unasked_rows = 0
     """The rows of the stores that are judged but not learnt from."""
     probability_classes: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""The opening rounds of every job: three, however many columns there are."""
+"""The opening rounds of every job: three, however many columns there are, and a few more at sites."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,11 +8,12 @@ import numpy as np
 
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
-from distnoise.engine.replies import Counts, add
+from distnoise.engine.replies import Counts, Flags, add
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns import leaks, roles
+from distnoise.methods.columns import leaks, mismatches, roles
 from distnoise.methods.columns.classes import agree_on_classes
-from distnoise.methods.columns.requests import DescribeColumns, Description, Duplicates, Inspect, Inspection, Profile
+from distnoise.methods.columns.histograms import pooled_sketches
+from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection, Profile
 from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
 from distnoise.table.features.traits import Traits
 
@@ -29,24 +30,22 @@ class Agreement:
 
 
 def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
-    by_site = channel.ask_by_site(DescribeColumns())
-    pooled = reduce(add, by_site.values())
+    pooled, at_sites = channel.ask(DescribeColumns()), bool(channel.runner.contributing)
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
-    _require_same_labels(by_site)
     labels = {name: (_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
     targets = [agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()]
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
     traits = {name: _traits(kinds.values()) for name, kinds in pooled["columns"].items()}
     # Sites may order their columns differently, which must not matter.
-    columns = pooled["columns"] if len(by_site) == 1 else dict(sorted(pooled["columns"].items()))
+    columns = dict(sorted(pooled["columns"].items())) if at_sites else pooled["columns"]
     found = {
         name: roles.role_of(name, _kinds_with_cells(kinds), traits[name], label_sorted, date_order)
         for name, kinds in columns.items()
     }
-    found |= _unreconciled(channel, found, by_site)
+    found |= _unreconciled(channel, found, pooled["sites_columns"])
     if len(found) == 1 and next(iter(found.values())) in (roles.ID_REASON, roles.ORDER_REASON):
         # With nothing else to go by, a lone column of numbers is meant as the feature.
         found |= {name: NumberColumn(name, "number") for name in found if traits[name].numbers}
@@ -54,13 +53,22 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     if sum(getattr(column, "length", 1) for column in wanted) > MAX_FEATURES:
         raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
 
-    profiles = channel.ask(Profile(wanted))
+    gridded = [column for column in wanted if at_sites and isinstance(column, NumberColumn)]
+    profiles = channel.ask(
+        Profile([column for column in wanted if not (at_sites and isinstance(column, NumberColumn))])
+    )
+    profiles["columns"] |= pooled_sketches(channel, gridded)
     most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
     for column in wanted:
         own = traits[column.name]
         filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
         profile = profiles["columns"][column.name]
         found[column.name] = roles.filled_in(column, profile, own, filled < most_present, int(profiles["looked_at"]))
+
+    compared, comparison = _kept(found), None
+    if at_sites:
+        classes = [levels for _, levels in labels.values()]
+        comparison = mismatches.compare_sites(channel, compared, profiles["columns"], targets, classes)
 
     def publish(stamp: str | None = None) -> list[tuple[Job, Inspection]]:
         encoding = Encoding(_kept(found), targets, stamp)
@@ -81,12 +89,15 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         inspected = publish(stamp)
     for job, seen in inspected:
         leaks.warn_of_deciding_columns(job, seen)
-        job.partitions = {name: own.values for name, own in sorted(seen["classes"].items()) if own.values.any()}
+        job.partitions = {name: own for name, own in sorted(seen["classes_by_partition"].rows.items()) if own.any()}
+        job.class_counts = seen["classes"].values
         _refuse_classes_as_groups(job, seen)
         if _duplicates_are_independent(seen["duplicates"], job):
             job.publish(FoldByRow())
         else:
             job.copies = _copies(seen["duplicates"]) if int(seen["duplicates"]["rows"]) else _rows_a_label(job, seen)
+    if comparison is not None:
+        mismatches.stop_at_mismatches([job for job, _ in inspected], compared, comparison)
     return Agreement([job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)})
 
 
@@ -102,29 +113,17 @@ def _kinds_with_cells(kinds: dict[str, Counts]) -> list[str]:
     return [kind for kind, counts in kinds.items() if kind == "other" or _traits([counts]).present]
 
 
-def _require_same_labels(by_site: dict[str, Description]) -> None:
-    (first, expected), *others = ((site, list(own["labels"])) for site, own in by_site.items())
-    for site, labels in others:
-        if labels != expected:
-            raise InputError(
-                f"Site {site!r} has the label {listing(labels)}, but site {first!r} has {listing(expected)}."
-            )
-
-
-def _unreconciled(channel: Channel, found: dict[str, Column | str], by_site: dict[str, Description]) -> dict[str, str]:
+def _unreconciled(channel: Channel, found: dict[str, Column | str], by_column: dict[str, Flags]) -> dict[str, str]:
     """The columns that some site cannot supply, each with the site and the cause."""
-    reasons = {}
-    for name, role in found.items():
-        held = {site: _traits(own["columns"][name].values()) for site, own in by_site.items() if name in own["columns"]}
-        numeric = [site for site, traits in held.items() if traits.numbers == traits.present and traits.distinct > 20]
-        with_text = [site for site, traits in held.items() if traits.present > 0 == traits.numbers + max(traits.dates)]
-        if lacking := [site for site in by_site if site not in held]:
+    reasons, sites = {}, sorted({*channel.runner.contributing, *(s for own in by_column.values() for s in own.by_site)})
+    for name, flags in sorted(by_column.items()):
+        held = dict(sorted(flags.by_site.items()))
+        numeric, with_text, frees_text = ([site for site in held if held[site][i]] for i in range(3))
+        if lacking := [site for site in sites if site not in held]:
             reasons[name] = f"site {listing(lacking)} does not have it"
         elif numeric and with_text:
             reasons[name] = f"site {listing(with_text)} has text in it, and site {listing(numeric)} has numbers"
-        elif isinstance(role, TextColumn) and (
-            refusing := [site for site, own in by_site.items() if name in own["no_text"]]
-        ):
+        elif isinstance(found[name], TextColumn) and (refusing := [site for site in held if site not in frees_text]):
             reasons[name] = f"free text, which the policy of site {listing(refusing)} does not release"
         else:
             continue

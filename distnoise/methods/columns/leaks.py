@@ -50,7 +50,7 @@ def _may_be_serial(job: Job, feature: int, traits: Traits) -> bool:
 
 def leaking_columns(job: Job, seen: Inspection, traits: dict[str, Traits]) -> dict[str, str]:
     """Those of the suspected features' columns that give the label away, with the reason."""
-    class_rows = sum(own.values for own in seen["classes"].values())
+    class_rows = seen["classes"].values
     rows, classes = np.sum(class_rows), np.count_nonzero(class_rows)
     distinct_rows = int(seen["duplicates"]["distinct"]) or rows
     reasons, marked = {}, {}

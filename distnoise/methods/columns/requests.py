@@ -1,5 +1,6 @@
 """What partitions are asked about their columns."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Request
-from distnoise.engine.replies import Counts, Levels, RuleCounts, Sketch
+from distnoise.engine.replies import ByPlace, Counts, Flags, Levels, RuleCounts, Sketch
 from distnoise.methods.shared import privacy
 from distnoise.models import hashing
 from distnoise.models.binning import run_starts, sketch
@@ -38,13 +39,14 @@ class Description(TypedDict):
     drawn: Counts
     columns: dict[str, dict[str, Counts]]
     """Each feature column's `Traits`, by the kind of its cells, which may differ between partitions."""
-    no_text: dict[str, dict[str, Counts]]
-    """Only the keys matter: the columns whose words a site does not release."""
+    sites_columns: dict[str, Flags]
+    """At each site that has the column: whether it holds many numbers, holds text, and may be read as free text."""
     labels: dict[str, LabelDescription]
 
 
 class DescribeColumns(Request[Description], frozen=True):
     stage = "columns"
+    asks_listeners = True
 
     def answer(self, partition: Partition) -> Description:
         settings, store, table = partition.settings, partition.store, partition.drawn.table
@@ -61,12 +63,21 @@ class DescribeColumns(Request[Description], frozen=True):
             return {kind: Counts((Traits() if kind == "other" else measure(cells, share_seen)).to_counts())}
 
         features = [name for name in table.column_names if settings.is_feature(name)]
-        allowed = settings.text_columns
+        columns = dict(zip(features, partition.map(traits, features, rows=looked_at.num_rows), strict=True))
+
+        def held(name: str) -> Flags:
+            own = Traits.from_counts(next(iter(columns[name].values())).values)
+            numeric, worded = (
+                own.numbers == own.present and own.distinct > 20,
+                own.present > 0 == own.numbers + max(own.dates),
+            )
+            return Flags({settings.site: np.array([numeric, worded, name in (settings.text_columns or ())])})
+
         return {
             "rows": Counts.of(store.rows if partition.shard == 0 else 0),
             "drawn": Counts.of(table.num_rows),
-            "columns": dict(zip(features, partition.map(traits, features, rows=looked_at.num_rows), strict=True)),
-            "no_text": {name: {} for name in features if allowed is not None and name not in allowed},
+            "columns": columns,
+            "sites_columns": {name: held(name) for name in features if settings.site},
             "labels": {name: {"kinds": traits(name), "classes": _classes(table[name])} for name in settings.labels},
         }
 
@@ -108,15 +119,13 @@ class Profile(Request[Profiles], frozen=True):
     columns: list[Column]
 
     def answer(self, partition: Partition) -> Profiles:
-        numbers = sum(column.length for column in self.columns if isinstance(column, NumberColumn))
-        looked_at = _looked_at(partition, min(4 * LOOKED_AT_ROWS, 2 * LOOKED_AT_CELLS // max(numbers, 1)))
+        numbers, looked_at = _numbers_in(self.columns), profiled_rows(partition, self.columns)
 
         def profile(column: Column) -> Sketch | Levels:
             if isinstance(column, NumberColumn):
                 if numbers > SKETCHED_BY_ALL and partition.shard:
                     return Sketch(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
-                matrix = column.numbers(values.plain(looked_at[column.name]))
-                return _sketch(matrix, privacy.smallest_group(partition))
+                return sketch_column(partition, column, looked_at)
             # A value that occurs once predicts nothing, and may identify its row.
             if isinstance(column, CategoryColumn):
                 return _levels(values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS)
@@ -129,7 +138,16 @@ class Profile(Request[Profiles], frozen=True):
         return {"looked_at": Counts.of(looked_at.num_rows), "columns": profiles}
 
 
-def _sketch(matrix: Array, min_rows: int) -> Sketch:
+def _numbers_in(columns: Sequence[Column]) -> int:
+    return sum(column.length for column in columns if isinstance(column, NumberColumn))
+
+
+def profiled_rows(partition: Partition, columns: Sequence[Column]) -> pa.Table:
+    return _looked_at(partition, min(4 * LOOKED_AT_ROWS, 2 * LOOKED_AT_CELLS // max(_numbers_in(columns), 1)))
+
+
+def sketch_column(partition: Partition, column: NumberColumn, table: pa.Table) -> Sketch:
+    matrix, min_rows = column.numbers(values.plain(table[column.name])), privacy.smallest_group(partition)
     with np.errstate(over="ignore"):
         # Binning is in single precision, so that a file's format cannot move a value across an edge.
         points, rows = zip(*(sketch(part, min_rows) for part in matrix.T.astype(np.float32, order="C")), strict=True)
@@ -151,7 +169,8 @@ class Duplicates(Distinct):
 
 
 class Inspection(TypedDict):
-    classes: dict[str, Counts]
+    classes: Counts
+    classes_by_partition: ByPlace
     duplicates: Duplicates
     """All zero where the rows have groups."""
     whole: Distinct
@@ -171,11 +190,14 @@ class Inspect(Request[Inspection], frozen=True):
 
         def by_code(feature: int) -> RuleCounts:
             counts = np.bincount(rows.codes[:, feature].astype(np.int64) * n_classes + labels)
-            return RuleCounts(n_classes, np.flatnonzero(counts), counts[counts > 0], np.zeros(1, np.int64))
+            codes = int(partition.encoding.code_counts[feature])
+            return RuleCounts(n_classes, np.flatnonzero(counts), counts[counts > 0], np.zeros(1, np.int64), codes)
 
         whole, without_column = _distinct_by_columns(partition)
+        class_rows = np.bincount(labels, minlength=n_classes)
         return {
-            "classes": {partition.name: Counts(np.bincount(labels, minlength=n_classes))},
+            "classes": Counts(class_rows),
+            "classes_by_partition": ByPlace({partition.name: class_rows}),
             "duplicates": _duplicates(rows if partition.settings.group is None else rows.take(slice(0))),
             "whole": whole,
             "without_column": without_column,

@@ -25,6 +25,8 @@ from distnoise.models.trees.tree import Tree, stump
 
 PATIENCE = 4
 """Stop after this many rounds without a better held-out likelihood."""
+LEAF_SUM_STEP = int(to_fixed(1))
+"""The most that one row adds to a slope. The shrinkage is several times this, so finer sums would add little."""
 
 
 class BoostingPlan(msgspec.Struct, frozen=True):
@@ -139,7 +141,7 @@ class Boost(Request[BoostReply], frozen=True):
         families = np.cumsum([0, *(len(tree.nodes) for own in last for tree in own)])[:-1]
         return {
             "held_out_likelihood": Sums(np.array([len(fit)]), to_fixed([fit.sum(dtype=np.float64)])),
-            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families),
+            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families, LEAF_SUM_STEP),
             "proposals": Trees({number: tree for own in trees for number, tree in own.items()}),
         }
 

@@ -58,7 +58,7 @@ class CountAnchors(Request[VoteCounts], frozen=True):
 
     def answer(self, partition: Partition) -> VoteCounts:
         n_classes, nothing = partition.n_classes, np.empty(0, np.int64)
-        total = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS)
+        total = RuleCounts(n_classes, nothing, nothing, np.arange(n_classes) * VOTE_BINS, n_classes * VOTE_BINS)
         labels, right = np.zeros(n_classes, np.int64), np.zeros(partition.fact(Weighing).members, np.int64)
         for rows, votes in _voted(partition):
             total = total.plus(RuleCounts(n_classes, *vote_cells(votes.mean(axis=0), rows.labels), total.families))

@@ -38,7 +38,7 @@ def require_fair_mix(job: Job, learner: str, advice: str) -> None:
         return
     counts = np.array(list(job.partitions.values()))
     lacks, rows_lacking = _lacking(counts, SCARCE_FOR_LEARNERS, NOTICEABLE_ROWS)
-    lacking, shares = rows_lacking / counts.sum(), job.class_counts / counts.sum()
+    lacking, shares = rows_lacking / counts.sum(), job.class_counts / job.class_counts.sum()
     confined = lacking >= 0.5
     spread = np.count_nonzero(~confined & (shares > 0))
     if shares[confined].sum() > MOST_CONFINED or lacking @ shares > MOST_LACKING or spread < 2:

@@ -96,7 +96,8 @@ def count_labels(partition: Partition, counted: Array | slice) -> RuleCounts:
     clusters, classes = own_clusters(partition)[counted], partition.n_classes
     cells = clusters * classes + neighbourhood(partition).rows.labels[counted, None]
     counts = np.bincount(cells.ravel()[partition.shareable(clusters.ravel())])
-    return RuleCounts(classes, np.flatnonzero(counts), counts[counts > 0], _starts(partition)[:-1])
+    starts = _starts(partition)
+    return RuleCounts(classes, np.flatnonzero(counts), counts[counts > 0], starts[:-1], int(starts[-1]))
 
 
 class CountClusters(StoreRequest[RuleCounts], frozen=True):

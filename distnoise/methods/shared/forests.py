@@ -116,7 +116,7 @@ def _count(partition: Partition, plan: ForestPlan, forest: Forest) -> RuleCounts
         return cells + first * n_classes, counts.astype(np.int32)
 
     cells, counts = zip(*partition.map(count, range(plan.repeats)), strict=True)
-    return RuleCounts(n_classes, np.concatenate(cells), np.concatenate(counts), forest.starts[:-1])
+    return RuleCounts(n_classes, np.concatenate(cells), np.concatenate(counts), forest.starts[:-1], len(forest.nodes))
 
 
 class PooledCounts(Fact, frozen=True):

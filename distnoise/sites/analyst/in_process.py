@@ -22,8 +22,10 @@ from distnoise.sites.analyst.runner import SitesRunner, run_across, terms_of
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.identity.kit import NAME_RULE, is_name
 from distnoise.sites.messages.protocol import pooled
+from distnoise.sites.owner.offer import Offer
 from distnoise.sites.owner.site import Site
-from distnoise.sites.owner.site_job import Offer, SiteJob
+from distnoise.sites.owner.site_job import SiteJob
+from distnoise.sites.spelling import own_name
 from distnoise.table.sources import frames
 
 DATASET = "data"
@@ -44,31 +46,43 @@ def scan_sites(
     plan: Plan,
     settings: Settings,
     reading: Reading,
-    policy: Policy | str | os.PathLike[str] | None,
+    policy: object,
     out: str | os.PathLike[str] | None,
 ) -> ScanResult:
-    terms, rules = terms_of(DATASET, plan.method, settings), _policy(policy)
+    terms = terms_of(DATASET, plan.method, settings)
     written = os.fspath(out) if out is not None and plan.method.judges else None
     keys = _keys_by_name(data, as_folders=written is not None)
-    offers = {name: _offer(name, data[key], settings, reading) for name, key in keys.items()}
-    rules.require_columns([name for offer in offers.values() for name in offer.opened.schema.names])
+    rules = _policies(policy, keys)
+    offers = {name: _offer(name, data[key], settings, reading, rules[name]) for name, key in keys.items()}
+    for own in rules.values():
+        own.require_columns([name for site in keys if rules[site] is own for name in offers[site].opened.schema.names])
 
     warnings = [f"Site {name!r}: {text}" for name, offer in offers.items() for text in offer.opened.warnings]
     verdicts: dict[str, pd.DataFrame] = {}
 
+    failures: dict[str, str] = {}
+
     def keep(job: SiteJob) -> None:
-        verdicts[job.site] = job.input.to_frame(job.verdicts())
+        if plan.method.judges:
+            verdicts[job.site] = job.input.to_frame(job.verdicts())
+        if job.failure:
+            failures[job.site] = job.failure
 
     def run(folder: Path | None) -> Summary:
         everyone = {
-            name: Site(name, {DATASET: offer}, rules, folder and folder / name, keep) for name, offer in offers.items()
+            name: Site(name, {DATASET: offer}, rules[name], folder and folder / name, on_verdicts=keep)
+            for name, offer in offers.items()
         }
 
         def transport(sites: list[str], message: bytes, *, pool: bool) -> dict[str, bytes]:
             answers = {name: everyone[name].handle(message) for name in sites}
             return pooled(answers) if pool else answers
 
-        return run_across(SitesRunner(transport, list(everyone), terms), plan, warnings)
+        runner = SitesRunner(transport, list(everyone), terms)
+        summary = run_across(runner, plan, warnings)
+        if len(failures) == len(runner.cards):
+            raise InputError(f"Site {min(failures)!r}: {failures[min(failures)]}")
+        return summary
 
     inputs = [file.url for offer in offers.values() for file in offer.opened.files]
     summary = run(None) if written is None else _run_into(written, inputs, run)
@@ -87,11 +101,20 @@ def _run_into(out: str, inputs: list[str], run: Callable[[Path], Summary]) -> Su
     return summary
 
 
+def _policies(policy: object, keys: dict[str, Any]) -> dict[str, Policy]:
+    """One policy for all sites, or a dict with each site's own. A site that it leaves out has the default."""
+    if not isinstance(policy, Mapping):
+        return dict.fromkeys(keys, _policy(policy))
+    for site in policy.keys() - set(keys.values()):
+        raise InputError(f"`policy` names the site {site!r}, which the data does not have.")
+    return {name: _policy(policy.get(key)) for name, key in keys.items()}
+
+
 def _policy(policy: object) -> Policy:
     if isinstance(policy, str | os.PathLike):
         return Policy.load(policy)
     if not isinstance(policy, Policy | None):
-        raise InputError("`policy` takes a distnoise.Policy, or the path of a policy file.")
+        raise InputError("`policy` takes a distnoise.Policy, the path of a policy file, or a dict of them by site.")
     return policy or Policy()
 
 
@@ -105,15 +128,19 @@ def _keys_by_name(data: Mapping[Any, Any], as_folders: bool) -> dict[str, Any]:
     return keys
 
 
-def _offer(site: str, data: Any, settings: Settings, reading: Reading) -> _OpenOffer:
-    # A site is one store, and need not have every column that is ignored.
-    offer = Offer(
-        data.compute() if frames.is_dask(data) else data, msgspec.structs.replace(settings, ignore=[]), reading
+def _offer(site: str, data: Any, settings: Settings, reading: Reading, policy: Policy) -> _OpenOffer:
+    # A site is one store, and need not have every column that is ignored, nor the names that the policy changes.
+    data, renamed = (
+        data.compute() if frames.is_dask(data) else data,
+        [own_name(name, policy) for name in settings.labels],
     )
-    try:
-        return _OpenOffer(**vars(offer), opened=offer.open())
-    except InputError as error:
-        raise InputError(f"Site {site!r}: {error}") from None
+    for labels in (settings.labels, renamed):
+        offer = Offer(data, msgspec.structs.replace(settings, ignore=[], labels=labels), reading)
+        try:
+            return _OpenOffer(**vars(offer), opened=offer.open())
+        except InputError as error:
+            failure = InputError(f"Site {site!r}: {error}")
+    raise failure
 
 
 def _by_site(verdicts: dict[str, pd.DataFrame], keys: dict[str, Any]) -> pd.DataFrame:

@@ -10,7 +10,8 @@ from distnoise.methods.run import Plan
 from distnoise.results.folder import scan_folder
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import Summary
-from distnoise.sites.analyst.runner import SitesMissingError, SitesRunner, run_across, terms_of
+from distnoise.sites.analyst.refusals import SitesMissingError
+from distnoise.sites.analyst.runner import SitesRunner, run_across, terms_of
 from distnoise.sites.identity.kit import ANALYST, Kit
 from distnoise.sites.messages.protocol import Terms
 from distnoise.sites.network.link import Link
@@ -66,16 +67,19 @@ def _run(link: Link, terms: Terms, plan: Plan, timeout: float, allow_missing: bo
         raise InputError("The coordinator admits no site yet. Add one with `distnoise kits DIR --site NAME`.")
     warnings: list[str] = []
     while True:
+        missing = [site for site in everyone if site not in sites]
         try:
-            summary = run_across(SitesRunner(transport, sites, terms), plan, warnings)
+            summary = run_across(SitesRunner(transport, sites, terms, missing), plan, warnings)
         except SitesMissingError as error:
             sites = [site for site in sites if site not in error.sites]
             if not sites:
                 raise
             if not allow_missing:
-                raise type(error)(f"{error} To go on without it, pass --allow-missing-sites.") from None
+                raise type(error)(
+                    f"{error} To go on without it, pass --allow-missing-sites. The other sites' owners must "
+                    "consent, with allow_changed_sites = true in their policies."
+                ) from None
             # What was pooled so far includes that site's sums, so the job starts again.
             warnings.append(f"The job went on without site {listing(error.sites)}. {error}")
         else:
-            missing = [site for site in everyone if site not in sites]
             return summary | {"dataset": terms.dataset, "missing_sites": missing}

@@ -1,11 +1,10 @@
 """A job across sites, from the analyst's side, over any transport."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
-from itertools import compress
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import msgspec
 import pyarrow as pa
@@ -13,14 +12,16 @@ import pyarrow as pa
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
-from distnoise.engine.runners.base import Runner
+from distnoise.engine.runners.base import NO_SITE, Runner
 from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.base import Method
-from distnoise.methods.columns.requests import DescribeColumns, Description
 from distnoise.methods.run import Outcome, Plan, run_job
 from distnoise.results.summary import Summary, new_job_name, summarise
-from distnoise.sites.messages import wire
+from distnoise.sites.analyst import standings
+from distnoise.sites.analyst.refusals import raise_refusals, unreadable_reply
+from distnoise.sites.guard.roster import contributors, job_seed
+from distnoise.sites.messages import outline, wire
 from distnoise.sites.messages.catalogue import Sealed, is_built_in, seal
 from distnoise.sites.messages.protocol import (
     LABEL_TYPES,
@@ -29,38 +30,22 @@ from distnoise.sites.messages.protocol import (
     Answer,
     Ask,
     Call,
+    Card,
     Code,
+    Confusion,
     Deliver,
     Finish,
+    Greeting,
     Hello,
     Leave,
+    Masked,
     Refusal,
+    ScanAlone,
+    Standing,
     Terms,
 )
-from distnoise.sites.spelling import in_jobs_spelling
+from distnoise.sites.spelling import jobs_names
 from distnoise.version import __version__
-
-_SEE_LOG = "Its owner will find the cause in the site's log."
-REFUSAL_TEXTS = {
-    Code.MALFORMED: f"could not read a request. Check that it runs distnoise {__version__}.",
-    Code.TOO_LARGE: "refused a request over its policy's max_megabytes. Leave columns out, or ask its owner.",
-    Code.OTHER_VERSION: f"runs another version of distnoise than your {__version__}. All need the same.",
-    Code.OTHER_SITE: "was sent a request meant for other sites.",
-    Code.NO_DATASET: "has no data set {dataset!r}. Check --dataset against the name in the site's --data.",
-    Code.NO_LABEL: "does not offer {labels} as the label. Leave out --label to take the site's own.",
-    Code.UNREADABLE: f"cannot read its data. {_SEE_LOG}",
-    Code.TOO_FEW_ROWS: "has fewer rows than its policy's min_rows, so it can release nothing.",
-    Code.NOT_OFFERED: f"was asked about a column that it does not offer. {_SEE_LOG}",
-    Code.OUT_OF_BOUNDS: "refused a request that asks for too much work. Lower the method's parameters.",
-    Code.TOO_MANY_REQUESTS: "has reached its policy's max_requests. Scan fewer labels, or ask its owner.",
-    Code.TOO_MANY_JOBS: "has reached its policy's max_jobs_a_day. Try again later, or ask its owner.",
-    Code.CHANGED: "has other data or another policy than when the job began. Start the job again.",
-    Code.ENDED: "has already finished this job.",
-    Code.LACKS_FACTS: "keeps losing the job. Start it again.",
-    Code.WITHHELD: f"withheld a reply under its disclosure policy. {_SEE_LOG}",
-    Code.FAILED: f"failed. {_SEE_LOG}",
-}
-_BAD_INPUT = {Code.NO_DATASET, Code.NO_LABEL, Code.UNREADABLE, Code.TOO_FEW_ROWS, Code.OUT_OF_BOUNDS}
 
 
 class Transport(Protocol):
@@ -68,90 +53,54 @@ class Transport(Protocol):
         """Each site's answer to one message; with `pool`, what `protocol.pooled` makes of them."""
 
 
-class SitesMissingError(DistnoiseError):
-    """These sites cannot take part, though the others could go on."""
-
-    def __init__(self, message: str, sites: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.sites = sites
-
-
-class DatasetMissingError(SitesMissingError, InputError):
-    pass
-
-
 class SitesRunner(Runner):
+    """Sees totals only, so all replies come under NO_SITE."""
+
     place = "site"
 
-    def __init__(self, transport: Transport, sites: Sequence[str], terms: Terms) -> None:
+    def __init__(self, transport: Transport, sites: Sequence[str], terms: Terms, missing: Sequence[str] = ()) -> None:
         self.job = new_job_name()
-        self._transport, self._sites, self._terms = transport, sorted(sites), terms
+        self._transport, self._sites, self._terms, self._missing = transport, sorted(sites), terms, list(missing)
+        self._roster: list[Greeting] = []
         self._facts: list[Sealed] = []
-        self._all_rows = 0
-        self._asked: list[str] = []
-        self._labels: list[str] = []
-        """As the first site with rows spells and orders them."""
+        self._confusions: dict[str, Confusion] = {}
+        self._informed: dict[str, int] = {}
+        """For each site that has the roster, how many facts it was sent."""
+        self.cards: list[Card] = []
         self.warnings: list[str] = []
 
     def greet(self) -> pa.Schema:
         """Learn each site's size and policy. Returns the labels' types: text, unless all sites agree on another."""
-        types, unknown = defaultdict(set), set(self._terms.ignore)
-        for site, greeting in self._round(self._sites, Hello()).items():
-            try:
-                counts, labels, ignored = greeting
-                unknown -= set(compress(self._terms.ignore, ignored.values))
-                rows, min_rows = map(int, counts.values)
-                if rows:
-                    self._labels = self._labels or list(labels.keys())
-                    for label, kind in in_jobs_spelling(labels, self._labels).items():
-                        types[label].add(LABEL_TYPES[int(kind.values)])
-            except REPLY_SHAPE_ERRORS as error:
-                raise _unreadable_reply(site) from error
-            self._enrol(site, rows, min_rows)
-        if unknown:
+        greetings: dict[str, Greeting] = self._expect(Greeting, self._round(self._sites, Hello()))
+        if unknown := set(self._terms.ignore).difference(*(own.card.ignored for own in greetings.values())):
             raise InputError(f"No site offers the ignored column {listing(sorted(unknown))}. Check its spelling.")
-        if not self._asked:
-            raise InputError("No site has as many rows as its policy's min_rows, so there is nothing to pool.")
-        return pa.schema({label: own.pop() if len(own) == 1 else pa.string() for label, own in types.items()})
-
-    def _enrol(self, site: str, rows: int, min_rows: int) -> None:
-        self._all_rows += rows
-        if rows >= min_rows:
-            self._asked.append(site)
-            self.min_rows = max(self.min_rows, min_rows)
-        elif rows:
-            self.unasked_rows += rows
-            self.warnings.append(
-                f"Site {site!r} has fewer than {min_rows} rows, so only their number leaves it: they are "
-                "judged by what the others pooled, and its flags are not in these totals."
-            )
-        else:
-            self._sites.remove(site)
-            self.warnings.append(f"Site {site!r} has no rows.")
+        self.warnings += (f"Site {site!r} has no rows." for site, own in greetings.items() if not own.card.rows)
+        self._sites = [site for site, own in greetings.items() if own.card.rows]
+        if not self._sites:
+            raise InputError("The table is empty: no site has any rows.")
+        self._roster = [greetings[site] for site in self._sites]
+        self.cards = [own.card for own in self._roster]
+        pool = contributors(self.cards)
+        self.contributing, self.min_rows = [own.site for own in pool], max([1, *(own.min_rows for own in pool)])
+        self.unasked_rows = sum(card.rows for card in self.cards) - sum(card.people for card in pool)
+        self.warnings += standings.about_roles(self.cards, pool)
+        return _label_types(self.cards)
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
-        replies = self._round(self._asked, Ask(seal(request)), facts)
-        if isinstance(request, DescribeColumns):
-            for own in cast(dict[str, Description], replies).values():
-                own["labels"] = in_jobs_spelling(own["labels"], self._labels)
-        return replies
-
-    def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
-        replies = self._round(self._asked, Ask(seal(request)), facts, pool=True)
-        try:
-            return cast(Reply, reduce(add, replies.values()))
-        except REPLY_SHAPE_ERRORS as error:
-            raise DistnoiseError(
-                f"The replies of {listing(replies)} do not add up. Check that all run the same distnoise."
-            ) from error
+        sites = self._sites if request.asks_listeners else list(self.contributing)
+        return {NO_SITE: self._total(sites, Ask(seal(request)), facts)}
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
-        totals = self._round(self._sites, Deliver(), facts)
-        on_rows(self._all_rows)
-        return {site: in_jobs_spelling(own, self._labels) for site, own in totals.items()}
+        totals: Totals = self._total(list(self.contributing), Deliver(), facts)
+        self._confusions = {label: Confusion(own["by_class"].rows, own["moves"]) for label, own in totals.items()}
+        if len(self.contributing) > 1:
+            totals = self._total(list(self.contributing), Deliver(self._confusions), facts)
+        on_rows(sum(card.rows for card in self.cards))
+        return {NO_SITE: totals}
 
-    def finish(self, outcome: Outcome, summary: Summary) -> None:
+    def finish(self, outcome: Outcome, summary: Summary) -> dict[str, Standing]:
         finish = Finish(
+            pooled=self._confusions,
             parameters=msgspec.Raw(wire.encode(outcome.method)),
             judged=[findings.judged for findings in outcome.findings],
             scores_are_probabilities=[findings.scores_are_probabilities for findings in outcome.findings],
@@ -160,34 +109,58 @@ class SitesRunner(Runner):
             ignored=outcome.ignored,
             warnings=summary["warnings"],
         )
-        self._round(self._sites, finish)
+        return self._expect(Standing, self._round(self._sites, finish))
+
+    def scan_alone(self, plan: Plan, warnings: list[str]) -> dict[str, Standing]:
+        parameters = msgspec.Raw(wire.encode(plan.method))
+        alone = ScanAlone(parameters=parameters, date_order=plan.date_order, warnings=warnings)
+        return self._expect(Standing, self._round(self._sites, alone))
 
     def leave(self) -> None:
         with suppress(DistnoiseError):
-            self._transport(self._sites, self._call(Leave(), 0, []), pool=False)
+            self._transport(self._sites, self._call(Leave(), len(self._facts)), pool=False)
+
+    def _total(self, sites: list[str], action: Action, facts: Sequence[Fact]) -> Any:
+        self._facts += (seal(fact) for fact in facts[len(self._facts) :])
+        bodies = self._round(sites, action, pool=True)
+        heard = [wire.from_node(bodies.pop(site)) for site in sites if site not in self.contributing]
+        masked: list[Masked] = list(self._expect(Masked, bodies).values())
+        try:
+            if any(own.outline != masked[0].outline for own in masked):
+                agreed = outline.union(own.outline for own in masked)
+                masked = list(self._expect(Masked, self._round(list(bodies), action, agreed, pool=True)).values())
+            return reduce(add, heard, reduce(Masked.plus, masked).as_reply())
+        except REPLY_SHAPE_ERRORS as error:
+            raise DistnoiseError(
+                f"The replies of {listing(sites)} do not add up. Check that all run the same distnoise."
+            ) from error
 
     def _round(
-        self, sites: list[str], action: Action, facts: Sequence[Fact] = (), pool: bool = False
+        self, sites: list[str], action: Action, agreed: list[outline.Slot] | None = None, pool: bool = False
     ) -> dict[str, Any]:
-        sent = len(self._facts)
-        self._facts += (seal(fact) for fact in facts[sent:])
-        bodies = self._exchange(sites, self._call(action, sent, self._facts[sent:]), pool)
+        known = min(self._informed.get(site, -1) for site in sites)
+        bodies = self._exchange(sites, self._call(action, known, agreed), pool)
         if behind := [site for site, body in bodies.items() if _code(body) == Code.LACKS_FACTS]:
-            bodies |= self._exchange(behind, self._call(action, 0, self._facts), pool=False)
-        self._raise_refusals({site: code for site, body in bodies.items() if (code := _code(body))})
-        return {site: wire.from_node(bodies[site]) for site in sorted(bodies)}
+            bodies |= self._exchange(behind, self._call(action, -1, agreed), pool=False)
+        raise_refusals({site: code for site, body in bodies.items() if (code := _code(body))}, self._terms)
+        if self._roster:
+            self._informed |= dict.fromkeys(sites, len(self._facts))
+        return dict(sorted(bodies.items()))
 
-    def _call(self, action: Action, first_fact: int, facts: list[Sealed]) -> bytes:
+    def _call(self, action: Action, known: int, agreed: list[outline.Slot] | None = None) -> bytes:
+        """`known` is how many facts the sites have, or -1 if they lack the roster too."""
         return wire.pack(
             Call(
                 version=__version__,
                 job=self.job,
                 sites=self._sites,
                 terms=self._terms,
-                all_rows=self._all_rows,
-                first_fact=first_fact,
-                facts=facts,
+                missing=self._missing,
+                roster=self._roster if known < 0 else [],
+                first_fact=max(known, 0),
+                facts=self._facts[max(known, 0) :],
                 action=action,
+                outline=agreed,
             )
         )
 
@@ -197,29 +170,33 @@ class SitesRunner(Runner):
             try:
                 bodies[site] = wire.unpack(answer, Answer).body
             except wire.MalformedError as error:
-                raise _unreadable_reply(site) from error
+                raise unreadable_reply(site) from error
         return bodies
 
-    def _raise_refusals(self, codes: dict[str, Code]) -> None:
-        if not codes:
-            return
-        first = codes[min(codes)]
-        sites = sorted(site for site, code in codes.items() if code == first)
-        wording = REFUSAL_TEXTS[first].format(dataset=self._terms.dataset, labels=listing(self._terms.labels))
-        message = f"Site {sites[0]!r} {wording}" + (f" The same goes for {listing(sites[1:])}." * (len(sites) > 1))
-        if first == Code.NO_DATASET:
-            raise DatasetMissingError(message, sites)
-        raise (InputError if first in _BAD_INPUT else DistnoiseError)(message)
+    @staticmethod
+    def _expect(kind: type, bodies: dict[str, Any]) -> dict[str, Any]:
+        for site in (site for site, body in bodies.items() if not isinstance(body, kind)):
+            raise unreadable_reply(site)
+        return bodies
 
 
 def _code(body: object) -> Code | None:
     return body.code if isinstance(body, Refusal) else None
 
 
-def _unreadable_reply(site: str) -> DistnoiseError:
-    return DistnoiseError(
-        f"Site {site!r} sent a reply that cannot be read. Check that it runs distnoise {__version__}."
-    )
+def _label_types(cards: list[Card]) -> pa.Schema:
+    names = jobs_names(cards)
+    (first, expected), *others = by_site = [
+        (card.site, {names[card.site][label]: kind for label, kind in card.labels.items()}) for card in cards
+    ]
+    for site, labels in others:
+        if labels.keys() != expected.keys():
+            raise InputError(
+                f"Site {site!r} has the label {listing(labels)}, but site {first!r} has {listing(expected)}. "
+                "An owner can rename a column under `rename` in the policy."
+            )
+    types = {label: {own[label] for _, own in by_site} for label in expected}
+    return pa.schema({label: LABEL_TYPES[own.pop() if len(own) == 1 else 0] for label, own in types.items()})
 
 
 def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
@@ -248,22 +225,20 @@ def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) ->
     """Run the job, have each site write its own results, and return the totals."""
     plan.progress("open", None)
     schema = runner.greet()
+    plan, warnings = replace(plan, seed=job_seed(plan.seed, runner.cards)), [*warnings, *runner.warnings]
+    if not runner.contributing:
+        told = runner.scan_alone(plan, warnings)
+        return standings.without_totals(runner, runner.job, plan, schema, runner.cards, told, warnings)
     try:
         outcome = run_job(runner, plan)
     except InputError:
         runner.leave()
         raise
-    outcome.channel.warnings[:0] = [*warnings, *runner.warnings]
-    summary = summarise(outcome, runner.job, schema)
-    if not plan.method.judges:
+    outcome.channel.warnings[:0] = warnings
+    summary, told = summarise(outcome, runner.job, schema), {}
+    if plan.method.judges:
+        plan.progress("report", None)
+        told = runner.finish(outcome, summary)
+    else:
         runner.leave()
-        return summary
-    plan.progress("report", None)
-    runner.finish(outcome, summary)
-    labelled = summary["rows"] - summary["unlabelled"]
-    if withheld := labelled - sum(own["rows"] for own in summary.get("by_class", [{"rows": labelled}])):
-        summary["warnings"].append(
-            f"The counts by class leave out {withheld:,} rows, which sites withheld so that no class of "
-            "a few rows can be worked out. Each site's own report has all of its rows."
-        )
-    return summary
+    return standings.with_sites(summary, runner.cards, told)

@@ -10,10 +10,12 @@ import msgspec
 import numpy as np
 
 from distnoise.engine.settings import Settings
+from distnoise.methods import METHODS
 from distnoise.methods.columns.agree import MAX_FEATURES
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.models.binning import MAX_BINS
 from distnoise.models.trees.tree import Tree, unpack
+from distnoise.sites.guard.policy import Policy
 from distnoise.sites.messages.protocol import Code, RefusedError
 from distnoise.table.features.encoding import Bins, Column, Encoding, NumberColumn, Target, TextColumn
 
@@ -48,6 +50,21 @@ def admit(message: Any, settings: Settings, columns: Collection[str]) -> None:
             waiting += msgspec.structs.asdict(value).items()
         elif isinstance(value, list | tuple | dict):
             waiting += ((field, item) for item in (value.values() if isinstance(value, dict) else value))
+
+
+def admit_caller(analyst: str, method: str | None, policy: Policy) -> None:
+    if policy.analysts is not None and analyst not in policy.analysts:
+        raise RefusedError(Code.NO_ANALYST, f"the analyst {analyst!r} is not among the policy's")
+    if policy.methods is not None and method not in (None, *policy.methods):
+        raise RefusedError(Code.NO_METHOD, f"the method {method!r:.40} is not among the policy's")
+
+
+def admit_method(request: object, policy: Policy) -> None:
+    """The terms only claim a method, so a request that belongs to another one is refused too."""
+    homes = {name: f"distnoise.methods.{path.partition('.')[0]}." for name, path in METHODS.items()}
+    owners = {name for name, home in homes.items() if f"{type(request).__module__}.".startswith(home)}
+    if policy.methods is not None and owners and owners.isdisjoint(policy.methods):
+        raise RefusedError(Code.NO_METHOD, f"{type(request).__name__} belongs to a method that the policy leaves out")
 
 
 def _check_names(value: msgspec.Struct, settings: Settings, columns: Collection[str]) -> None:

@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 FOLDER = "audit"
 NO_JOB = "refused"
 """Names the file of the messages that were turned away before they became part of a job."""
+PROBES = "status"
+"""Names the file of the analysts' questions whether the site is ready."""
 KEPT_OF_REFUSED = 4096
 _SECONDS_A_DAY = 86_400
 
@@ -42,6 +44,10 @@ class Sent(Entry, frozen=True, tag="sent"):
     """On disk before the reply leaves."""
 
     message: bytes
+    unmasked: bytes | None = None
+    """The same reply without its masks, for the owner to read. It does not leave."""
+    question: str = ""
+    """A digest of all that the site was told and asked. The same question always gets this message again."""
 
 
 _DECODER = msgspec.json.Decoder(Received | Opened | Sent)
@@ -71,7 +77,7 @@ class AuditLog:
 
     def jobs_in_the_last_day(self) -> int:
         since = time.time() - _SECONDS_A_DAY
-        return sum(self._path(job).stat().st_mtime > since for job in self.jobs() if job != NO_JOB)
+        return sum(self._path(job).stat().st_mtime > since for job in self.jobs() if job not in (NO_JOB, PROBES))
 
     def entries(self, job: str) -> Iterator[Received | Opened | Sent | None]:
         """None stands for a damaged line."""

@@ -1,39 +1,59 @@
 """The one place that decides what leaves a site. Each type of reply part has a rule, and other types are refused."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from distnoise.engine.judging.totals import Totals, verdict_sums
 from distnoise.engine.replies import (
     ROWS_A_GRAM_COLUMN,
+    ByPlace,
     Counts,
+    Flags,
     Grams,
     Levels,
     RuleCounts,
     RuleLists,
-    Sketch,
     Sums,
     Trees,
 )
 from distnoise.models.kernel import Array
-from distnoise.sites.messages.protocol import Code, RefusedError
+from distnoise.models.trees.tree import Tree
+from distnoise.sites.guard.policy import Policy
+from distnoise.sites.messages.protocol import Code, RefusedError, Standing
+
+RATE_DIGITS = 2
 
 
-def screen(reply: Any, min_rows: int) -> Any:
-    """The reply without whatever rests on fewer than `min_rows` rows."""
+def screen(reply: Any, policy: Policy, people: int) -> Any:
+    """The reply without whatever rests on too few people, and with its sums no finer than one person's share."""
     if type(reply) is dict:
         _require(all(isinstance(key, str) for key in reply), "a key that is not text")
-        return {key: screen(value, min_rows) for key, value in reply.items()}
-    if type(reply) is tuple:
-        return tuple(screen(value, min_rows) for value in reply)
+        return {key: screen(value, policy, people) for key, value in reply.items()}
     _require(type(reply) in _SCREENS, f"a {type(reply).__name__}, for which the policy has no rule")
-    return _SCREENS[type(reply)](reply, min_rows)
+    if type(reply) in _NOT_HIDDEN_BY_OTHERS and people < policy.min_site:
+        return type(reply)({})
+    return _SCREENS[type(reply)](reply, policy.min_rows)
 
 
-def screen_totals(totals: Totals, min_rows: int) -> Totals:
-    """As `screen`, but the parts that count the same rows by class withhold the same classes."""
+def screen_standing(standing: Standing, policy: Policy, people: int) -> Standing:
+    """Whole percents, with the range rounded outward."""
+    if people < policy.min_site or standing.rate is None:
+        return Standing(differs=standing.differs)
+    scale, ends = 10**RATE_DIGITS, standing.rate_range
+    return Standing(
+        flagged_share=standing.flagged_share and round(standing.flagged_share, RATE_DIGITS),
+        rate=round(standing.rate, RATE_DIGITS),
+        rate_range=ends and (math.floor(ends[0] * scale) / scale, math.ceil(ends[1] * scale) / scale),
+        differs=standing.differs,
+    )
+
+
+def aligned_totals(totals: Totals, min_rows: int) -> Totals:
+    """Ahead of `screen`: the parts that count the same rows by class must withhold the same classes."""
     aligned: dict[str, Any] = {}
     for label, parts in totals.items():
         by_class, moves = parts["by_class"], parts["moves"]
@@ -45,12 +65,7 @@ def screen_totals(totals: Totals, min_rows: int) -> Totals:
             "by_class": _only_groups(by_class, shown),
             "moves": _only_cells(moves, shown[moves.cells // moves.classes]),
         }
-        if int(parts["rows"]) < min_rows:
-            # So few rows' totals would be their verdicts.
-            blank = {name: Counts(0 * part.values) for name, part in parts.items() if type(part) is Counts}
-            aligned[label] |= blank | {"rows": parts["rows"]}
-    screened: Totals = screen(aligned, min_rows)
-    return screened
+    return aligned
 
 
 def _released(rows: Array, family: Array, min_rows: int, cost: Array | None = None) -> Array:
@@ -90,11 +105,21 @@ def _zeroed(values: Array, shown: Array) -> Array:
 
 
 def _only_groups(sums: Sums, shown: Array) -> Sums:
-    return Sums(_zeroed(sums.rows, shown), _zeroed(sums.values, shown), sums.families)
+    return replace(sums, rows=_zeroed(sums.rows, shown), values=_zeroed(sums.values, shown))
 
 
 def _only_cells(counts: RuleCounts, shown: Array) -> RuleCounts:
-    return RuleCounts(counts.classes, counts.cells[shown], counts.counts[shown], counts.families)
+    return replace(counts, cells=counts.cells[shown], counts=counts.counts[shown])
+
+
+def _rounded(values: Array, step: Array | int) -> Array:
+    rounded: Array = (values + step // 2) // step * step
+    return rounded
+
+
+def _power_of_two_below(share: Array) -> Array:
+    """A step that depended more closely on the sum would give the sum away."""
+    return np.exp2(np.floor(np.log2(np.maximum(share, 1)))).astype(np.int64)
 
 
 def _counts(counts: Counts, min_rows: int) -> Counts:
@@ -104,12 +129,17 @@ def _counts(counts: Counts, min_rows: int) -> Counts:
 
 def _sums(sums: Sums, min_rows: int) -> Sums:
     _require_integers(sums.rows, sums.values)
-    return _only_groups(sums, _released(sums.rows, _family_of(np.arange(len(sums.rows)), sums.families), min_rows))
+    sums = _only_groups(sums, _released(sums.rows, _family_of(np.arange(len(sums.rows)), sums.families), min_rows))
+    if sums.step:
+        return replace(sums, rows=_rounded(sums.rows, min_rows), values=_rounded(sums.values, sums.step))
+    mean_share = (np.abs(sums.values.T) / np.maximum(sums.rows, 1)).T
+    return replace(sums, values=_rounded(sums.values, _power_of_two_below(mean_share)))
 
 
 def _rule_counts(counts: RuleCounts, min_rows: int) -> RuleCounts:
     _require_integers(counts.cells, counts.counts)
     rule = counts.cells.astype(np.int64) // counts.classes
+    _require(bool(np.all(rule < counts.rules)), "counts under more rules than it names")
     steps = np.diff(rule, prepend=-1)
     _require(bool(np.all(steps >= 0)), "rules that are out of order")
     group = np.cumsum(steps > 0) - 1
@@ -121,29 +151,39 @@ def _grams(grams: Grams, min_rows: int) -> Grams:
     _require_integers(grams.rows, grams.triangles)
     _require(grams.triangles.shape[1:] == (grams.width * (grams.width + 1) // 2,), "a Gram matrix of another width")
     shown = grams.rows >= max(min_rows, ROWS_A_GRAM_COLUMN * grams.width)
-    return Grams(_zeroed(grams.rows, shown), grams.width, _zeroed(grams.triangles, shown))
+    first, second = np.triu_indices(grams.width)
+    sizes = np.sqrt(np.abs(grams.triangles[:, first == second]) / np.maximum(grams.rows, 1)[:, None])
+    triangles = _rounded(grams.triangles, _power_of_two_below(sizes[:, first] * sizes[:, second]))
+    return Grams(_zeroed(grams.rows, shown), grams.width, _zeroed(triangles, shown))
 
 
 def _levels(levels: Levels, min_rows: int) -> Levels:
     return Levels({level: rows for level, rows in levels.rows.items() if rows >= min_rows})
 
 
-def _sketch(sketch: Sketch, min_rows: int) -> Sketch:
-    shown = sketch.rows >= min_rows
-    return Sketch(sketch.parts[shown], sketch.points[shown], sketch.rows[shown])
+def _by_place(counts: ByPlace, min_rows: int) -> ByPlace:
+    _require_integers(*counts.rows.values())
+    return ByPlace({name: _rounded(rows, min_rows) for name, rows in counts.rows.items()})
+
+
+def _flags(flags: Flags, min_rows: int) -> Flags:
+    _require(all(own.dtype == bool for own in flags.by_site.values()), "numbers where yes or no belongs")
+    return flags
 
 
 def _trees(trees: Trees, min_rows: int) -> Trees:
     for tree in trees.by_number.values():
         says_nothing = len(tree.nodes) == 1 and tree.rows[0] == 0
         _require(says_nothing or tree.rows[tree.is_leaf].min() >= min_rows, "a tree with too small a leaf")
-    return trees
+    return Trees({number: Tree(tree.nodes, 0 * tree.rows) for number, tree in trees.by_number.items()})
 
 
 def _rule_lists(lists: RuleLists, min_rows: int) -> RuleLists:
     for rules, _ in lists.by_number.values():
         _require(bool(np.all(rules[:, 1] >= min_rows)), "a rule that covers too few rows")
-    return lists
+    # The method ranks rules by these counts, so they cannot go altogether.
+    steps = np.array([1, min_rows, min_rows])
+    return RuleLists({number: (_rounded(rules, steps), tests) for number, (rules, tests) in lists.by_number.items()})
 
 
 _SCREENS: dict[type, Callable[[Any, int], Any]] = {
@@ -152,7 +192,9 @@ _SCREENS: dict[type, Callable[[Any, int], Any]] = {
     RuleCounts: _rule_counts,
     Grams: _grams,
     Levels: _levels,
-    Sketch: _sketch,
+    ByPlace: _by_place,
+    Flags: _flags,
     Trees: _trees,
     RuleLists: _rule_lists,
 }
+_NOT_HIDDEN_BY_OTHERS = (ByPlace, Trees, RuleLists)

@@ -17,6 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from distnoise.errors import InputError, nearest
 from distnoise.sites.identity import kit
 from distnoise.sites.identity.kit import ANALYST, AUTHORITY, COORDINATOR, SITE, Kit, KitSettings, Member, Members
+from distnoise.sites.identity.signing import key_fingerprint, subject
 
 VALID_FOR = timedelta(days=3653)
 _CLOCK_ERROR = timedelta(days=1)
@@ -24,14 +25,26 @@ _USAGES = "content_commitment key_encipherment data_encipherment key_agreement e
 
 
 def update_kits(
-    folder: Path, address: str | None, sites: Sequence[str], analysts: Sequence[str], revoke: Sequence[str]
+    folder: Path,
+    address: str | None,
+    sites: Sequence[str],
+    analysts: Sequence[str],
+    revoke: Sequence[str],
+    requests: Sequence[Path] = (),
 ) -> dict[str, str]:
-    """Create the authority if needed, then revoke and issue kits. Each name is returned as revoked, issued or kept."""
-    wanted = [(name, SITE) for name in sites] + [(name, ANALYST) for name in analysts]
+    """Create the authority if needed, then revoke and issue kits. Each name is returned as revoked, issued or kept.
+
+    The kit for one of the `requests` has no key, which stays with the site that made it.
+    """
+    own_keys = dict(map(_read_request, requests))
+    wanted = [(name, SITE) for name in (*sites, *own_keys)] + [(name, ANALYST) for name in analysts]
     is_new = not (folder / AUTHORITY).exists()
     address = _address(folder, address, is_new)
     members = Members() if is_new else Kit.load(folder / COORDINATOR, COORDINATOR).members()
     _check_names(wanted, revoke, members)
+
+    for name in own_keys.keys() & set(members.names(SITE)) - set(revoke):
+        raise InputError(f"Site {name!r} has a kit already. To replace it, add --revoke {name}.")
 
     done = dict.fromkeys(revoke, "revoked")
     for name in revoke:
@@ -45,7 +58,7 @@ def update_kits(
         if name in members.members and not members.members[name].revoked:
             done.setdefault(name, "kept")
         else:
-            members.members[name] = Member(role, _issue(folder, KitSettings(role, name, address)))
+            members.members[name] = Member(role, _issue(folder, KitSettings(role, name, address), own_keys.get(name)))
             done[name] = "issued"
     _write(folder / COORDINATOR / kit.MEMBERS, _json(members))
     return done
@@ -78,15 +91,50 @@ def _check_names(wanted: list[tuple[str, str]], revoke: Sequence[str], members: 
             raise InputError(f"The name {name!r} is taken by the {holder[1]} {holder[0]!r}. Choose another.")
 
 
-def _issue(folder: Path, settings: KitSettings) -> str:
+def make_own_key(folder: Path, site: str) -> str:
+    """Write a site's key, and a request for the organiser to sign. Returns the key's fingerprint."""
+    if not kit.is_name(site):
+        raise InputError(f"{site!r} cannot be a name. Use {kit.NAME_RULE}.")
+    if (folder / kit.KEY).exists():
+        raise InputError(f"{folder} has a key already. Choose another folder.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    key = _new_key(folder)
+    request = x509.CertificateSigningRequestBuilder().subject_name(subject(SITE, site)).sign(key, hashes.SHA256())
+    _write(folder / kit.REQUEST, request.public_bytes(Encoding.PEM))
+    return key_fingerprint(key.public_key())
+
+
+def _read_request(path: Path) -> tuple[str, ec.EllipticCurvePublicKey]:
+    try:
+        request = x509.load_pem_x509_csr(path.read_bytes())
+        (name,), key = request.subject.get_attributes_for_oid(NameOID.COMMON_NAME), request.public_key()
+        if request.is_signature_valid and isinstance(key, ec.EllipticCurvePublicKey):
+            return str(name.value), key
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        pass
+    raise InputError(f"{path} is not the {kit.REQUEST} that `distnoise key` writes.")
+
+
+def _new_key(folder: Path) -> ec.EllipticCurvePrivateKey:
+    key, pem = (
+        ec.generate_private_key(ec.SECP256R1()),
+        (serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+    )
+    _write(folder / kit.KEY, key.private_bytes(Encoding.PEM, *pem))
+    return key
+
+
+def _issue(folder: Path, settings: KitSettings, own_key: ec.EllipticCurvePublicKey | None = None) -> str:
     """Write one kit, and return its certificate's fingerprint. The authority signs its own."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    pem = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     own, authority = folder / settings.name, folder / AUTHORITY
     own.mkdir(mode=0o700, exist_ok=True)
-    _write(own / kit.KEY, key.private_bytes(Encoding.PEM, *pem))
+    if own_key is not None:
+        (own / kit.KEY).unlink(missing_ok=True)
+    key = own_key or _new_key(own).public_key()
     signer = serialization.load_pem_private_key((authority / kit.KEY).read_bytes(), None)
-    certificate = _certificate(settings, key.public_key(), cast(ec.EllipticCurvePrivateKey, signer))
+    certificate = _certificate(settings, key, cast(ec.EllipticCurvePrivateKey, signer))
     _write(own / kit.CERTIFICATE, certificate.public_bytes(Encoding.PEM))
     _write(own / kit.CA, (authority / kit.CERTIFICATE).read_bytes())
     _write(own / kit.SETTINGS, _json(settings))
@@ -102,8 +150,8 @@ def _certificate(
     )
     builder = (
         x509.CertificateBuilder()
-        .subject_name(_subject(settings.role, settings.name))
-        .issuer_name(_subject(AUTHORITY, AUTHORITY))
+        .subject_name(subject(settings.role, settings.name))
+        .issuer_name(subject(AUTHORITY, AUTHORITY))
         .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - _CLOCK_ERROR)
@@ -119,11 +167,6 @@ def _certificate(
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if listens else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = builder.add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
     return builder.sign(signer, hashes.SHA256())
-
-
-def _subject(role: str, name: str) -> x509.Name:
-    parts = {NameOID.ORGANIZATION_NAME: "distnoise", NameOID.ORGANIZATIONAL_UNIT_NAME: role, NameOID.COMMON_NAME: name}
-    return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items()])
 
 
 def _json(stored: kit.Stored) -> bytes:

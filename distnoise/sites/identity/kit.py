@@ -16,6 +16,7 @@ from distnoise.errors import InputError
 FORMAT_VERSION = 1
 COORDINATOR, SITE, ANALYST, AUTHORITY = "coordinator", "site", "analyst", "authority"
 CA, CERTIFICATE, KEY, SETTINGS, MEMBERS = "ca.pem", "cert.pem", "key.pem", "kit.json", "members.json"
+REQUEST = "request.pem"
 NAME_RULE = "up to 64 letters, digits, - and _, starting with a letter or digit"
 
 

@@ -9,7 +9,19 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.replies import Counts, Grams, Levels, Part, RuleCounts, RuleLists, Sketch, Sums, Trees
+from distnoise.engine.replies import (
+    ByPlace,
+    Counts,
+    Flags,
+    Grams,
+    Levels,
+    Part,
+    RuleCounts,
+    RuleLists,
+    Sketch,
+    Sums,
+    Trees,
+)
 from distnoise.models.kernel import Array
 from distnoise.sites.guard.policy import MAX_MESSAGE_MEGABYTES
 
@@ -98,6 +110,8 @@ def unpack(data: bytes, kind: type[Value], most_bytes: int = MAX_BYTES) -> Value
 
 
 class Several(msgspec.Struct, frozen=True, tag=True):
+    """Only in the audit logs of versions before 0.3.0."""
+
     items: "list[Node]"
 
 
@@ -105,16 +119,14 @@ class Named(msgspec.Struct, frozen=True, tag=True):
     items: "dict[str, Node]"
 
 
-Node = Counts | Sums | RuleCounts | Grams | Levels | Sketch | Trees | RuleLists | Several | Named
-"""A reply on the wire, where tuples and dicts need tags to be told from parts."""
+Node = Counts | Sums | RuleCounts | Grams | Levels | Sketch | Trees | RuleLists | ByPlace | Flags | Several | Named
+"""A reply on the wire, where a dict needs a tag to be told from parts."""
 
 
 def to_node(reply: Any) -> Node:
     if isinstance(reply, Part):
         return cast(Node, reply)
-    if isinstance(reply, dict):
-        return Named({key: to_node(value) for key, value in reply.items()})
-    return Several([to_node(value) for value in reply])
+    return Named({key: to_node(value) for key, value in reply.items()})
 
 
 def from_node(node: Node) -> Any:

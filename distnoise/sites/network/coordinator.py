@@ -5,6 +5,7 @@ It unpickles nothing and serves none of Dask's own calls, so neither a site nor 
 
 import asyncio
 import logging
+import math
 import secrets
 import tempfile
 import time
@@ -37,6 +38,8 @@ class Round(msgspec.Struct):
     message: bytes
     pool: bool
     timeout: float
+    wait: float = math.inf
+    """After this many seconds, the answers so far will do."""
 
 
 class _KitSecurity(Security):
@@ -170,8 +173,9 @@ class Coordinator(Scheduler):
         keys = {site: self._submit(site, comm.party.name, asked.message) for site in set(asked.sites)}
         replies = {site: self._replies[key] for site, key in keys.items()}
         seen = dict.fromkeys(keys, time.monotonic())
+        deadline = time.monotonic() + asked.wait
         try:
-            while waiting := [site for site in keys if not replies[site].done()]:
+            while (waiting := [site for site in keys if not replies[site].done()]) and time.monotonic() < deadline:
                 if lost := [site for site in waiting if self.tasks[keys[site]].state == "erred"]:
                     return {"stopping": sorted(lost)}
                 if down := [site for site in waiting if self._is_down(site, seen, asked.timeout)]:
@@ -183,7 +187,7 @@ class Coordinator(Scheduler):
             for key in keys.values():
                 self._replies.pop(key, None)
             self.client_releases_keys(list(keys.values()), _OWN_CLIENT)
-        answers = {site: reply.result() for site, reply in replies.items()}
+        answers = {site: reply.result() for site, reply in replies.items() if reply.done()}
         return {"answers": await asyncio.to_thread(pooled, answers) if asked.pool else answers}
 
     def _is_down(self, site: str, seen: dict[str, float], timeout: float) -> bool:

@@ -14,7 +14,7 @@ from distnoise.sites.identity.kit import Kit
 from distnoise.version import __version__
 
 if TYPE_CHECKING:
-    from distnoise.sites.owner.site_job import Offer
+    from distnoise.sites.owner.offer import Offer
 
 
 def enable_bounds_checks() -> None:
@@ -34,6 +34,7 @@ def enable_bounds_checks() -> None:
 def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Path) -> None:
     """Serve until interrupted. The owner hears of faults in the data now, and not during a job."""
     from distnoise.sites.guard import audit
+    from distnoise.sites.identity.signing import Identity
     from distnoise.sites.messages import catalogue
     from distnoise.sites.network import comms, worker
     from distnoise.sites.owner.site import Site
@@ -45,4 +46,4 @@ def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Pa
     (folder / audit.FOLDER).mkdir(mode=0o700, exist_ok=True)
     catalogue.import_every_method()
     worker.refuse_pickles()
-    asyncio.run(worker.serve(kit, Site(kit.name, offers, policy, folder), warm_up))
+    asyncio.run(worker.serve(kit, Site(kit.name, offers, policy, folder, Identity.of(kit)), warm_up))

@@ -5,18 +5,46 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from msgspec.structs import replace
+
+from distnoise.engine.data.inputs import Input
 from distnoise.errors import InputError
 from distnoise.results.folder import SUMMARY
-from distnoise.sites.guard import audit
-from distnoise.sites.guard.disclosure import screen, screen_totals
+from distnoise.sites.guard import audit, roster
+from distnoise.sites.guard.admission import admit_caller
+from distnoise.sites.guard.disclosure import aligned_totals, screen_standing
+from distnoise.sites.guard.masks import job_key
+from distnoise.sites.guard.memory import Company, Memory
 from distnoise.sites.guard.policy import Policy
+from distnoise.sites.guard.release import Release
+from distnoise.sites.guard.snapshot import contribution_of
+from distnoise.sites.identity.signing import Identity
 from distnoise.sites.messages import wire
-from distnoise.sites.messages.protocol import Answer, Ask, Call, Code, Deliver, Finish, Hello, Refusal, RefusedError
-from distnoise.sites.owner.site_job import Offer, SiteJob, job_settings
+from distnoise.sites.messages.protocol import (
+    Answer,
+    Ask,
+    Call,
+    Card,
+    Code,
+    Deliver,
+    Finish,
+    Hello,
+    Leave,
+    Probe,
+    Readiness,
+    Refusal,
+    RefusedError,
+    ScanAlone,
+    Standing,
+)
+from distnoise.sites.owner.offer import Offer, card_of, job_settings, offered_columns
+from distnoise.sites.owner.site_job import SiteJob
 from distnoise.version import __version__
 
 MAX_OPEN_JOBS = 4
@@ -24,6 +52,8 @@ IDLE_SECONDS = 3600
 """After this long, or to make room, a job is dropped from memory. Its analyst can send the facts again."""
 RESENDS = 8
 """A job may send this many times the policy's max_megabytes in all, which bounds its audit log."""
+_LAST = "standing"
+"""Stands for the question that ends a job."""
 
 log = logging.getLogger("distnoise.sites")
 
@@ -33,9 +63,32 @@ class _OpenJob:
     """A job in memory, and what it has used of its limits."""
 
     job: SiteJob
+    card: Card
+    key: X25519PrivateKey
     requests: int
     received_bytes: int
+    answered: dict[str, audit.Sent] = field(default_factory=dict)
+    """By question. Two different replies under one mask would reveal their difference."""
+    release: Release | None = None
+    """None until the roster has come."""
     last_call: float = 0.0
+
+
+def _read(message: bytes, most_bytes: int) -> Call | Probe:
+    try:
+        return wire.unpack(message, Call, most_bytes)
+    except wire.MalformedError as error:
+        with suppress(wire.MalformedError):
+            return wire.unpack(message, Probe, audit.KEPT_OF_REFUSED)
+        raise error
+
+
+def _sent(body: Any) -> audit.Sent:
+    return audit.Sent(message=wire.pack(Answer(body)))
+
+
+def _again(sent: audit.Sent) -> audit.Sent:
+    return audit.Sent(message=sent.message, unmasked=sent.unmasked, question=sent.question)
 
 
 class Site:
@@ -45,9 +98,14 @@ class Site:
         offers: Mapping[str, Offer],
         policy: Policy,
         folder: Path | None,
+        identity: Identity | None = None,
         on_verdicts: Callable[[SiteJob], None] | None = None,
     ) -> None:
-        """`folder` gets the audit log and each job's folder. `on_verdicts` is called with each finished job."""
+        """`folder` gets the audit log and each job's folder. `on_verdicts` is called with each finished job.
+
+        Without an `identity` this is a rehearsal, which remembers nothing from one job to the next.
+        """
+        self._identity, self._memory = identity or Identity.for_rehearsal(), Memory(folder if identity else None)
         self.name, self.policy = name, policy
         self._offers, self._folder, self._on_verdicts = offers, folder, on_verdicts
         self._audit = None if folder is None else audit.AuditLog(folder)
@@ -72,48 +130,85 @@ class Site:
         job = audit.NO_JOB
         try:
             try:
-                call = wire.unpack(message, Call, self.policy.max_bytes)
-                open_job = self._count_request(call, len(message))
-                job = call.job
+                call = _read(message, self.policy.max_bytes)
+                if isinstance(call, Call):
+                    open_job = self._count_request(call, len(message), analyst)
+                job = call.job if isinstance(call, Call) else audit.PROBES
             finally:
-                kept = message[: audit.KEPT_OF_REFUSED] if job == audit.NO_JOB else message
+                kept = message[: audit.KEPT_OF_REFUSED] if job in (audit.NO_JOB, audit.PROBES) else message
                 self._record(job, audit.Received(analyst=analyst, size=len(message), message=kept))
-            reply = wire.pack(Answer(wire.to_node(self._screened_reply(call, open_job.job))))
+            sent = self._reply(call, open_job) if isinstance(call, Call) else _sent(self._readiness(call, analyst))
         except Exception as error:
-            reply = wire.pack(Answer(Refusal(self._code_of(error, job))))
-        self._record(job, audit.Sent(message=reply))
-        return reply
+            sent = _sent(Refusal(self._code_of(error, job)))
+        self._record(job, sent)
+        return sent.message
 
-    def _screened_reply(self, call: Call, job: SiteJob) -> Any:
-        action, min_rows = call.action, self.policy.min_rows
+    def _readiness(self, probe: Probe, analyst: str) -> Readiness:
+        try:
+            admit_caller(analyst, None, self.policy)
+            self._require_room_today()
+            if probe.probe is not None:
+                self._opened(probe.probe)
+        except RefusedError as error:
+            return Readiness(__version__, self._code_of(error, audit.PROBES))
+        return Readiness(__version__, None)
+
+    def _reply(self, call: Call, open_job: _OpenJob) -> audit.Sent:
+        action = call.action
         if self._folder is not None and (self._folder / call.job / SUMMARY).exists():
-            # Its verdicts may be under review. The answer to `Finish` can get lost, so that may repeat.
+            # Its verdicts may be under review. The last answer can get lost, so that may repeat.
             self._drop(call.job)
-            if not isinstance(action, Finish):
+            if not isinstance(action, Finish | ScanAlone):
                 raise RefusedError(Code.ENDED)
-            return ()
-        job.take_facts(call, self.policy.max_bytes)
+            return _again(open_job.answered[_LAST]) if _LAST in open_job.answered else _sent(Standing())
         if isinstance(action, Hello):
-            return screen(job.greeting(self.policy), min_rows)
-        if isinstance(action, Ask):
-            if job.rows < min_rows:
-                raise RefusedError(Code.TOO_FEW_ROWS)
-            return screen(job.answer(action.request), min_rows)
-        if isinstance(action, Deliver):
-            return screen_totals(job.deliver(), min_rows)
-        if isinstance(action, Finish):
-            job.finish(action)
-            log.info("Job %s is finished: its verdicts are in %s", call.job, self._job_folder(call))
-            if self._on_verdicts is not None:
-                self._on_verdicts(job)
-        self._drop(call.job)
-        return ()
+            return _sent(roster.signed(open_job.card, call, self._identity))
+        if isinstance(action, Leave):
+            self._drop(call.job)
+            return _sent(wire.to_node({}))
+        release = open_job.release = open_job.release or self._join(call, open_job)
+        for fact in open_job.job.take_facts(call):
+            release.note(fact)
+        if isinstance(action, Finish | ScanAlone):
+            return self._last_reply(call, action, open_job)
+        if (question := release.question(call)) not in open_job.answered:
+            body, unmasked = release.release(self._unscreened(action, open_job.job, release), call)
+            readable = wire.pack(Answer(wire.to_node(unmasked)))
+            open_job.answered[question] = replace(_sent(body), unmasked=readable, question=question)
+        return _again(open_job.answered[question])
 
-    def _count_request(self, call: Call, size: int) -> _OpenJob:
+    def _join(self, call: Call, open_job: _OpenJob) -> Release:
+        if not call.roster:
+            raise RefusedError(Code.LACKS_FACTS)
+        cards = roster.verified(call, open_job.card, self._identity, self.policy)
+        release = Release(call, open_job.card, cards, open_job.key, self.policy)
+        company = Company([card.site for card in cards], [card.site for card in release.pool])
+        self._memory.require_consent(call.terms.dataset, company, call.missing, self.policy)
+        open_job.job.join(cards, release.pool)
+        return release
+
+    def _unscreened(self, action: Ask | Deliver, job: SiteJob, release: Release) -> Any:
+        if isinstance(action, Ask):
+            return job.answer(action.request)
+        if not release.contributes:
+            raise RefusedError(Code.TOO_FEW_ROWS)
+        return aligned_totals(job.deliver(action.pooled), self.policy.min_rows)
+
+    def _last_reply(self, call: Call, action: Finish | ScanAlone, open_job: _OpenJob) -> audit.Sent:
+        job = open_job.job
+        standing = job.finish(action) if isinstance(action, Finish) else job.scan_alone(action)
+        log.info("Job %s is finished: its verdicts are in %s", call.job, self._job_folder(call))
+        if self._on_verdicts is not None:
+            self._on_verdicts(job)
+        self._drop(call.job)
+        return replace(_sent(screen_standing(standing, self.policy, open_job.card.people)), question=_LAST)
+
+    def _count_request(self, call: Call, size: int, analyst: str) -> _OpenJob:
         if call.version != __version__:
             raise RefusedError(Code.OTHER_VERSION, f"the analyst has distnoise {call.version!r:.40}")
         if self.name not in call.sites:
             raise RefusedError(Code.OTHER_SITE)
+        admit_caller(analyst, call.terms.method, self.policy)
         open_job = self._open_jobs.get(call.job) or self._open(call)
         open_job.last_call = time.monotonic()
         if call.terms != open_job.job.terms:
@@ -127,9 +222,16 @@ class Site:
 
     def _open(self, call: Call) -> _OpenJob:
         """Read the data and start the job. One that is in the audit log keeps what it has used of its limits."""
-        sizes, fingerprints = self._history(call.job)
-        job = self._new_job(call)
-        about = (call.terms, job.rows, [file.fingerprint for file in job.input.files], self.policy.min_rows)
+        sizes, fingerprints, answered = self._history(call.job)
+        opened, policy = self._opened(call.terms.dataset), self.policy
+        settings, state = (
+            job_settings(self.name, opened, call.terms, policy),
+            self._memory.folder_of(call.terms.dataset),
+        )
+        given = contribution_of(opened, offered_columns(opened, policy), state, policy.min_changed)
+        key = job_key(self._memory.secret, wire.encode((call.job, call.terms)))
+        card = card_of(opened, settings, given, call.terms, policy, key.public_key().public_bytes_raw())
+        about = (call.terms, card, [file.fingerprint for file in opened.files], policy.rename, policy.values)
         fingerprint = hashlib.sha256(wire.encode(about)).hexdigest()
         if fingerprints - {fingerprint}:
             raise RefusedError(Code.CHANGED, "the data, the policy or the job's terms have changed")
@@ -137,31 +239,37 @@ class Site:
         log.info("Job %s is open: %r on %r", call.job, call.terms.method[:40], call.terms.dataset)
         while len(self._open_jobs) >= MAX_OPEN_JOBS:
             self._drop(min(self._open_jobs, key=lambda name: self._open_jobs[name].last_call))
-        self._open_jobs[call.job] = _OpenJob(job, len(sizes), sum(sizes))
+        offer, keep = self._offers[call.terms.dataset], self._on_verdicts is not None
+        job = SiteJob(call, offer, opened, given, settings, policy, self._job_folder(call), keep)
+        self._open_jobs[call.job] = _OpenJob(job, card, key, len(sizes), sum(sizes), answered)
         return self._open_jobs[call.job]
 
-    def _history(self, job: str) -> tuple[list[int], set[str]]:
-        """The sizes of the job's earlier requests, and the fingerprints under which it was opened."""
-        sizes, fingerprints = [], set()
+    def _history(self, job: str) -> tuple[list[int], set[str], dict[str, audit.Sent]]:
+        """The sizes of the job's earlier requests, the fingerprints under which it was opened, and its replies."""
+        sizes, fingerprints, answered = [], set(), {}
         if self._audit is not None and self._audit.has(job):
             for entry in self._audit.entries(job):
                 if isinstance(entry, audit.Received):
                     sizes.append(entry.size)
                 elif isinstance(entry, audit.Opened):
                     fingerprints.add(entry.fingerprint)
-        elif self._audit is not None and self._audit.jobs_in_the_last_day() >= self.policy.max_jobs_a_day:
-            raise RefusedError(Code.TOO_MANY_JOBS)
-        return sizes, fingerprints
+                elif isinstance(entry, audit.Sent) and entry.question:
+                    answered[entry.question] = entry
+        else:
+            self._require_room_today()
+        return sizes, fingerprints, answered
 
-    def _new_job(self, call: Call) -> SiteJob:
-        if (offer := self._offers.get(call.terms.dataset)) is None:
-            raise RefusedError(Code.NO_DATASET, f"there is no data set {call.terms.dataset!r:.100}")
+    def _require_room_today(self) -> None:
+        if self._audit is not None and self._audit.jobs_in_the_last_day() >= self.policy.max_jobs_a_day:
+            raise RefusedError(Code.TOO_MANY_JOBS)
+
+    def _opened(self, dataset: str) -> Input:
+        if (offer := self._offers.get(dataset)) is None:
+            raise RefusedError(Code.NO_DATASET, f"there is no data set {dataset!r:.100}")
         try:
-            opened = offer.open()
+            return offer.open()
         except (InputError, OSError) as error:
             raise RefusedError(Code.UNREADABLE, str(error)) from error
-        settings = job_settings(self.name, opened, call.terms, self.policy)
-        return SiteJob(call, offer, opened, settings, self._job_folder(call), self._on_verdicts is not None)
 
     def _job_folder(self, call: Call) -> Path | None:
         return self._folder and self._folder / call.job

@@ -1,169 +1,209 @@
 """One job at one site: its rows, the facts it was sent, and the verdicts, which never leave."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.data.inputs import Input, Reading, column_meant, open_input, resolve_columns
+from distnoise.engine.data.inputs import Input
 from distnoise.engine.data.store import Store
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.judging.delivery import Delivery, Destination
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Agreed, Fact, Request
-from distnoise.engine.replies import Counts
 from distnoise.engine.runners.base import NO_SITE, EmbeddedRunner
 from distnoise.engine.runners.host import Host, pieces_of, shards_of
 from distnoise.engine.settings import Settings
-from distnoise.errors import InputError
 from distnoise.methods import method_class
-from distnoise.methods.base import Findings
-from distnoise.methods.run import Outcome
+from distnoise.methods.base import Findings, Method
+from distnoise.methods.rate import NoiseRate
+from distnoise.methods.run import Outcome, Plan
 from distnoise.results.folder import ScanFolder, scan_folder
+from distnoise.results.shown import judged
 from distnoise.results.summary import Summary, describe_input, summarise
 from distnoise.review.stamp import data_version
-from distnoise.sites.guard.admission import admit
+from distnoise.sites.guard.admission import admit, admit_method
 from distnoise.sites.guard.policy import Policy
+from distnoise.sites.guard.roster import job_seed
+from distnoise.sites.guard.snapshot import Contribution
 from distnoise.sites.messages import catalogue, wire
-from distnoise.sites.messages.protocol import Call, Code, Finish, RefusedError, Terms, label_type
-from distnoise.sites.spelling import in_sites_spelling
+from distnoise.sites.messages.protocol import Call, Card, Code, Confusion, Finish, RefusedError, ScanAlone, Standing
+from distnoise.sites.owner.alone import run_alone
+from distnoise.sites.owner.offer import Offer
+from distnoise.sites.owner.one_way import ONE_WAY_WARNING, one_way_excess, spared_for
+from distnoise.sites.spelling import Spelling, jobs_names
 from distnoise.threads import usable_cores
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A data set, as its owner offers it."""
-
-    data: Any
-    settings: Settings
-    """The label columns, and the ID, group and ignored ones."""
-    reading: Reading = field(default_factory=Reading)
-
-    def open(self) -> Input:
-        return open_input(self.data, self.settings, self.reading)
-
-
-def _offered(opened: Input, policy: Policy) -> list[str]:
-    """The owner's features and labels."""
-    own, allowed = opened.settings, opened.schema.names if policy.columns is None else policy.columns
-    return [name for name in opened.schema.names if own.is_feature(name) and name in allowed] + own.labels
-
-
-def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Settings:
-    """Combine the owner's settings with the analyst's terms, which can narrow the offer and never widen it."""
-    own, offered = opened.settings, _offered(opened, policy)
-    try:
-        labels = resolve_columns(own.labels, Settings(labels=terms.labels)).labels or sorted(own.labels)
-    except InputError as error:
-        raise RefusedError(Code.NO_LABEL, str(error)) from None
-    unwanted = [column_meant(name, offered) for name in terms.ignore]
-    used = {*labels, own.group} | (set(offered) - {*own.labels, *unwanted})
-    return msgspec.structs.replace(
-        own,
-        labels=labels,
-        ignore=[name for name in opened.schema.names if name not in used],
-        seed=terms.seed,
-        sample_rows=terms.sample_rows,
-        site=site,
-        min_rows=policy.min_rows,
-        text_columns=list(policy.text_columns),
-    )
 
 
 class SiteJob:
     """Runs a job's requests on the site's rows. The replies are not screened yet: `Site` does that."""
 
     def __init__(
-        self, call: Call, offer: Offer, opened: Input, settings: Settings, folder: Path | None, keep: bool
+        self,
+        call: Call,
+        offer: Offer,
+        opened: Input,
+        given: Contribution,
+        settings: Settings,
+        policy: Policy,
+        folder: Path | None,
+        keep: bool,
     ) -> None:
         self.name, self.site, self.terms, self.input = call.job, settings.site, call.terms, opened
-        self.rows = sum(store.rows for store in opened.stores)
-        self._all_rows = 0
+        self.rows = opened.stores[0].rows
+        self.failure = ""
+        """Why the site could not scan its own rows, if it had to."""
+        self._offer, self._given, self._policy, self._folder, self._keep = offer, given, policy, folder, keep
+        self._settings = settings
+        self._facts: list[Fact] = []
         self._fact_bytes = 0
+        self._last_answer: tuple[bytes, Any] = b"", None
         self._delivery = Delivery()
-        self._offer, self._folder, self._keep = offer, folder, keep
-        self._host = Host(settings, usable_cores())
+        self._judged: dict[tuple[bool, bool], Totals] = {}
+        """By whether they are of all rows, and whether some were spared."""
         self._writing = ExitStack()
         self._scan_folder: ScanFolder | None = None
 
-    def take_facts(self, call: Call, most_bytes: int) -> None:
-        facts = self._host.facts
-        if call.first_fact > len(facts):
+    def join(self, cards: list[Card], pool: list[Card]) -> None:
+        """Take the site's place among the others, once the roster has come."""
+        self._contributes = self.site in [card.site for card in pool]
+        self._spelling = Spelling(self.input.schema.names, jobs_names(cards)[self.site], self._policy)
+        self._settings = msgspec.structs.replace(self._settings, seed=job_seed(self.terms.seed, cards))
+        self._host = Host(self._settings, usable_cores())
+        whole, people = self.input.stores[0], self._given.store.rows
+        weight = people / max(sum(card.people for card in pool), people, 1)
+        self._contributed = self._whole = replace(self._given.store, shards=1, mixed=False, weight=weight)
+        if self._given.store is not whole:
+            self._whole = replace(whole, shards=1, mixed=False, learnt_from=self._contributed)
+
+    def take_facts(self, call: Call) -> Iterator[catalogue.Sealed]:
+        """Yields each fact that is new, once it is taken."""
+        if call.first_fact > len(self._facts):
             raise RefusedError(Code.LACKS_FACTS)
-        self._all_rows = self._all_rows or call.all_rows
-        for sealed in call.facts[len(facts) - call.first_fact :]:
-            if self._fact_bytes + len(sealed.fields) > most_bytes:
+        for sealed in call.facts[len(self._facts) - call.first_fact :]:
+            if self._fact_bytes + len(sealed.fields) > self._policy.max_bytes:
                 raise RefusedError(Code.TOO_LARGE, "the job's facts are over the policy's max_megabytes")
-            facts.append(self._admitted(sealed, Fact))
+            self._facts.append(self._admitted(sealed, Fact))
             self._fact_bytes += len(sealed.fields)
-            self._delivery = Delivery()
+            self._last_answer, self._judged = (b"", None), {}
+            yield sealed
 
     def _admitted(self, sealed: catalogue.Sealed, base: type[catalogue.Message]) -> catalogue.Message:
-        message = catalogue.read(sealed, base)
-        if isinstance(message, Agreed):
-            encoding = in_sites_spelling(message.encoding, self._host.settings.labels)
-            message = msgspec.structs.replace(message, encoding=encoding)
-        admit(message, self._host.settings, set(self.input.schema.names))
+        message = self._spelling.inward(catalogue.read(sealed, base))
+        admit(message, self._settings, set(self._contributed.schema.names))
+        admit_method(message, self._policy)
         return message
 
-    @cached_property
-    def _stores(self) -> list[Store]:
-        weight = self.rows / max(self._all_rows, self.rows)
-        return [replace(self.input.stores[0], shards=1, mixed=False, weight=weight)]
-
-    def greeting(self, policy: Policy) -> tuple[Counts, dict[str, Counts], Counts]:
-        settings, schema = self._host.settings, self.input.schema
-        types = {label: Counts(np.array(label_type(schema.field(label).type))) for label in settings.labels}
-        offered = _offered(self.input, policy)
-        ignored = np.array([column_meant(name, offered) is not None for name in self.terms.ignore], int)
-        return Counts(np.array([self.rows, settings.min_rows])), types, Counts(ignored)
-
     def answer(self, sealed: catalogue.Sealed) -> Any:
-        return self._host.answer(self._admitted(sealed, Request), shards_of(self._stores))
+        """The last answer is kept, as it is asked for again where the sites' outlines differ."""
+        if self._last_answer[0] != (asked := wire.encode(sealed)):
+            request: Request[Any] = self._admitted(sealed, Request)
+            if not (self._contributes or request.asks_listeners):
+                raise RefusedError(Code.TOO_FEW_ROWS)
+            self._host.facts = self._facts
+            reply = self._host.answer(request, shards_of([self._contributed]))
+            self._last_answer = asked, self._spelling.outward(reply)
+        return self._last_answer[1]
 
-    def deliver(self) -> Totals:
+    def deliver(self, pooled: dict[str, Confusion]) -> Totals:
+        """The totals of the contributed rows."""
+        totals: Totals = self._spelling.by_column(self._judge(self._contributed, self._one_way(pooled)[0]))
+        return totals
+
+    def _one_way(self, pooled: dict[str, Confusion]) -> tuple[list[Fact], float]:
+        """Facts that spare the rows in which the site differs one way from the others, and those rows' share."""
+        spared: list[Fact] = []
+        rows, own = 0.0, self._spelling.by_column(self._judge(self._contributed, [])) if pooled else {}
+        for target, (label, totals) in enumerate(own.items()):
+            confusion = Confusion(totals["by_class"].rows, totals["moves"])
+            excess = one_way_excess(confusion, pooled[label], self._contributes)
+            spared, rows = spared + spared_for(excess, target), rows + excess.sum() / len(pooled)
+        return spared, rows / max(self._contributed.rows, 1)
+
+    def _judge(self, store: Store, spared: list[Fact]) -> Totals:
+        """Only the verdicts on all of the site's rows are kept."""
+        if (key := (store is self._whole, bool(spared))) not in self._judged:
+            self._host.facts = [*self._facts, *spared]
+            destination = self._destination() if store is self._whole else Destination()
+            delivery = self._host.deliver(destination, pieces_of([store])) if store.rows else Delivery()
+            self._delivery, self._judged[key] = delivery if store is self._whole else self._delivery, delivery.totals
+        return self._judged[key]
+
+    def _destination(self) -> Destination:
         if self._folder is not None and self._scan_folder is None:
             urls = [file.url for file in self.input.files]
             self._scan_folder = self._writing.enter_context(scan_folder(self._folder, urls))
-        destination = Destination() if self._scan_folder is None else self._scan_folder.destination
-        self._delivery = self._host.deliver(replace(destination, keep=self._keep), pieces_of(self._stores))
-        return self._delivery.totals
+        return replace(Destination() if self._scan_folder is None else self._scan_folder.destination, keep=self._keep)
 
-    def finish(self, finish: Finish) -> None:
-        if not self._delivery.totals:
-            self.deliver()
-        if self._scan_folder is not None:
-            self._scan_folder.finish(self._summary(finish, self._delivery.totals), self._delivery.shortlist)
+    def finish(self, finish: Finish) -> Standing:
+        spared, share = self._one_way(finish.pooled)
+        told = summary = self._summary(finish, self._whole, spared, share)
+        if self._contributed is not self._whole and self._contributed.rows:
+            told = self._summary(finish, self._contributed, spared, share)
+        about = {"learnt_from_rows": finish.learnt_from_rows, "rounds": finish.rounds}
+        self._write(summary | about | {"warnings": finish.warnings + [ONE_WAY_WARNING] * bool(spared)})
+        return _standing(told, differs=bool(spared))
 
-    def _summary(self, finish: Finish, totals: Totals) -> Summary:
-        """The summary for the site's own folder, from its totals with nothing withheld."""
-        settings = self._host.settings
-        encoding = [fact for fact in self._host.facts if isinstance(fact, Agreed)][-1].encoding
-        channel = Channel(EmbeddedRunner(self._stores, settings, Destination()), settings.seed)
-        own_rows = {NO_SITE: np.array([self.rows])}
-        job = Job(channel.runner, settings.seed, encoding=encoding, partitions=own_rows, rows=self.rows, sampled=False)
+    def _summary(self, finish: Finish, store: Store, spared: list[Fact], one_way_share: float) -> Summary:
+        """From the store's totals with nothing withheld."""
+        settings, totals = self._settings, self._judge(store, spared)
+        encoding = [fact for fact in self._facts if isinstance(fact, Agreed)][-1].encoding
+        channel = Channel(EmbeddedRunner([store], settings, Destination()), settings.seed)
+        job = Job(channel.runner, settings.seed, encoding=encoding, rows=store.rows, sampled=False)
         jobs = [replace(job, target=target) for target in range(len(encoding.targets))]
         findings = list(map(Findings, finish.judged, finish.scores_are_probabilities))
-        method = wire.decode(finish.parameters, method_class(self.terms.method))
-        outcome = Outcome(method, channel, jobs, findings, finish.ignored, {NO_SITE: totals})
-        return {
-            **summarise(outcome, self.name, self.input.schema),
-            **describe_input(self.input.files, settings, self._offer.reading),
+        outcome = Outcome(self._method(finish.parameters), channel, jobs, findings, finish.ignored, {NO_SITE: totals})
+        return summarise(outcome, self.name, self.input.schema)
+
+    def scan_alone(self, asked: ScanAlone) -> Standing:
+        """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
+        plan = Plan(self._method(asked.parameters), self._settings.seed, asked.date_order)
+        settings = msgspec.structs.replace(self._settings, site="", min_rows=1, text_columns=None)
+        destination = self._destination() if plan.method.judges else Destination()
+        runner = EmbeddedRunner(self.input.stores, settings, destination)
+        outcome, self.failure = run_alone(runner, self.input.stores[0], settings, plan)
+        told = summary = summarise(outcome, self.name, self.input.schema)
+        self._delivery = runner.delivery
+        self._write(summary | {"warnings": asked.warnings + summary["warnings"]})
+        if self._contributed is not self._whole and self._contributed.rows >= self._policy.min_site:
+            runner = EmbeddedRunner([self._given.store], settings, Destination())
+            told = summarise(run_alone(runner, self._given.store, settings, plan)[0], self.name)
+        return _standing(told, differs=False)
+
+    def _method(self, parameters: msgspec.Raw) -> Method:
+        kind = NoiseRate if self.terms.method == NoiseRate.name else method_class(self.terms.method)
+        admit(method := wire.decode(parameters, kind), self._settings, ())
+        return method
+
+    def _write(self, summary: Summary) -> None:
+        if self._scan_folder is None:
+            return
+        frozen = (
+            f"{self._given.changed:,} people differ from this site's snapshot, too few to take a new one (min_changed "
+            "in its policy). The site contributed the snapshot's rows, and all of its present rows were judged."
+        )
+        about = {
+            **describe_input(self.input.files, self._settings, self._offer.reading),
             "data_version": data_version(self.input.files, self._offer.data),
-            "site": settings.site,
+            "site": self.site,
             "dataset": self.terms.dataset,
-            "warnings": [*self.input.warnings, *finish.warnings],
-            "learnt_from_rows": finish.learnt_from_rows,
-            "rounds": finish.rounds,
+            "warnings": [*self.input.warnings, *[frozen] * bool(self._given.changed), *summary["warnings"]],
         }
+        self._scan_folder.finish(summary | about, self._delivery.shortlist)
 
     def verdicts(self) -> pa.Table:
         return self._delivery.verdicts()
 
     def close(self) -> None:
         self._writing.close()
+
+
+def _standing(summary: Summary, differs: bool) -> Standing:
+    if not judged(summary):
+        return Standing()
+    flagged = summary["flagged"] / (summary["rows"] * len(summary["labels"])) if "flagged" in summary else None
+    return Standing(flagged_share=flagged, rate=summary["estimated_noise_rate"], differs=differs)

@@ -14,7 +14,7 @@ from distnoise.engine.runners.base import EmbeddedRunner
 from distnoise.engine.settings import Settings
 from distnoise.methods import make_method
 from distnoise.methods.run import Plan, run_job
-from distnoise.sites.owner.site_job import Offer
+from distnoise.sites.owner.offer import Offer
 
 ROWS = 600
 _LONGEST_WAIT_SECONDS = 300

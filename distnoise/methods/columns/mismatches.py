@@ -1,0 +1,190 @@
+"""Sites whose units, levels or class names plainly disagree. Pooled, they would make right labels look wrong.
+
+Each site compares itself with the totals less its own part, and says only yes or no for each column.
+"""
+
+from itertools import combinations
+from typing import TypedDict
+
+import numpy as np
+
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.job import Channel, Job
+from distnoise.engine.messages import Request
+from distnoise.engine.replies import Flags, Levels, Sketch, Sums, from_fixed, to_fixed
+from distnoise.errors import InputError, listing
+from distnoise.methods.columns.histograms import own_sketches
+from distnoise.models.kernel import Array
+from distnoise.table import values
+from distnoise.table.features.encoding import UNKNOWN_CLASS, CategoryColumn, Column, NumberColumn, Target
+from distnoise.table.features.geometry import space_of
+
+FEWEST_ROWS = 20
+"""With fewer on either side, nothing is plain."""
+UNIT_RATIO = 1.8
+"""The least ratio of medians that suggests another unit. A kilogram is 2.2 pounds."""
+MOST_WITHIN_RANGE = 0.4
+"""Under a half, so that where two sites agree and a third of their size does not, only the third is named."""
+FEWEST_VALUES = 8
+"""A number with fewer different values is a code or a count, which has no unit."""
+FEW_LEVELS = 3
+"""Few levels that no other site has are most likely another spelling. Many are most likely local, such as wards."""
+USUAL_MIX = 0.6
+"""The share of its mix of classes that a site must have in common with the others. With less, its classes may explain
+why a column differs."""
+COMMON_CLASS = 0.03
+ALIKE_CLASSES = 0.3
+"""Two names mean one class if their rows' means lie this close, against the next class. Both distances are squared."""
+
+
+class Comparison(TypedDict):
+    unlike: Flags
+    """For each column."""
+    usual_mix: Flags
+    unknown_class: Flags
+    """For each label column: whether the site has a common class that the pool lacks, and lacks a common one."""
+    has_class: dict[str, Flags]
+
+
+class CompareWithOthers(Request[Comparison], frozen=True):
+    stage = "compare sites"
+    asks_listeners = True
+    contributing: list[str]
+    columns: list[Column]
+    level_rows: list[int]
+    """For each column, the rows that its shares are of."""
+    targets: list[Target]
+    class_rows: list[Array]
+
+    def answer(self, partition: Partition) -> Comparison:
+        site, table, differs = partition.settings.site, partition.drawn.table, partition.settings.differs
+        in_pool, least = site in self.contributing, partition.settings.min_rows
+
+        def counted(codes: Array, pooled: Array) -> tuple[Array, Array]:
+            own = np.bincount(codes[codes >= 0], minlength=len(pooled))
+            own[own < least] = 0
+            return own, (pooled - in_pool * own).clip(0)
+
+        numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
+        sketches = dict(zip((column.name for column in numeric), own_sketches(partition, numeric), strict=True))
+
+        def is_unlike(column: Column, rows: int) -> bool:
+            if isinstance(column, NumberColumn):
+                return column.kind == "number" and _other_unit(column, sketches[column.name], in_pool)
+            if not isinstance(column, CategoryColumn):
+                return False
+            codes = values.positions_in(values.plain(table[column.name]), values.spelling_keys(column.levels))
+            own, others = counted(codes, np.rint(np.multiply(column.shares, rows)))
+            filled = np.count_nonzero(codes != -1)
+            enough = min(filled, others.sum()) >= FEWEST_ROWS
+            return bool(enough and own[others > 0].sum() == 0 and (own.any() or not in_pool))
+
+        usual, unknown, has_class = [], [], {}
+        for number, (target, pooled) in enumerate(zip(self.targets, self.class_rows, strict=True)):
+            labels, vouched = target.encode(table), target.column in differs
+            own, others = counted(labels, pooled)
+            shares, strange = others / max(others.sum(), 1), np.count_nonzero(labels == UNKNOWN_CLASS)
+            usual.append(np.minimum(own / max(own.sum(), 1), shares).sum() >= USUAL_MIX)
+            lacks = np.any((np.bincount(labels[labels >= 0], minlength=len(own)) == 0) & (shares >= 0.1))
+            unknown.append(not (in_pool or vouched) and lacks and strange >= max(least, 0.1 * len(labels)))
+            has_class[str(number)] = Flags({site: (own > 0) | vouched} if in_pool else {})
+        pairs = zip(self.columns, self.level_rows, strict=True)
+        unlike = [column.name not in differs and is_unlike(column, rows) for column, rows in pairs]
+        return {
+            "unlike": Flags({site: np.array(unlike, bool)}),
+            "usual_mix": Flags({site: np.array([all(usual)])}),
+            "unknown_class": Flags({site: np.array(unknown, bool)}),
+            "has_class": has_class,
+        }
+
+
+def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool) -> bool:
+    bins, rows = column.bins[0], sketch.rows.sum()
+    own = np.bincount(bins.edges.searchsorted(sketch.points), sketch.rows, len(bins.rows))
+    # A cell of the grid and the bin made from it need not end at the same place, which cumulative counts forgive.
+    others = np.maximum.accumulate(np.cumsum(bins.rows - in_pool * own).clip(0))
+    if min(rows, others[-1]) < FEWEST_ROWS or len(sketch.points) < min(FEWEST_VALUES, rows // FEWEST_ROWS + 2):
+        return False
+    low, median, high = sketch.points[np.cumsum(sketch.rows).searchsorted(np.multiply([0.02, 0.5, 0.98], rows))]
+    theirs = bins.centres[others.searchsorted(others[-1] / 2)]
+    within = np.diff(others, prepend=0)[(bins.centres >= low) & (bins.centres <= high)].sum() / others[-1]
+    far = min(median, theirs) > 0 and max(median / theirs, theirs / median) >= UNIT_RATIO
+    return bool(far and within < MOST_WITHIN_RANGE)
+
+
+class SumByClass(Request[Sums], frozen=True):
+    stage = "compare sites"
+
+    def answer(self, partition: Partition) -> Sums:
+        sample, space = partition.sample, space_of(partition.encoding, tame_tails=True)
+        by_class = [space.points(sample.codes[sample.labels == label]) for label in range(partition.n_classes)]
+        return Sums(np.array(list(map(len, by_class))), to_fixed([own.sum(axis=0) for own in by_class]))
+
+
+def compare_sites(
+    channel: Channel,
+    columns: list[Column],
+    profiles: dict[str, Sketch | Levels],
+    targets: list[Target],
+    classes: list[Levels],
+) -> Comparison:
+    def class_rows(target: Target, levels: Levels) -> Array:
+        codes = values.positions_in(values.spelling_keys(list(levels.rows)), values.spelling_keys(target.classes))
+        return np.bincount(codes[codes >= 0], np.array(list(levels.rows.values()))[codes >= 0], len(target.classes))
+
+    rows = [sum(own.rows.values()) if isinstance(own := profiles[column.name], Levels) else 0 for column in columns]
+    by_class = list(map(class_rows, targets, classes))
+    return channel.ask(CompareWithOthers(list(channel.runner.contributing), columns, rows, targets, by_class))
+
+
+def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Comparison) -> None:
+    """Raise one error that names every plain mismatch, and warn of those that may be real differences."""
+    found, unlike = [], set()
+    for position, column in enumerate(columns):
+        if not (sites := [site for site, own in sorted(comparison["unlike"].by_site.items()) if own[position]]):
+            continue
+        unlike.add(column.name)
+        if isinstance(column, CategoryColumn):
+            what, plain = "has none of the other sites' values", 2 < len(column.levels) <= 2 * FEW_LEVELS
+            what += f" (together: {listing(column.levels, 2 * FEW_LEVELS)})"
+            plain = (plain and len(column.levels) >= 2 * len(sites)) or len(column.levels) == 2 > len(sites)
+        else:
+            what, plain = "has numbers of another size than the other sites, as if in another unit", True
+        sentence = f"In the column {column.name!r}, site {listing(sites)} {what}."
+        if plain and any(comparison["usual_mix"].by_site[site][0] for site in sites):
+            found.append(sentence)
+        else:
+            jobs[0].warn(sentence)
+    for job in jobs:
+        if named_apart := _classes_named_apart(job, comparison, unlike):
+            found += named_apart
+    if found:
+        raise InputError(
+            f"The sites' data disagree. {' '.join(found)} The site's owner can convert the column, or map its values "
+            "under `values` in the policy, or list it under `differs` there if the difference is real. "
+            "Or leave a column out with --ignore."
+        )
+
+
+def _classes_named_apart(job: Job, comparison: Comparison, unlike: set[str]) -> list[str]:
+    column, has = job.encoding.targets[job.target].column, comparison["has_class"][str(job.target)].by_site
+    found = [
+        f"In the label column {column!r}, site {site!r} has other classes than {listing(job.classes)}."
+        for site, own in sorted(comparison["unknown_class"].by_site.items())
+        if own[job.target]
+    ]
+    common = np.flatnonzero(job.class_counts >= max(COMMON_CLASS * job.class_counts.sum(), 1))
+    apart = [(a, b) for a, b in combinations(common, 2) if not any(own[a] and own[b] for own in has.values())]
+    if not apart or len(common) < 3:
+        return found
+    sums, space = job.ask(SumByClass()), space_of(job.encoding, tame_tails=True)
+    means = from_fixed(sums.values) / np.maximum(sums.rows, 1)[:, None]
+    for axes, (feature, _) in zip(space.axes, job.encoding.features, strict=True):
+        means[:, axes] *= feature.name not in unlike
+    distances = np.array([np.sum((means - own) ** 2, axis=1) for own in means[common]])
+    for pair in apart:
+        near, (a, b) = distances[np.isin(common, pair)], pair
+        if near[0, b] < ALIKE_CLASSES * near[:, np.setdiff1d(common, pair)].min():
+            uses = [f"site {listing(s for s in sorted(has) if has[s][k])} has {job.classes[k]!r}" for k in (a, b)]
+            found.append(f"In the label column {column!r}, {uses[0]} where {uses[1]}, for rows that look alike.")
+    return found
