@@ -21,6 +21,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     site: str = ""
     min_rows: int = 1
     """The fewest rows that a rule or sum may rest on. Only a site's policy raises it."""
+    min_leaf: int = 1
+    """The fewest rows in a leaf of a tree that leaves the partition. Only a site's policy raises it."""
     text_columns: list[str] | None = None
     """The only columns that may be read as free text; None allows all."""
     differs: list[str] = []

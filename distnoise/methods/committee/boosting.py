@@ -25,8 +25,8 @@ from distnoise.models.trees.tree import Tree, stump
 
 PATIENCE = 4
 """Stop after this many rounds without a better held-out likelihood."""
-LEAF_SUM_STEP = int(to_fixed(1))
-"""The most that one row adds to a slope. The shrinkage is several times this, so finer sums would add little."""
+LEAF_SUM_STEP = int(to_fixed(2))
+"""Twice the most that one row adds to a slope. The shrinkage is several times this, so finer sums would add little."""
 
 
 class BoostingPlan(msgspec.Struct, frozen=True):
@@ -133,7 +133,7 @@ class Boost(Request[BoostReply], frozen=True):
             mine = [number for number in numbers if self.proposers[number] == partition.name]
             trees = dict(zip(mine, _propose(partition, state, len(proposed), fold), strict=False))
             watched = state.residuals.likelihoods[state.training :]
-            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_group(partition)}
+            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_leaf(partition)}
             return np.log(watched), rows, sums, enough
 
         fits, rows, sums, trees = zip(*partition.map(work, range(plan.folds)), strict=True)
@@ -157,7 +157,7 @@ def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterat
             rows=plan.grow_rows,
             leaves=plan.leaves,
             max_depth=plan.max_depth,
-            min_leaf=privacy.smallest_group(partition, plan.min_leaf),
+            min_leaf=privacy.smallest_leaf(partition, plan.min_leaf),
             shrinkage=plan.shrinkage,
             random=random,
         )

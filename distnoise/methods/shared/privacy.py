@@ -18,9 +18,14 @@ def hides_small_counts(channel: Channel) -> bool:
     return channel.runner.min_rows > 1
 
 
-def smallest_group(partition: Partition, wanted: int = 1) -> int:
-    """The fewest rows in a leaf, rule, quantile or bundle of points that leaves the partition."""
-    return max(wanted, partition.settings.min_rows)
+def smallest_group(partition: Partition) -> int:
+    """The fewest rows in a rule, quantile or bundle of points that leaves the partition."""
+    return partition.settings.min_rows
+
+
+def smallest_leaf(partition: Partition, wanted: int = 1) -> int:
+    """Many trees cut the same rows in many ways, so a leaf must be larger than other groups. See `Policy.min_leaf`."""
+    return max(wanted, partition.settings.min_leaf)
 
 
 def rows_to_cluster(partition: Partition, rows: int, share: float) -> int:

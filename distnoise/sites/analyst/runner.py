@@ -92,7 +92,7 @@ class SitesRunner(Runner):
 
     def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
         totals: Totals = self._total(list(self.contributing), Deliver(), facts)
-        self._confusions = {label: Confusion(own["by_class"].rows, own["moves"]) for label, own in totals.items()}
+        self._confusions = {label: Confusion.of(own) for label, own in totals.items()}
         if len(self.contributing) > 1:
             totals = self._total(list(self.contributing), Deliver(self._confusions), facts)
         on_rows(sum(card.rows for card in self.cards))

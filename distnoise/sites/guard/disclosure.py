@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -28,15 +28,24 @@ from distnoise.sites.messages.protocol import Code, RefusedError, Standing
 RATE_DIGITS = 2
 
 
-def screen(reply: Any, policy: Policy, people: int) -> Any:
+class Limits(NamedTuple):
+    """A policy, as it applies to one site in one job."""
+
+    min_rows: int
+    min_leaf: int
+    is_large: bool
+    """Whether the site may release what no other site hides."""
+
+
+def screen(reply: Any, limits: Limits) -> Any:
     """The reply without whatever rests on too few people, and with its sums no finer than one person's share."""
     if type(reply) is dict:
         _require(all(isinstance(key, str) for key in reply), "a key that is not text")
-        return {key: screen(value, policy, people) for key, value in reply.items()}
+        return {key: screen(value, limits) for key, value in reply.items()}
     _require(type(reply) in _SCREENS, f"a {type(reply).__name__}, for which the policy has no rule")
-    if type(reply) in _NOT_HIDDEN_BY_OTHERS and people < policy.min_site:
+    if type(reply) in _NOT_HIDDEN_BY_OTHERS and not limits.is_large:
         return type(reply)({})
-    return _SCREENS[type(reply)](reply, policy.min_rows)
+    return _SCREENS[type(reply)](reply, limits)
 
 
 def screen_standing(standing: Standing, policy: Policy, people: int) -> Standing:
@@ -122,21 +131,23 @@ def _power_of_two_below(share: Array) -> Array:
     return np.exp2(np.floor(np.log2(np.maximum(share, 1)))).astype(np.int64)
 
 
-def _counts(counts: Counts, min_rows: int) -> Counts:
+def _counts(counts: Counts, limits: Limits) -> Counts:
     _require_integers(counts.values)
     return counts
 
 
-def _sums(sums: Sums, min_rows: int) -> Sums:
+def _sums(sums: Sums, limits: Limits) -> Sums:
     _require_integers(sums.rows, sums.values)
-    sums = _only_groups(sums, _released(sums.rows, _family_of(np.arange(len(sums.rows)), sums.families), min_rows))
+    sums = _only_groups(
+        sums, _released(sums.rows, _family_of(np.arange(len(sums.rows)), sums.families), limits.min_rows)
+    )
     if sums.step:
-        return replace(sums, rows=_rounded(sums.rows, min_rows), values=_rounded(sums.values, sums.step))
+        return replace(sums, rows=_rounded(sums.rows, limits.min_rows), values=_rounded(sums.values, sums.step))
     mean_share = (np.abs(sums.values.T) / np.maximum(sums.rows, 1)).T
     return replace(sums, values=_rounded(sums.values, _power_of_two_below(mean_share)))
 
 
-def _rule_counts(counts: RuleCounts, min_rows: int) -> RuleCounts:
+def _rule_counts(counts: RuleCounts, limits: Limits) -> RuleCounts:
     _require_integers(counts.cells, counts.counts)
     rule = counts.cells.astype(np.int64) // counts.classes
     _require(bool(np.all(rule < counts.rules)), "counts under more rules than it names")
@@ -144,49 +155,49 @@ def _rule_counts(counts: RuleCounts, min_rows: int) -> RuleCounts:
     _require(bool(np.all(steps >= 0)), "rules that are out of order")
     group = np.cumsum(steps > 0) - 1
     rows = np.bincount(group, counts.counts)
-    return _only_cells(counts, _released(rows, _family_of(rule[steps > 0], counts.families), min_rows)[group])
+    return _only_cells(counts, _released(rows, _family_of(rule[steps > 0], counts.families), limits.min_rows)[group])
 
 
-def _grams(grams: Grams, min_rows: int) -> Grams:
+def _grams(grams: Grams, limits: Limits) -> Grams:
     _require_integers(grams.rows, grams.triangles)
     _require(grams.triangles.shape[1:] == (grams.width * (grams.width + 1) // 2,), "a Gram matrix of another width")
-    shown = grams.rows >= max(min_rows, ROWS_A_GRAM_COLUMN * grams.width)
+    shown = grams.rows >= max(limits.min_rows, ROWS_A_GRAM_COLUMN * grams.width)
     first, second = np.triu_indices(grams.width)
     sizes = np.sqrt(np.abs(grams.triangles[:, first == second]) / np.maximum(grams.rows, 1)[:, None])
     triangles = _rounded(grams.triangles, _power_of_two_below(sizes[:, first] * sizes[:, second]))
     return Grams(_zeroed(grams.rows, shown), grams.width, _zeroed(triangles, shown))
 
 
-def _levels(levels: Levels, min_rows: int) -> Levels:
-    return Levels({level: rows for level, rows in levels.rows.items() if rows >= min_rows})
+def _levels(levels: Levels, limits: Limits) -> Levels:
+    return Levels({level: rows for level, rows in levels.rows.items() if rows >= limits.min_rows})
 
 
-def _by_place(counts: ByPlace, min_rows: int) -> ByPlace:
+def _by_place(counts: ByPlace, limits: Limits) -> ByPlace:
     _require_integers(*counts.rows.values())
-    return ByPlace({name: _rounded(rows, min_rows) for name, rows in counts.rows.items()})
+    return ByPlace({name: _rounded(rows, limits.min_rows) for name, rows in counts.rows.items()})
 
 
-def _flags(flags: Flags, min_rows: int) -> Flags:
+def _flags(flags: Flags, limits: Limits) -> Flags:
     _require(all(own.dtype == bool for own in flags.by_site.values()), "numbers where yes or no belongs")
     return flags
 
 
-def _trees(trees: Trees, min_rows: int) -> Trees:
+def _trees(trees: Trees, limits: Limits) -> Trees:
     for tree in trees.by_number.values():
         says_nothing = len(tree.nodes) == 1 and tree.rows[0] == 0
-        _require(says_nothing or tree.rows[tree.is_leaf].min() >= min_rows, "a tree with too small a leaf")
+        _require(says_nothing or tree.rows[tree.is_leaf].min() >= limits.min_leaf, "a tree with too small a leaf")
     return Trees({number: Tree(tree.nodes, 0 * tree.rows) for number, tree in trees.by_number.items()})
 
 
-def _rule_lists(lists: RuleLists, min_rows: int) -> RuleLists:
+def _rule_lists(lists: RuleLists, limits: Limits) -> RuleLists:
     for rules, _ in lists.by_number.values():
-        _require(bool(np.all(rules[:, 1] >= min_rows)), "a rule that covers too few rows")
+        _require(bool(np.all(rules[:, 1] >= limits.min_rows)), "a rule that covers too few rows")
     # The method ranks rules by these counts, so they cannot go altogether.
-    steps = np.array([1, min_rows, min_rows])
+    steps = np.array([1, limits.min_rows, limits.min_rows])
     return RuleLists({number: (_rounded(rules, steps), tests) for number, (rules, tests) in lists.by_number.items()})
 
 
-_SCREENS: dict[type, Callable[[Any, int], Any]] = {
+_SCREENS: dict[type, Callable[[Any, Limits], Any]] = {
     Counts: _counts,
     Sums: _sums,
     RuleCounts: _rule_counts,

@@ -18,6 +18,8 @@ MAX_MESSAGE_MEGABYTES = 256
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_rows: int = 5
     """The fewest of the site's people that a rule, level or sum may rest on. Without a group, each row is a person."""
+    min_leaf: int = 60
+    """The fewest people, over all contributing sites, for a leaf of the site's trees. It must hold its share of them."""
     min_site: int = 100
     """The fewest people with which the site induces rules, or tells its own noise rate."""
     min_pool: int = 500
@@ -72,6 +74,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 raise InputError(f"The policy's {where} takes text, so put numbers in quotes")
             if len(set(map(folded_name, mapping.values()))) < len(mapping):
                 raise InputError(f"The policy's {where} gives two names the same new one; merge them in the data")
+
+    def own_leaf(self, share: float) -> int:
+        """The fewest of its own people in a leaf, for a site that has this `share` of the pool."""
+        return max(self.min_rows, round(self.min_leaf * share))
 
     @property
     def max_bytes(self) -> int:

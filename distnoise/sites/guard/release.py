@@ -7,10 +7,10 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from distnoise.engine.replies import ByPlace, Flags
-from distnoise.sites.guard.disclosure import screen
+from distnoise.sites.guard.disclosure import Limits, screen
 from distnoise.sites.guard.masks import Masks
 from distnoise.sites.guard.policy import Policy
-from distnoise.sites.guard.roster import contributors
+from distnoise.sites.guard.roster import contributors, share_of
 from distnoise.sites.messages import outline, wire
 from distnoise.sites.messages.catalogue import Sealed
 from distnoise.sites.messages.protocol import Call, Card, Code, Masked, RefusedError
@@ -20,7 +20,8 @@ class Release:
     def __init__(self, call: Call, own: Card, cards: Sequence[Card], key: X25519PrivateKey, policy: Policy) -> None:
         self.pool = contributors(cards)
         self.contributes = own in self.pool
-        self._people, self._policy = own.people, policy
+        self._policy, leaf = policy, policy.own_leaf(share_of(own.people, self.pool))
+        self._limits = Limits(policy.min_rows, leaf, is_large=own.people >= policy.min_site)
         self._masks = Masks(own.site, key, self.pool)
         self._told = hashlib.sha256(wire.encode((call.job, call.terms, cards)))
 
@@ -37,7 +38,7 @@ class Release:
         """What leaves, and the same without its masks for the audit log."""
         if not self.contributes:
             reply = outline.nested(own for own in outline.flattened(reply) if type(own[1]) in (ByPlace, Flags))
-        reply = screen(reply, self._policy, self._people)
+        reply = screen(reply, self._limits)
         if not self.contributes:
             return wire.to_node(reply), reply
         parts = dict(outline.flattened(reply))

@@ -25,6 +25,10 @@ def _is_hidden(card: Card, pool: Sequence[Card]) -> bool:
     return len(peers) >= 2 and people >= card.min_pool and 2 * (people - max(peers)) >= card.min_pool
 
 
+def share_of(people: int, pool: Sequence[Card]) -> float:
+    return people / max(sum(card.people for card in pool), people, 1)
+
+
 def job_seed(seed: int, cards: Sequence[Card]) -> int:
     """A new snapshot anywhere draws new folds and trees, so that two jobs' sums do not subtract leaf by leaf."""
     return seed + sum(card.snapshot for card in cards)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 import pyarrow as pa
 
+from distnoise.engine.judging.totals import LabelTotals
 from distnoise.engine.replies import RuleCounts, add
 from distnoise.models.kernel import Array
 from distnoise.sites.messages import wire
@@ -88,6 +89,10 @@ class Confusion(msgspec.Struct, frozen=True):
     """By given class."""
     moves: RuleCounts
     """Flagged rows by given and predicted class."""
+
+    @classmethod
+    def of(cls, totals: LabelTotals) -> "Confusion":
+        return cls(totals["by_class"].rows, totals["moves"])
 
 
 class Finish(msgspec.Struct, frozen=True, tag=True, kw_only=True):

@@ -29,17 +29,17 @@ def _matrix(confusion: Confusion) -> tuple[Array, Array]:
     return moves, confusion.rows - moves.sum(axis=1) + moves.sum(axis=0)
 
 
-def one_way_excess(own: Confusion, pooled: Confusion, in_pool: bool) -> Array:
+def one_way_excess(own: Confusion, released: Confusion, pooled: Confusion) -> Array:
     """For each given class, the site's flagged rows beyond what the others' flags explain. Zero for most sites."""
     if len(own.rows) > MOST_CLASSES:
         return np.zeros(len(own.rows))
-    (moves, true), (all_moves, all_true) = _matrix(own), _matrix(pooled)
-    others, others_true = (all_moves - in_pool * moves).clip(0), (all_true - in_pool * true).clip(0)
+    (moves, true), (all_moves, all_true), (our_moves, our_true) = map(_matrix, (own, pooled, released))
+    others, others_true = (all_moves - our_moves).clip(0), (all_true - our_true).clip(0)
     if not others_true.any():
         return np.zeros(len(own.rows))
-    # A class that the others hardly have is taken to stray as their average class does.
+    # Sites withhold the flags of their small classes, so a kind of error may only seem rarer than the average one.
     usual = (others.sum() + 1) / others_true.sum() / (len(true) - 1)
-    expected = true * (others + 1) / (others_true + 1 / usual)
+    expected = true * np.maximum((others + 1) / (others_true + 1 / usual), usual)
     np.fill_diagonal(expected, 0)
     carelessness = (moves.sum() - moves + 2) / (expected.sum() - expected + 2)
     expected *= np.maximum(carelessness, 1)

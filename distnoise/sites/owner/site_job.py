@@ -27,8 +27,9 @@ from distnoise.results.shown import judged
 from distnoise.results.summary import Summary, describe_input, summarise
 from distnoise.review.stamp import data_version
 from distnoise.sites.guard.admission import admit, admit_method
+from distnoise.sites.guard.disclosure import Limits, aligned_totals, screen
 from distnoise.sites.guard.policy import Policy
-from distnoise.sites.guard.roster import job_seed
+from distnoise.sites.guard.roster import job_seed, share_of
 from distnoise.sites.guard.snapshot import Contribution
 from distnoise.sites.messages import catalogue, wire
 from distnoise.sites.messages.protocol import Call, Card, Code, Confusion, Finish, RefusedError, ScanAlone, Standing
@@ -72,10 +73,11 @@ class SiteJob:
         """Take the site's place among the others, once the roster has come."""
         self._contributes = self.site in [card.site for card in pool]
         self._spelling = Spelling(self.input.schema.names, jobs_names(cards)[self.site], self._policy)
-        self._settings = msgspec.structs.replace(self._settings, seed=job_seed(self.terms.seed, cards))
-        self._host = Host(self._settings, usable_cores())
         whole, people = self.input.stores[0], self._given.store.rows
-        weight = people / max(sum(card.people for card in pool), people, 1)
+        weight = share_of(people, pool)
+        terms = {"seed": job_seed(self.terms.seed, cards), "min_leaf": self._policy.own_leaf(weight)}
+        self._settings = msgspec.structs.replace(self._settings, **terms)
+        self._host = Host(self._settings, usable_cores())
         self._contributed = self._whole = replace(self._given.store, shards=1, mixed=False, weight=weight)
         if self._given.store is not whole:
             self._whole = replace(whole, shards=1, mixed=False, learnt_from=self._contributed)
@@ -118,9 +120,11 @@ class SiteJob:
         """Facts that spare the rows in which the site differs one way from the others, and those rows' share."""
         spared: list[Fact] = []
         rows, own = 0.0, self._spelling.by_column(self._judge(self._contributed, [])) if pooled else {}
-        for target, (label, totals) in enumerate(own.items()):
-            confusion = Confusion(totals["by_class"].rows, totals["moves"])
-            excess = one_way_excess(confusion, pooled[label], self._contributes)
+        # The pool has only what this site released, and nothing of a listener.
+        least = self._policy.min_rows if self._contributes else self._contributed.rows + 1
+        released = screen(aligned_totals(own, least), Limits(least, least, is_large=True))
+        for target, label in enumerate(own):
+            excess = one_way_excess(Confusion.of(own[label]), Confusion.of(released[label]), pooled[label])
             spared, rows = spared + spared_for(excess, target), rows + excess.sum() / len(pooled)
         return spared, rows / max(self._contributed.rows, 1)
 
@@ -162,7 +166,7 @@ class SiteJob:
     def scan_alone(self, asked: ScanAlone) -> Standing:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
         plan = Plan(self._method(asked.parameters), self._settings.seed, asked.date_order)
-        settings = msgspec.structs.replace(self._settings, site="", min_rows=1, text_columns=None)
+        settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
         destination = self._destination() if plan.method.judges else Destination()
         runner = EmbeddedRunner(self.input.stores, settings, destination)
         outcome, self.failure = run_alone(runner, self.input.stores[0], settings, plan)
