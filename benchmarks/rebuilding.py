@@ -67,11 +67,13 @@ def recording():
     seen = []
 
     def ask_pooled(runner, request, facts):
-        replies = runner.ask(request, facts)
+        # Version 0.2.0 got each site's reply by name. Now there is only the total.
+        replies = ask(runner, request, facts) if by_site else {"": ask(runner, request, facts)}
         seen.append((type(request).__name__, list(facts), replies))
         return reduce(add, replies.values())
 
-    with patch.object(SitesRunner, "ask_pooled", ask_pooled):
+    ask, by_site = SitesRunner.ask, hasattr(SitesRunner, "ask_pooled")
+    with patch.object(SitesRunner, "ask_pooled" if by_site else "ask", ask_pooled):
         yield seen
 
 

@@ -36,7 +36,7 @@ class Channel:
 
     def ask(self, request: Request[Reply]) -> Reply:
         """One round, with the answers of all partitions added up."""
-        return self.runner.ask_pooled(self._begin(request), self.facts)
+        return self.runner.ask(self._begin(request), self.facts)
 
     def _begin(self, request: Request[Reply]) -> Request[Reply]:
         self.progress(request.stage, None)
@@ -72,6 +72,10 @@ class Job(Channel):
     """Whether the partitions learn from fewer rows than the input has."""
     copies: float = 1.0
     """How many times a row is there on average. Sums over rows overstate the evidence by this factor."""
+    origin: str | None = None
+    """How the labels came about, if that is known: one of ORIGINS."""
+    certain: tuple[str, ...] = ()
+    """The classes whose labels are never wrong."""
     learnt: Array | None = None
 
     def narrowed_to(self, classes: Array) -> "Job":

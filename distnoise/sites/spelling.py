@@ -71,6 +71,10 @@ class Spelling:
         translated: Message = value
         return translated
 
+    def own_classes(self, names: list[str]) -> list[str]:
+        """Every name that the site may have for these values."""
+        return sorted({*names, *(own for column in self._values for own in self._own_values(column, names))})
+
     def _own_values(self, column: str, names: list[str]) -> list[str]:
         return translated(names, {new: old for old, new in self._values.get(column, {}).items()})
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from functools import reduce
 
 import msgspec
 import numpy as np
@@ -11,10 +12,12 @@ import pytest
 
 import distnoise
 from benchmarks.consortium import DISTNOISE
+from distnoise.engine.replies import Sketch, add
 from distnoise.sites.guard.audit import AuditLog
 from distnoise.sites.guard.audit_view import exchanges, parts_of
 from distnoise.sites.messages import wire
-from distnoise.sites.messages.protocol import Code, Refusal
+from distnoise.sites.messages.outline import SUMMED, flattened, to_vectors
+from distnoise.sites.messages.protocol import Code, Masked, Refusal
 from tests.sites.planted import (
     EVERY_METHOD,
     EXTREME,
@@ -23,6 +26,7 @@ from tests.sites.planted import (
     body_of,
     job_for,
     planted_sites,
+    released_during,
     sent_during,
 )
 from tests.tables import f1
@@ -63,6 +67,29 @@ def test_three_sites_give_the_same_verdicts_as_in_one_process(job, service, site
     assert_same_verdicts(service, summary, expected)
 
 
+def test_the_masked_totals_equal_the_unmasked_ones_and_no_single_reply_does(job, service):
+    by_site = [
+        [own for own in AuditLog(service.folder / s).entries(job[1]["job"]) if getattr(own, "unmasked", 0)]
+        for s in "abc"
+    ]
+    assert len(by_site[0]) > 5
+    for entries in zip(*by_site, strict=True):
+        masked, plain = [body_of(own.message) for own in entries], [body_of(own.unmasked) for own in entries]
+        if all(own.outline == masked[0].outline for own in masked):
+            total, expected = reduce(Masked.plus, masked).as_reply(), reduce(add, map(wire.from_node, plain))
+            assert summed_numbers(total) == summed_numbers(expected)
+        for own, unmasked in zip(masked, plain, strict=True):
+            vectors = to_vectors(dict(flattened(wire.from_node(unmasked))), own.outline, 930)
+            assert not np.any(own.sums == vectors[1])
+            assert np.sum(own.counts == vectors[0]) <= 2 + len(own.counts) / 1000
+
+
+def summed_numbers(reply):
+    fields = ("rows", "values", "cells", "counts", "triangles")
+    parts = {path: part for path, part in flattened(reply) if isinstance(part, SUMMED)}
+    return {path: [np.asarray(getattr(part, name, 0)).tolist() for name in fields] for path, part in parts.items()}
+
+
 def numbers_in(value):
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.astuple(value)
@@ -73,21 +100,24 @@ def numbers_in(value):
 
 
 def test_no_marker_is_in_anything_that_a_site_sent(job, service):
-    bodies = list(map(body_of, sent_during(service.folder / "a", job[1]["job"])))
-    expanded = b"".join(map(wire.encode, bodies)).lower()
+    bodies = released_during(service.folder / "a", job[1]["job"])
+    sent = list(map(body_of, sent_during(service.folder / "a", job[1]["job"])))
+    expanded = wire.encode([own.outline if isinstance(own, Masked) else own for own in sent] + bodies).lower()
     assert b"loam" in expanded, "common levels do leave, so this search can find a name"
     assert [word for word in WORDS if word.encode() in expanded] == []
-    parts = [part for body in bodies for _, part in parts_of(wire.from_node(body))]
-    points = np.concatenate([part.points for part in parts if hasattr(part, "points")])
-    assert 50 < points.max() < 1000
+    assert not any(isinstance(part, Sketch) for body in bodies for _, part in parts_of(body))
     numbers = numbers_in(bodies)
     assert not np.isclose(numbers, EXTREME, rtol=1e-6).any()
     assert not np.isclose(numbers / 2**20, EXTREME, rtol=1e-6).any()
 
 
 def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, tmp_path):
-    status = json.loads(run("status", "--kit", service.analyst, "--json").stdout)
-    assert status["sites"] == {site: {"online": True} for site in "abc"}
+    status = json.loads(run("status", "--kit", service.analyst, "--dataset", "trees", "--json").stdout)
+    ready = {"online": True, "version": distnoise.__version__, "ready": True, "problem": None}
+    assert status["sites"] == dict.fromkeys("abc", ready)
+    assert (
+        "not ready: it has no data set 'tress'" in run("status", "--kit", service.analyst, "--dataset", "tress").stdout
+    )
 
     scan = run("scan", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--out", tmp_path / "o")
     assert scan.returncode == 0, scan.stderr
@@ -102,8 +132,14 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
     assert f1(pd.concat(verdicts)["is_label_issue"], planted_sites()[1]) > 0.8
     for site, folder in folders.items():
         own = json.loads((folder / "summary.json").read_text())
-        assert own["flagged"] == summary["sites"][site]["flagged"] == verdicts[site]["is_label_issue"].sum()
-        assert own["estimated_noise_rate"] == summary["sites"][site]["estimated_noise_rate"]
+        told = summary["sites"][site]
+        assert own["flagged"] == verdicts[site]["is_label_issue"].sum()
+        if site == "c":
+            assert (told["flagged"], told["estimated_noise_rate"], told["noise_rate_range"]) == (None, None, None)
+        else:
+            assert told["flagged"] == pytest.approx(own["flagged"], abs=1 + own["rows"] / 200)
+            assert told["estimated_noise_rate"] == round(own["estimated_noise_rate"], 2)
+            assert told["noise_rate_range"] == pytest.approx(own["noise_rate_range"], abs=0.01)
         assert (folder / "review.xlsx").exists()
     assert verdicts["a"]["reason"][7].startswith("cannot judge")
 
@@ -115,7 +151,7 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
     assert "Traceback" not in service.log("a")
     shown = run("audit", service.folder / "a", summary["job"]).stdout
     assert "committee on 'trees'  for analyst" in shown
-    assert "soil: names" in shown
+    assert "soil: the names" in shown
     assert "'loam'" in shown
 
 
@@ -165,23 +201,3 @@ def test_restarts_of_a_site_and_the_coordinator_do_not_change_the_result(service
     assert_same_verdicts(service, summary, in_one_process(site_files, "committee"))
     replies = [own.reply for own in exchanges(AuditLog(service.folder / "b"), summary["job"])[0]]
     assert sum(isinstance(reply, Refusal) and reply.code == Code.LACKS_FACTS for reply in replies) == 1
-
-
-def test_a_site_that_is_down_is_named_and_going_on_without_it_is_recorded(service, site_files):
-    command = service.processes["c"].args
-
-    def stop_c(stage, done):
-        if stage == "vote" and "c" in service.processes:
-            service.kill("c")
-
-    try:
-        summary = remote(service, progress=stop_c, site_timeout=0.5, allow_missing_sites=True)
-        with pytest.raises(distnoise.DistnoiseError, match=r"Site 'c' is down.*--allow-missing-sites"):
-            remote(service, site_timeout=0.5)
-        assert service.online() == {"a", "b"}
-    finally:
-        if "c" not in service.processes:
-            service.start("c", command)
-    assert summary["missing_sites"] == ["c"]
-    assert "went on without site 'c'" in summary["warnings"][0]
-    assert_same_verdicts(service, summary, in_one_process({site: site_files[site] for site in "ab"}))

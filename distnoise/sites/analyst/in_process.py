@@ -13,7 +13,7 @@ import pandas as pd
 
 from distnoise.engine.data.inputs import Input, Reading
 from distnoise.engine.settings import Settings
-from distnoise.errors import InputError
+from distnoise.errors import InputError, listing
 from distnoise.methods.run import Plan
 from distnoise.results.folder import scan_folder
 from distnoise.results.result import ScanResult
@@ -48,12 +48,17 @@ def scan_sites(
     reading: Reading,
     policy: object,
     out: str | os.PathLike[str] | None,
+    decisions: Mapping[Any, Any],
 ) -> ScanResult:
     terms = terms_of(DATASET, plan.method, settings)
     written = os.fspath(out) if out is not None and plan.method.judges else None
     keys = _keys_by_name(data, as_folders=written is not None)
+    if unknown := decisions.keys() - data.keys():
+        raise InputError(f"`decisions` names {listing(map(str, unknown))}, which is not among the sites.")
     rules = _policies(policy, keys)
-    offers = {name: _offer(name, data[key], settings, reading, rules[name]) for name, key in keys.items()}
+    offers = {
+        name: _offer(name, data[key], settings, reading, decisions.get(key), rules[name]) for name, key in keys.items()
+    }
     for own in rules.values():
         own.require_columns([name for site in keys if rules[site] is own for name in offers[site].opened.schema.names])
 
@@ -128,16 +133,15 @@ def _keys_by_name(data: Mapping[Any, Any], as_folders: bool) -> dict[str, Any]:
     return keys
 
 
-def _offer(site: str, data: Any, settings: Settings, reading: Reading, policy: Policy) -> _OpenOffer:
+def _offer(site: str, data: Any, settings: Settings, reading: Reading, sheets: Any, policy: Policy) -> _OpenOffer:
     # A site is one store, and need not have every column that is ignored, nor the names that the policy changes.
-    data, renamed = (
-        data.compute() if frames.is_dask(data) else data,
-        [own_name(name, policy) for name in settings.labels],
-    )
-    for labels in (settings.labels, renamed):
-        offer = Offer(data, msgspec.structs.replace(settings, ignore=[], labels=labels), reading)
+    data = data.compute() if frames.is_dask(data) else data
+    for labels in (settings.labels, [own_name(name, policy) for name in settings.labels]):
+        offer = Offer(data, msgspec.structs.replace(settings, ignore=[], labels=labels), reading, sheets)
         try:
-            return _OpenOffer(**vars(offer), opened=offer.open())
+            opened = _OpenOffer(**vars(offer), opened=offer.open())
+            opened.decisions(opened.opened)
+            return opened
         except InputError as error:
             failure = InputError(f"Site {site!r}: {error}")
     raise failure

@@ -12,11 +12,12 @@ import pyarrow as pa
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
-from distnoise.engine.runners.base import NO_SITE, Runner
+from distnoise.engine.runners.base import Runner
 from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.base import Method
 from distnoise.methods.run import Outcome, Plan, run_job
+from distnoise.methods.shared.assessment import MeasureOverlap
 from distnoise.results.summary import Summary, new_job_name, summarise
 from distnoise.sites.analyst import standings
 from distnoise.sites.analyst.refusals import raise_refusals, unreadable_reply
@@ -54,8 +55,6 @@ class Transport(Protocol):
 
 
 class SitesRunner(Runner):
-    """Sees totals only, so all replies come under NO_SITE."""
-
     place = "site"
 
     def __init__(self, transport: Transport, sites: Sequence[str], terms: Terms, missing: Sequence[str] = ()) -> None:
@@ -63,6 +62,7 @@ class SitesRunner(Runner):
         self._transport, self._sites, self._terms, self._missing = transport, sorted(sites), terms, list(missing)
         self._roster: list[Greeting] = []
         self._facts: list[Sealed] = []
+        self._overlaps: list[Sealed] = []
         self._confusions: dict[str, Confusion] = {}
         self._informed: dict[str, int] = {}
         """For each site that has the roster, how many facts it was sent."""
@@ -86,24 +86,29 @@ class SitesRunner(Runner):
         self.warnings += standings.about_roles(self.cards, pool)
         return _label_types(self.cards)
 
-    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
+    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
+        if isinstance(request, MeasureOverlap):
+            self._overlaps.append(seal(request))
         sites = self._sites if request.asks_listeners else list(self.contributing)
-        return {NO_SITE: self._total(sites, Ask(seal(request)), facts)}
+        total: Reply = self._total(sites, Ask(seal(request)), facts)
+        return total
 
-    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> Totals:
         totals: Totals = self._total(list(self.contributing), Deliver(), facts)
         self._confusions = {label: Confusion.of(own) for label, own in totals.items()}
         if len(self.contributing) > 1:
             totals = self._total(list(self.contributing), Deliver(self._confusions), facts)
         on_rows(sum(card.rows for card in self.cards))
-        return {NO_SITE: totals}
+        return totals
 
     def finish(self, outcome: Outcome, summary: Summary) -> dict[str, Standing]:
         finish = Finish(
             pooled=self._confusions,
+            overlaps=self._overlaps,
             parameters=msgspec.Raw(wire.encode(outcome.method)),
             judged=[findings.judged for findings in outcome.findings],
             scores_are_probabilities=[findings.scores_are_probabilities for findings in outcome.findings],
+            certain=summary["certain"],
             learnt_from_rows=summary["learnt_from_rows"],
             rounds=summary["rounds"],
             ignored=outcome.ignored,
@@ -113,7 +118,13 @@ class SitesRunner(Runner):
 
     def scan_alone(self, plan: Plan, warnings: list[str]) -> dict[str, Standing]:
         parameters = msgspec.Raw(wire.encode(plan.method))
-        alone = ScanAlone(parameters=parameters, date_order=plan.date_order, warnings=warnings)
+        alone = ScanAlone(
+            parameters=parameters,
+            date_order=plan.date_order,
+            origin=plan.origin,
+            certain=list(plan.certain),
+            warnings=warnings,
+        )
         return self._expect(Standing, self._round(self._sites, alone))
 
     def leave(self) -> None:
@@ -215,7 +226,7 @@ def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
         dataset=dataset,
         method=method.name,
         labels=settings.labels,
-        ignore=[name for name in settings.ignore if name not in (settings.id_column, settings.group)],
+        ignore=[name for name in settings.ignore if name not in (settings.id_column, settings.group, settings.trusted)],
         seed=settings.seed,
         sample_rows=settings.sample_rows,
     )

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from distnoise.engine.job import Channel, Job
+from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.judging.review import Review
 from distnoise.engine.runners.base import Runner
 from distnoise.errors import listing
-from distnoise.methods.base import Findings
+from distnoise.methods.base import Findings, NoiseRange
 from distnoise.methods.run import Outcome, Plan
 from distnoise.results.shown import about_label
 from distnoise.results.summary import Summary, summarise
@@ -88,11 +90,19 @@ def without_totals(
         ]
     channel = Channel(runner, plan.seed, warnings=warnings)
     encoding = Encoding([], [Target(label, []) for label in labels.names])
-    job = Job(**vars(channel), encoding=encoding, rows=0, sampled=False)
+    job = Job(
+        **vars(channel), encoding=encoding, rows=0, sampled=False, origin=plan.origin, certain=tuple(plan.certain)
+    )
     jobs = [replace(job, target=target) for target in range(len(labels))]
+    for job in jobs:
+        job.publish(Assessment(plan.origin))
     rate = round(float(np.average(list(rates.values()), weights=weights)), 6) if rates else None
     findings = Findings(judged=bool(rates), noise_rate=rate, details={} if plan.method.judges else {"sites": {}})
-    outcome = Outcome(plan.method, channel, jobs, [findings] * len(jobs), {}, {})
+    if rates and plan.method.judges:
+        # A site that does not tell could have any rate.
+        ends = [told[card.site].rate_range or (0.0, 1.0) for card in cards]
+        findings.noise_range = NoiseRange(*np.average(ends, axis=0, weights=[card.rows for card in cards]).tolist())
+    outcome = Outcome(plan.method, channel, jobs, [findings] * len(jobs), {}, {}, Review())
     summary = with_sites(summarise(outcome, name), cards, told if plan.method.judges else {})
     for label in labels.names if not plan.method.judges else ():
         for site, own in about_label(summary, label)["details"]["sites"].items():

@@ -1,7 +1,8 @@
 """The rows that a site contributes: one for each person, and the same ones until enough people have changed.
 
 With one row a person, every threshold counts people and nobody weighs more than anyone else. With frozen rows, two
-jobs a few people apart release the same sums, so nothing follows from their difference.
+jobs a few people apart release the same sums, so nothing follows from their difference. A label that a reviewer has
+corrected counts as a change like any other.
 """
 
 import logging
@@ -14,8 +15,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from distnoise.engine.data.decisions import Decision, decided_among
 from distnoise.engine.data.inputs import Input
 from distnoise.engine.data.store import Store
+from distnoise.engine.verdicts import typed_classes
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.sites.guard.memory import Record, read_record, write_record
@@ -55,6 +58,27 @@ class _ChosenRows(Piece):
 
 
 @dataclass(frozen=True)
+class _CorrectedRows(Piece):
+    whole: Piece
+    start: int
+    decided: pa.Table
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        start = self.start
+        for batch in self.whole.batches(columns):
+            for label in set(self.decided["label"].to_pylist()) & set(batch.column_names):
+                rows, decisions = decided_among(self.decided, label, start + np.arange(batch.num_rows))
+                given, sources = values.plain(batch[label]), np.arange(batch.num_rows)
+                sources[rows] = len(given) + np.arange(len(rows))
+                cells = pa.concat_arrays([given, typed_classes(decisions["truth"].to_pylist(), given.type)])
+                batch = batch.set_column(
+                    batch.column_names.index(label), label, cells.take(sources).cast(batch[label].type)
+                )
+            yield batch
+            start += batch.num_rows
+
+
+@dataclass(frozen=True)
 class _RowGroup(Piece):
     path: Path
     number: int
@@ -64,14 +88,21 @@ class _RowGroup(Piece):
             yield from in_batches(file.read_row_group(self.number, columns, use_threads=False))
 
 
-def contribution_of(opened: Input, offered: list[str], folder: Path | None, min_changed: int) -> Contribution:
+def contribution_of(
+    opened: Input, offered: list[str], decisions: Sequence[Decision], folder: Path | None, min_changed: int
+) -> Contribution:
     """`offered` are the features and labels. Without a `folder` nothing is frozen."""
-    own, offered = opened.settings, sorted(offered)
-    current = opened.stores[0] if own.group is None else _one_row_a_person(opened.stores[0], offered, own.group)
+    own, current = opened.settings, opened.stores[0]
+    offered = sorted({*offered, *filter(None, [own.trusted])})
+    if (decided := current.with_decisions(decisions).decided) is not None:
+        places = zip(current.pieces, current.starts.tolist(), strict=False)
+        current = Store([_CorrectedRows("", 0, piece.rows, piece, at, decided) for piece, at in places], current.schema)
+    if own.group is not None:
+        current = _one_row_a_person(current, offered, own.group)
     if folder is None:
         return Contribution(current)
     last = read_record(folder / "snapshot.json", SnapshotRecord)
-    fingerprints = [file.fingerprint for file in opened.files]
+    fingerprints = [file.fingerprint for file in opened.files if not decisions]
     kept = list(dict.fromkeys(name for name in (*offered, own.group, own.id_column) if name is not None))
     if last is not None and last.group == own.group and set(offered) <= set(last.columns):
         if fingerprints and fingerprints == last.fingerprints:

@@ -102,9 +102,12 @@ class Finish(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     """
 
     pooled: dict[str, Confusion]
+    overlaps: list[Sealed]
+    """The requests that measured each label column's overlap. Put to the site's own rows, they give its own range."""
     parameters: msgspec.Raw
     judged: list[bool]
     scores_are_probabilities: list[bool]
+    certain: list[str]
     learnt_from_rows: Count
     rounds: Annotated[int, msgspec.Meta(ge=0, le=10**6)]
     ignored: dict[str, str]
@@ -116,6 +119,8 @@ class ScanAlone(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
     parameters: msgspec.Raw
     date_order: str | None
+    origin: str | None
+    certain: list[str]
     warnings: list[str]
 
 

@@ -21,12 +21,15 @@ from distnoise.table.features.encoding import Encoding, Target
 
 def run_alone(runner: EmbeddedRunner, store: Store, settings: Settings, plan: Plan) -> tuple[Outcome, str]:
     """Rows that cannot be scanned, such as those of one class, are kept as "cannot judge". The text says why."""
+    classes = {label: _some_classes(store, label) for label in settings.labels}
+    known = values.ClassFinder(name for own in classes.values() for name in own)
+    plan = replace(plan, certain=[name for name in plan.certain if known.find(name)])
     try:
         return run_job(runner, plan), ""
     except InputError as error:
         cause = str(error)
     channel = Channel(runner, plan.seed, warnings=[f"This site's rows cannot be scanned alone. {cause}"])
-    encoding = Encoding([], [Target(label, _some_classes(store, label)) for label in settings.labels])
+    encoding = Encoding([], [Target(*own) for own in classes.items()])
     channel.publish(Agreed(encoding))
     job = Job(**vars(channel), encoding=encoding, rows=store.rows, sampled=False, class_counts=np.ones(1, int))
     jobs = [replace(job, target=target) for target in range(len(settings.labels))]

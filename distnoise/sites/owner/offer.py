@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from distnoise.cleaning.carry_over import decisions_for
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.inputs import Input, Reading, column_meant, open_input, resolve_columns
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError
@@ -21,9 +23,14 @@ class Offer:
     settings: Settings
     """The label columns, and the ID, group and ignored ones."""
     reading: Reading = field(default_factory=Reading)
+    sheets: Any = None
+    """The owner's review sheets."""
 
     def open(self) -> Input:
         return open_input(self.data, self.settings, self.reading)
+
+    def decisions(self, opened: Input) -> tuple[list[Decision], list[str]]:
+        return decisions_for(opened, self.data, self.sheets, self.reading.storage_options)
 
 
 def offered_columns(opened: Input, policy: Policy) -> list[str]:
@@ -45,7 +52,7 @@ def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Sett
     except InputError as error:
         raise RefusedError(Code.NO_LABEL, str(error)) from None
     unwanted = [column_meant(own_name(name, policy), offered) for name in terms.ignore]
-    used = {*labels, own.group} | (set(offered) - {*own.labels, *unwanted})
+    used = {*labels, own.group, own.trusted} | (set(offered) - {*own.labels, *unwanted})
     return msgspec.structs.replace(
         own,
         labels=labels,

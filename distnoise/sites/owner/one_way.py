@@ -8,6 +8,7 @@ import numpy as np
 
 from distnoise.engine.messages import Fact, Spared
 from distnoise.models.kernel import Array
+from distnoise.results.summary import Summary
 from distnoise.sites.messages.protocol import Confusion
 
 STANDS_OUT = 2.5
@@ -59,3 +60,11 @@ def spared_for(excess: Array, target: int) -> list[Fact]:
         Spared(dict.fromkeys(classes, ONE_WAY_REASON), review=True, still_flagged=still, target=target)
         for still, classes in ways.items()
     ]
+
+
+def without_one_way(summary: Summary, share: float) -> Summary:
+    """Take that `share` of the labels out of the estimate and the low end of its range. The high end keeps it."""
+    if summary["noise_rate_range"] is None:
+        return summary
+    (low, high), rate = summary["noise_rate_range"], round(max(summary["estimated_noise_rate"] - share, 0), 6)
+    return summary | {"estimated_noise_rate": rate, "noise_rate_range": [round(max(low - share, 0), 6), high]}

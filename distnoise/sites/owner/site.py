@@ -228,10 +228,12 @@ class Site:
             job_settings(self.name, opened, call.terms, policy),
             self._memory.folder_of(call.terms.dataset),
         )
-        given = contribution_of(opened, offered_columns(opened, policy), state, policy.min_changed)
+        offer = self._offers[call.terms.dataset]
+        reviewed = offer.decisions(opened)
+        given = contribution_of(opened, offered_columns(opened, policy), reviewed[0], state, policy.min_changed)
         key = job_key(self._memory.secret, wire.encode((call.job, call.terms)))
         card = card_of(opened, settings, given, call.terms, policy, key.public_key().public_bytes_raw())
-        about = (call.terms, card, [file.fingerprint for file in opened.files], policy.rename, policy.values)
+        about = (call.terms, card, [file.fingerprint for file in opened.files], reviewed, policy.rename, policy.values)
         fingerprint = hashlib.sha256(wire.encode(about)).hexdigest()
         if fingerprints - {fingerprint}:
             raise RefusedError(Code.CHANGED, "the data, the policy or the job's terms have changed")
@@ -239,8 +241,8 @@ class Site:
         log.info("Job %s is open: %r on %r", call.job, call.terms.method[:40], call.terms.dataset)
         while len(self._open_jobs) >= MAX_OPEN_JOBS:
             self._drop(min(self._open_jobs, key=lambda name: self._open_jobs[name].last_call))
-        offer, keep = self._offers[call.terms.dataset], self._on_verdicts is not None
-        job = SiteJob(call, offer, opened, given, settings, policy, self._job_folder(call), keep)
+        keep = self._on_verdicts is not None
+        job = SiteJob(call, offer, opened, reviewed, given, settings, policy, self._job_folder(call), keep)
         self._open_jobs[call.job] = _OpenJob(job, card, key, len(sizes), sum(sizes), answered)
         return self._open_jobs[call.job]
 

@@ -3,27 +3,31 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.inputs import Input
 from distnoise.engine.data.store import Store
 from distnoise.engine.job import Channel, Job
+from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.delivery import Delivery, Destination
+from distnoise.engine.judging.review import Review
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Agreed, Fact, Request
-from distnoise.engine.runners.base import NO_SITE, EmbeddedRunner
+from distnoise.engine.runners.base import EmbeddedRunner, review_by
 from distnoise.engine.runners.host import Host, pieces_of, shards_of
 from distnoise.engine.settings import Settings
 from distnoise.methods import method_class
-from distnoise.methods.base import Findings, Method
+from distnoise.methods.base import Findings, Method, NoiseRange
 from distnoise.methods.rate import NoiseRate
 from distnoise.methods.run import Outcome, Plan
+from distnoise.methods.shared.assessment import MeasureOverlap
 from distnoise.results.folder import ScanFolder, scan_folder
-from distnoise.results.shown import judged
 from distnoise.results.summary import Summary, describe_input, summarise
 from distnoise.review.stamp import data_version
 from distnoise.sites.guard.admission import admit, admit_method
@@ -35,7 +39,7 @@ from distnoise.sites.messages import catalogue, wire
 from distnoise.sites.messages.protocol import Call, Card, Code, Confusion, Finish, RefusedError, ScanAlone, Standing
 from distnoise.sites.owner.alone import run_alone
 from distnoise.sites.owner.offer import Offer
-from distnoise.sites.owner.one_way import ONE_WAY_WARNING, one_way_excess, spared_for
+from distnoise.sites.owner.one_way import ONE_WAY_WARNING, one_way_excess, spared_for, without_one_way
 from distnoise.sites.spelling import Spelling, jobs_names
 from distnoise.threads import usable_cores
 
@@ -48,6 +52,7 @@ class SiteJob:
         call: Call,
         offer: Offer,
         opened: Input,
+        reviewed: tuple[list[Decision], list[str]],
         given: Contribution,
         settings: Settings,
         policy: Policy,
@@ -55,11 +60,12 @@ class SiteJob:
         keep: bool,
     ) -> None:
         self.name, self.site, self.terms, self.input = call.job, settings.site, call.terms, opened
-        self.rows = opened.stores[0].rows
         self.failure = ""
         """Why the site could not scan its own rows, if it had to."""
         self._offer, self._given, self._policy, self._folder, self._keep = offer, given, policy, folder, keep
         self._settings = settings
+        self._decisions, self._warnings = [own for own in reviewed[0] if own.label in settings.labels], reviewed[1]
+        self._review = Review()
         self._facts: list[Fact] = []
         self._fact_bytes = 0
         self._last_answer: tuple[bytes, Any] = b"", None
@@ -81,6 +87,7 @@ class SiteJob:
         self._contributed = self._whole = replace(self._given.store, shards=1, mixed=False, weight=weight)
         if self._given.store is not whole:
             self._whole = replace(whole, shards=1, mixed=False, learnt_from=self._contributed)
+            self._whole = self._whole.with_decisions(self._decisions)
 
     def take_facts(self, call: Call) -> Iterator[catalogue.Sealed]:
         """Yields each fact that is new, once it is taken."""
@@ -131,10 +138,16 @@ class SiteJob:
     def _judge(self, store: Store, spared: list[Fact]) -> Totals:
         """Only the verdicts on all of the site's rows are kept."""
         if (key := (store is self._whole, bool(spared))) not in self._judged:
-            self._host.facts = [*self._facts, *spared]
-            destination = self._destination() if store is self._whole else Destination()
-            delivery = self._host.deliver(destination, pieces_of([store])) if store.rows else Delivery()
-            self._delivery, self._judged[key] = delivery if store is self._whole else self._delivery, delivery.totals
+            self._host.facts, pieces = [*self._facts, *spared], pieces_of([store])
+            if store is not self._whole:
+                self._judged[key] = self._host.deliver(Destination(), pieces).totals if store.rows else {}
+                return self._judged[key]
+            # The calibration is fitted here, so that nothing about the decisions has to leave.
+            judge = partial(self._host.deliver, pieces=pieces)
+            self._review = review_by(judge, [store], self._decisions, self._host.facts)
+            self._host.facts += filter(None, [self._review.calibration])
+            self._delivery = judge(self._destination())
+            self._judged[key] = self._delivery.totals
         return self._judged[key]
 
     def _destination(self) -> Destination:
@@ -145,30 +158,51 @@ class SiteJob:
 
     def finish(self, finish: Finish) -> Standing:
         spared, share = self._one_way(finish.pooled)
-        told = summary = self._summary(finish, self._whole, spared, share)
+        findings = self._findings(finish)
+        told = summary = self._summary(finish, findings, self._whole, spared, share)
         if self._contributed is not self._whole and self._contributed.rows:
-            told = self._summary(finish, self._contributed, spared, share)
+            told = self._summary(finish, findings, self._contributed, spared, share)
         about = {"learnt_from_rows": finish.learnt_from_rows, "rounds": finish.rounds}
-        self._write(summary | about | {"warnings": finish.warnings + [ONE_WAY_WARNING] * bool(spared)})
+        self._write(
+            summary | about | {"warnings": finish.warnings + [ONE_WAY_WARNING] * bool(spared) + self._review.warnings}
+        )
         return _standing(told, differs=bool(spared))
 
-    def _summary(self, finish: Finish, store: Store, spared: list[Fact], one_way_share: float) -> Summary:
+    def _findings(self, finish: Finish) -> list[Findings]:
+        findings = list(map(Findings, finish.judged, finish.scores_are_probabilities))
+        assessed, self._host.facts = {f.target: f for f in self._facts if isinstance(f, Assessment)}, self._facts
+        for sealed in finish.overlaps:
+            request = self._admitted(sealed, MeasureOverlap)
+            overlap, ends = request.overlap(self._host.answer(request, shards_of([self._contributed]))), (0.0, 1.0)
+            if overlap.sums.rows.any():
+                ends = overlap.noise_range(assessed[request.target].proved_share)
+            findings[request.target].noise_range = NoiseRange(*ends)
+        return findings
+
+    def _summary(
+        self, finish: Finish, findings: list[Findings], store: Store, spared: list[Fact], one_way_share: float
+    ) -> Summary:
         """From the store's totals with nothing withheld."""
         settings, totals = self._settings, self._judge(store, spared)
+        review = self._review if store is self._whole else Review()
         encoding = [fact for fact in self._facts if isinstance(fact, Agreed)][-1].encoding
-        channel = Channel(EmbeddedRunner([store], settings, Destination()), settings.seed)
-        job = Job(channel.runner, settings.seed, encoding=encoding, rows=store.rows, sampled=False)
+        origin = next(fact.origin for fact in self._facts if isinstance(fact, Assessment))
+        channel = Channel(EmbeddedRunner([store], settings, Destination()), settings.seed, facts=self._facts)
+        job = Job(**vars(channel), encoding=encoding, rows=store.rows, sampled=False)
+        job = replace(job, origin=origin, certain=tuple(finish.certain))
         jobs = [replace(job, target=target) for target in range(len(encoding.targets))]
-        findings = list(map(Findings, finish.judged, finish.scores_are_probabilities))
-        outcome = Outcome(self._method(finish.parameters), channel, jobs, findings, finish.ignored, {NO_SITE: totals})
-        return summarise(outcome, self.name, self.input.schema)
+        outcome = Outcome(self._method(finish.parameters), channel, jobs, findings, finish.ignored, totals, review)
+        summary = summarise(outcome, self.name, self.input.schema)
+        return without_one_way(summary, one_way_share) if spared and review.calibration is None else summary
 
     def scan_alone(self, asked: ScanAlone) -> Standing:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
-        plan = Plan(self._method(asked.parameters), self._settings.seed, asked.date_order)
+        method, certain = self._method(asked.parameters), self._spelling.own_classes(asked.certain)
+        plan = Plan(method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain)
         settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
         destination = self._destination() if plan.method.judges else Destination()
-        runner = EmbeddedRunner(self.input.stores, settings, destination)
+        runner = EmbeddedRunner([self.input.stores[0].with_decisions(self._decisions)], settings, destination)
+        runner.decisions = self._decisions
         outcome, self.failure = run_alone(runner, self.input.stores[0], settings, plan)
         told = summary = summarise(outcome, self.name, self.input.schema)
         self._delivery = runner.delivery
@@ -195,7 +229,12 @@ class SiteJob:
             "data_version": data_version(self.input.files, self._offer.data),
             "site": self.site,
             "dataset": self.terms.dataset,
-            "warnings": [*self.input.warnings, *[frozen] * bool(self._given.changed), *summary["warnings"]],
+            "warnings": [
+                *self.input.warnings,
+                *self._warnings,
+                *[frozen] * bool(self._given.changed),
+                *summary["warnings"],
+            ],
         }
         self._scan_folder.finish(summary | about, self._delivery.shortlist)
 
@@ -207,7 +246,8 @@ class SiteJob:
 
 
 def _standing(summary: Summary, differs: bool) -> Standing:
-    if not judged(summary):
+    if (rate := summary["estimated_noise_rate"]) is None:
         return Standing()
     flagged = summary["flagged"] / (summary["rows"] * len(summary["labels"])) if "flagged" in summary else None
-    return Standing(flagged_share=flagged, rate=summary["estimated_noise_rate"], differs=differs)
+    ends = summary["noise_rate_range"]
+    return Standing(flagged_share=flagged, rate=rate, rate_range=ends and tuple(ends), differs=differs)

@@ -5,7 +5,7 @@ import msgspec
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Part
 from distnoise.methods.columns.requests import DescribeColumns, Inspect
-from distnoise.sites.analyst.runner import REFUSAL_TEXTS
+from distnoise.sites.analyst.refusals import REFUSAL_TEXTS
 from distnoise.sites.messages import catalogue, wire
 from distnoise.sites.messages.catalogue import seal
 from distnoise.sites.messages.protocol import Code
