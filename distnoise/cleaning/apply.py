@@ -211,9 +211,10 @@ def _clean_sites(result: ScanResult, acceptance: Acceptance) -> dict[Any, pd.Dat
         raise InputError("Sites clean their own files. Scan with `out`, and apply each site's own folder.")
     labels, verdicts = result.summary["labels"], result.verdicts
     sites = verdicts.index.get_level_values(0)
+    own = dict.fromkeys(result.data, labels) | verdicts.attrs.get("own_labels", {})
     return {
         site: cleaned_frames.cleaned_frame(
-            frame, list(frame_verdicts(verdicts[sites == site], labels)), labels, acceptance
+            frame, list(frame_verdicts(verdicts[sites == site], own[site])), own[site], acceptance
         )
         for site, frame in result.data.items()
     }

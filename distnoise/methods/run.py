@@ -55,7 +55,7 @@ def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
     with one_native_thread():
         _say_what_is_known(agreement.jobs, plan)
         findings = [_learn(plan.method, job) for job in agreement.jobs]
-        review = runner.review(channel.facts)
+        review = channel.runner.review(channel.facts)
         if review.calibration is not None:
             channel.publish(review.calibration)
         totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}

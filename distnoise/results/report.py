@@ -99,7 +99,7 @@ def _label_part(label: str, about: Summary) -> dict[str, Any]:
 def _heat_map(classes: list[Any], matrix: list[list[float]]) -> list[dict[str, Any]]:
     """The noise matrix's rows for the page. Colours are scaled to the errors, as the diagonal would drown them."""
     errors = [share for i, row in enumerate(matrix) for j, share in enumerate(row) if i != j]
-    darkest = max(0.1, *errors)
+    darkest = max([0.1, *errors])
     return [
         {
             "name": classes[i],

@@ -34,16 +34,16 @@ def test_a_sketch_hides_the_extremes_when_groups_must_be_large(seed):
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(0, 1), (-5, 0.5), (48.85, 0.02), (20_000, 300), (1e-6, 1e-7)])
-def test_the_refined_grid_finds_a_columns_quantiles_wherever_they_lie(centre, spread):
-    values = np.random.default_rng(0).normal(centre, spread, 3000)
+def test_the_refined_grid_finds_a_columns_quantiles_wherever_they_lie(centre, spread, seed):
+    values = np.random.default_rng(seed).normal(centre, spread, 3000)
     points, rows = _on_grid(values)
     assert (rows.sum(), bool(np.all(np.diff(points) > 0))) == (3000, True)
     assert len(points) > 100
     assert np.abs(np.sort(values).searchsorted(points) - (rows.cumsum() - rows / 2)).max() < 60
 
 
-def test_the_grid_keeps_levels_apart_and_exact():
-    assert _on_grid(np.repeat([-1.0, 0.0, 1.0, 2.0, 3.0, 250.0], 200))[0].tolist() == [-1, 0, 1, 2, 3, 250]
+def test_the_grid_keeps_levels_apart_and_exact(seed):
+    assert _on_grid(np.repeat([-1.0, 0.0, 1.0, 2.0, 3.0, 250.0], 200 + seed))[0].tolist() == [-1, 0, 1, 2, 3, 250]
 
 
 def _on_grid(values):

@@ -24,7 +24,7 @@ FEWEST_ROWS = 20
 UNIT_RATIO = 1.8
 """The least ratio of medians that suggests another unit. A kilogram is 2.2 pounds."""
 MOST_WITHIN_RANGE = 0.4
-"""Under a half, so that where two sites agree and a third of their size does not, only the third is named."""
+"""Of the other sites' numbers. Under a half, so that of three equal sites only the odd one is unlike the rest."""
 FEWEST_VALUES = 8
 """A number with fewer different values is a code or a count, which has no unit."""
 FEW_LEVELS = 3
@@ -39,7 +39,7 @@ ALIKE_CLASSES = 0.3
 
 class Comparison(TypedDict):
     unlike: Flags
-    """For each column."""
+    """For each column: whether it is unlike the others', whether larger, and whether the owner vouches for it."""
     usual_mix: Flags
     unknown_class: Flags
     """For each label column: whether the site has a common class that the pool lacks, and lacks a common one."""
@@ -68,16 +68,16 @@ class CompareWithOthers(Request[Comparison], frozen=True):
         numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
         sketches = dict(zip((column.name for column in numeric), own_sketches(partition, numeric), strict=True))
 
-        def is_unlike(column: Column, rows: int) -> bool:
+        def difference(column: Column, rows: int) -> int:
             if isinstance(column, NumberColumn):
-                return column.kind == "number" and _other_unit(column, sketches[column.name], in_pool)
+                return _other_unit(column, sketches[column.name], in_pool) if column.kind == "number" else 0
             if not isinstance(column, CategoryColumn):
-                return False
+                return 0
             codes = values.positions_in(values.plain(table[column.name]), values.spelling_keys(column.levels))
             own, others = counted(codes, np.rint(np.multiply(column.shares, rows)))
             filled = np.count_nonzero(codes != -1)
             enough = min(filled, others.sum()) >= FEWEST_ROWS
-            return bool(enough and own[others > 0].sum() == 0 and (own.any() or not in_pool))
+            return int(enough and own[others > 0].sum() == 0 and (own.any() or not in_pool))
 
         usual, unknown, has_class = [], [], {}
         for number, (target, pooled) in enumerate(zip(self.targets, self.class_rows, strict=True)):
@@ -88,28 +88,29 @@ class CompareWithOthers(Request[Comparison], frozen=True):
             lacks = np.any((np.bincount(labels[labels >= 0], minlength=len(own)) == 0) & (shares >= 0.1))
             unknown.append(not (in_pool or vouched) and lacks and strange >= max(least, 0.1 * len(labels)))
             has_class[str(number)] = Flags({site: (own > 0) | vouched} if in_pool else {})
-        pairs = zip(self.columns, self.level_rows, strict=True)
-        unlike = [column.name not in differs and is_unlike(column, rows) for column, rows in pairs]
+        signs = np.array(list(map(difference, self.columns, self.level_rows)), int)
+        unlike = np.array([signs != 0, signs > 0, [column.name in differs for column in self.columns]], bool).T
         return {
-            "unlike": Flags({site: np.array(unlike, bool)}),
+            "unlike": Flags({site: unlike}),
             "usual_mix": Flags({site: np.array([all(usual)])}),
             "unknown_class": Flags({site: np.array(unknown, bool)}),
             "has_class": has_class,
         }
 
 
-def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool) -> bool:
+def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool) -> int:
+    """1 if the site's numbers are plainly larger than the others', -1 if smaller, and else 0."""
     bins, rows = column.bins[0], sketch.rows.sum()
     own = np.bincount(bins.edges.searchsorted(sketch.points), sketch.rows, len(bins.rows))
     # A cell of the grid and the bin made from it need not end at the same place, which cumulative counts forgive.
     others = np.maximum.accumulate(np.cumsum(bins.rows - in_pool * own).clip(0))
     if min(rows, others[-1]) < FEWEST_ROWS or len(sketch.points) < min(FEWEST_VALUES, rows // FEWEST_ROWS + 2):
-        return False
+        return 0
     low, median, high = sketch.points[np.cumsum(sketch.rows).searchsorted(np.multiply([0.02, 0.5, 0.98], rows))]
     theirs = bins.centres[others.searchsorted(others[-1] / 2)]
     within = np.diff(others, prepend=0)[(bins.centres >= low) & (bins.centres <= high)].sum() / others[-1]
     far = min(median, theirs) > 0 and max(median / theirs, theirs / median) >= UNIT_RATIO
-    return bool(far and within < MOST_WITHIN_RANGE)
+    return int(np.sign(median - theirs)) if far and within < MOST_WITHIN_RANGE else 0
 
 
 class SumByClass(Request[Sums], frozen=True):
@@ -141,13 +142,18 @@ def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Compa
     """Raise one error that names every plain mismatch, and warn of those that may be real differences."""
     found, unlike = [], set()
     for position, column in enumerate(columns):
-        if not (sites := [site for site, own in sorted(comparison["unlike"].by_site.items()) if own[position]]):
+        flags = {site: own[position] for site, own in sorted(comparison["unlike"].by_site.items()) if own[position, 0]}
+        if not flags:
             continue
         unlike.add(column.name)
+        # If the odd site has most of the rows, all the others are unlike the rest too. Then the fewer sites are named.
+        sides = [[site for site in flags if flags[site][1] == larger] for larger in (False, True)]
+        sites = list(flags) if len(sides[0]) == len(sides[1]) else min(filter(None, sides), key=len)
+        if any(flags[site][2] for site in sites):
+            continue
         if isinstance(column, CategoryColumn):
-            what, plain = "has none of the other sites' values", 2 < len(column.levels) <= 2 * FEW_LEVELS
-            what += f" (together: {listing(column.levels, 2 * FEW_LEVELS)})"
-            plain = (plain and len(column.levels) >= 2 * len(sites)) or len(column.levels) == 2 > len(sites)
+            plain = 2 * len(sites) <= len(column.levels) <= 2 * FEW_LEVELS
+            what = f"has none of the other sites' values (pooled: {listing(column.levels, 2 * FEW_LEVELS)})"
         else:
             what, plain = "has numbers of another size than the other sites, as if in another unit", True
         sentence = f"In the column {column.name!r}, site {listing(sites)} {what}."

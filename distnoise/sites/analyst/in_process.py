@@ -89,9 +89,10 @@ def scan_sites(
             raise InputError(f"Site {min(failures)!r}: {failures[min(failures)]}")
         return summary
 
+    renamed = {keys[name]: own.opened.settings.labels for name, own in offers.items() if rules[name].rename}
     inputs = [file.url for offer in offers.values() for file in offer.opened.files]
     summary = run(None) if written is None else _run_into(written, inputs, run)
-    return ScanResult(summary, lambda: _by_site(verdicts, keys), written, data=data)
+    return ScanResult(summary, lambda: _by_site(verdicts, keys, renamed), written, data=data)
 
 
 def _run_into(out: str, inputs: list[str], run: Callable[[Path], Summary]) -> Summary:
@@ -147,7 +148,10 @@ def _offer(site: str, data: Any, settings: Settings, reading: Reading, sheets: A
     raise failure
 
 
-def _by_site(verdicts: dict[str, pd.DataFrame], keys: dict[str, Any]) -> pd.DataFrame:
+def _by_site(verdicts: dict[str, pd.DataFrame], keys: dict[str, Any], renamed: dict[Any, list[str]]) -> pd.DataFrame:
     if not verdicts:
         raise InputError("This method gives no verdicts.")
-    return pd.concat({key: verdicts[name] for name, key in keys.items() if name in verdicts}, names=["site"])
+    joined = pd.concat({key: verdicts[name] for name, key in keys.items() if name in verdicts}, names=["site"])
+    # `apply` needs a site's own names for its label columns, which the summary never learns.
+    joined.attrs = {"own_labels": renamed} if renamed else {}
+    return joined

@@ -25,7 +25,7 @@ def check_lines(offers: Mapping[str, Offer], policy: Policy) -> Iterator[str]:
     policy.require_columns([name for opened in inputs.values() for name in opened.schema.names])
     for dataset, opened in inputs.items():
         own, offered = opened.settings, offered_columns(opened, policy)
-        store = contribution_of(opened, offered, offer.decisions(opened)[0], None, policy.min_changed).store
+        store = contribution_of(opened, offered, offers[dataset].decisions(opened)[0], None, policy.min_changed).store
         people = f"of {store.rows:,} people" if own.group else "each taken for one person (if not, pass --group)"
         yield f"Data set {dataset!r}: {counted(opened.stores[0].rows, 'row')}, {people}."
         yield from _role(store.rows, policy)

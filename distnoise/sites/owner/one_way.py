@@ -36,6 +36,7 @@ def one_way_excess(own: Confusion, released: Confusion, pooled: Confusion) -> Ar
         return np.zeros(len(own.rows))
     (moves, true), (all_moves, all_true), (our_moves, our_true) = map(_matrix, (own, pooled, released))
     others, others_true = (all_moves - our_moves).clip(0), (all_true - our_true).clip(0)
+    np.fill_diagonal(moves, 0)
     if not others_true.any():
         return np.zeros(len(own.rows))
     # Sites withhold the flags of their small classes, so a kind of error may only seem rarer than the average one.

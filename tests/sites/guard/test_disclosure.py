@@ -222,8 +222,8 @@ def test_sites_may_each_spell_the_label_columns_in_their_own_way(labels, tmp_pat
     spelt = {name: {"tall": "tall ", "wide": " Wide"}[name] for name in labels}
     alike = {"a": frame[:500], "b": frame[500:]}
     unlike = alike | {"b": alike["b"].rename(columns=spelt)}
-    expected = distnoise.scan(alike, labels, method="partitioning")
-    result = distnoise.scan(unlike, labels, method="partitioning", out=tmp_path)
+    expected = distnoise.scan(alike, labels, method="classification")
+    result = distnoise.scan(unlike, labels, method="classification", out=tmp_path)
 
     assert result.summary | {"job": ""} == expected.summary | {"job": ""}
     pd.testing.assert_frame_equal(

@@ -61,7 +61,8 @@ def test_a_greeting_counts_only_if_that_site_signed_it_for_this_job(tmp_path):
         greetings = [roster.signed(own, call, us), greeting]
         return roster.verified(replace(call, roster=greetings), own, us, distnoise.Policy())
 
-    assert verified(sound := roster.signed(peer, call, them)) == [own, peer]
+    sound = roster.signed(peer, call, them)
+    assert verified(sound) == [own, peer]
     for forged in (
         replace(sound, card=replace(peer, people=9000)),
         replace(sound, certificate=b"nonsense"),

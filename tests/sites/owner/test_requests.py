@@ -1,5 +1,6 @@
 """A site's handling of what it is sent, sound or not."""
 
+import shutil
 import struct
 
 import msgspec
@@ -125,11 +126,19 @@ def with_one_value_replaced(value, data):
     return data.draw(PLAIN)
 
 
+@pytest.fixture(scope="module")
+def greeted(tmp_path_factory):
+    """A site's folder, and a call whose roster holds for any site that is started on it."""
+    folder = tmp_path_factory.mktemp("site")
+    return folder, with_roster(new_site(folder), SOUND)
+
+
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.data())
-def test_whatever_comes_in_the_site_answers_and_keeps_serving(data):
-    site = new_site()
-    sound = with_roster(site, SOUND)
+def test_whatever_comes_in_the_site_answers_and_keeps_serving(greeted, data):
+    folder, sound = greeted
+    shutil.rmtree(folder / "audit", ignore_errors=True)
+    site = new_site(folder)
     plain = bytearray(wire.encode(sound))
     damage = data.draw(st.sampled_from(["a value", "a value", "a byte", "cut short", "noise"]))
     if damage == "a value":
