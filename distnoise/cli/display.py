@@ -118,16 +118,19 @@ def _show_rates(kind: str, entries: dict[str, Summary]) -> None:
         columns = {
             kind: list(entries),
             "rows": [f"{own['rows']:,}" for own in entries.values()],
-            "flagged": [f"{own['flagged']:,}" for own in entries.values()],
+            "flagged": ["unknown" if own["flagged"] is None else f"{own['flagged']:,}" for own in entries.values()],
             "noise rate": [percent(own["estimated_noise_rate"]) for own in entries.values()],
         }
+        columns["range"] = [
+            noise_range(own) + ", differs one way" * own.get("differs", False) for own in entries.values()
+        ]
         _show_table(columns, right={"rows", "flagged", "noise rate"})
 
 
 def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
     padded = []
     for title, cells in columns.items():
-        most = LONGEST_REASON if title in ("reason", "source") else LONGEST_NAME
+        most = LONGEST_REASON if title in ("reason", "source", "range") else LONGEST_NAME
         texts = [title, *(shortened(printable(cell), most) for cell in cells)]
         width = max(map(len, texts))
         padded.append([text.rjust(width) if title in right else text.ljust(width) for text in texts])

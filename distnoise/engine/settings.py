@@ -23,6 +23,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     site: str = ""
     min_rows: int = 1
     """The fewest rows that a rule or sum may rest on. Only a site's policy raises it."""
+    min_leaf: int = 1
+    """The fewest rows in a leaf of a tree that leaves the partition. Only a site's policy raises it."""
     text_columns: list[str] | None = None
     """The only columns that may be read as free text; None allows all."""
     label_form: LabelForm | None = None
@@ -32,6 +34,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def only_shown(self) -> list[str]:
         """The ignored columns that play no other part. At most, a reviewer sees them."""
         return [name for name in self.ignore if name not in (*self.labels, self.id_column, self.group)]
+
+    differs: list[str] = []
+    """The columns in which a site's owner knows that it differs from other sites."""
 
     def is_feature(self, column: str) -> bool:
         named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore)

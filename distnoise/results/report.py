@@ -75,7 +75,7 @@ def _template(name: str) -> Any:
     environment.filters |= {
         "percent": percent,
         "counted": counted,
-        "thousands": "{:,}".format,
+        "thousands": lambda count: "unknown" if count is None else f"{count:,}",
         "noise_range": noise_range,
     }
     return environment.from_string(_asset(name))
@@ -101,7 +101,7 @@ def _label_part(label: str, about: Summary) -> dict[str, Any]:
 def _heat_map(classes: list[Any], matrix: list[list[float]]) -> list[dict[str, Any]]:
     """The noise matrix's rows for the page. Colours are scaled to the errors, as the diagonal would drown them."""
     errors = [share for i, row in enumerate(matrix) for j, share in enumerate(row) if i != j]
-    darkest = max(0.1, *errors)
+    darkest = max([0.1, *errors])
     return [
         {
             "name": classes[i],

@@ -18,7 +18,6 @@ from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.review import Interval, Review
 from distnoise.engine.judging.totals import SCORE_BANDS, LabelTotals, Totals, verdict_sums
 from distnoise.engine.replies import add, from_fixed
-from distnoise.engine.runners.base import NO_SITE
 from distnoise.engine.settings import Settings
 from distnoise.engine.verdicts import ACTIONS, typed_classes
 from distnoise.methods.base import Findings
@@ -55,7 +54,7 @@ def summarise(outcome: Outcome, name: str, schema: pa.Schema | None = None) -> S
         "learnt_from_rows": int(np.sum(jobs[0].class_counts)),
         "rounds": len(outcome.channel.stages),
     }
-    pooled = reduce(add, outcome.totals.values(), Totals())
+    pooled = outcome.totals
     by_label = {
         label: _about_label(job, findings, pooled.get(label), schema, outcome.review.rates.get(label))
         for label, job, findings in zip(labels, jobs, outcome.findings, strict=True)
@@ -65,11 +64,7 @@ def summarise(outcome: Outcome, name: str, schema: pa.Schema | None = None) -> S
     else:
         summary |= _overall(pooled, outcome.findings[0]) if pooled else {}
         summary |= {"classes": labels, "by_label": by_label} | _over_labels(list(by_label.values()), outcome.review)
-    summary["sites"] = {
-        site: _overall(totals, outcome.findings[0]) for site, totals in outcome.totals.items() if site != NO_SITE
-    }
-    if summary["estimated_noise_rate"] is None:
-        summary["sites"] = {site: own | {"estimated_noise_rate": None} for site, own in summary["sites"].items()}
+    summary["sites"] = {}
     summary |= {"ignored_columns": outcome.ignored, "warnings": [*outcome.channel.warnings, *outcome.review.warnings]}
     summary |= _about_decisions(outcome.review)
     plain: Summary = json.loads(json.dumps(summary, default=_plain, allow_nan=False))

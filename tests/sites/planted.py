@@ -8,6 +8,7 @@ import pytest
 
 from distnoise.methods import METHODS
 from distnoise.sites.guard.audit import AuditLog, Sent
+from distnoise.sites.guard.audit_view import exchanges
 from distnoise.sites.messages import wire
 from distnoise.sites.messages.protocol import Answer
 from distnoise.sites.network.comms import TESTED_VERSIONS
@@ -52,6 +53,11 @@ def job_for(method):
 
 def sent_during(folder, job):
     return [entry.message for entry in AuditLog(folder).entries(job) if isinstance(entry, Sent)]
+
+
+def released_during(folder, job):
+    """Each reply without its masks."""
+    return [own.reply for own in exchanges(AuditLog(folder), job)[0]]
 
 
 def body_of(answer):

@@ -162,7 +162,9 @@ class Partition:
             chosen = hashing.uniform(row_ids(positions, self.settings), "thinning") < share
             table, positions = table.filter(chosen), positions[chosen]
         rows = self.encode(table, positions)
-        for number, target in enumerate(self.encoding.targets if self.store.decided else []):
+        for number, target in enumerate(
+            self.encoding.targets if self.store.decided and not self.store.learnt_from else []
+        ):
             decided, decisions = decided_among(self.store.decided, target.column, positions)
             rows.all_labels[decided, number] = target.encode(pa.table({target.column: decisions["truth"]}))
         return rows

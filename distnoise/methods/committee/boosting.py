@@ -29,6 +29,8 @@ SLOWDOWN = 0.7
 """The rate's factor after a round that made the fit worse. Its trees all found the same thing, and overshot."""
 EXTRA_ROUNDS = 1
 """Kept past the best round, since they still add something to a committee."""
+LEAF_SUM_STEP = int(to_fixed(2))
+"""Twice the most that one row adds to a slope. The shrinkage is several times this, so finer sums would add little."""
 
 
 class BoostingPlan(msgspec.Struct, frozen=True):
@@ -135,7 +137,7 @@ class Boost(Request[BoostReply], frozen=True):
             mine = [number for number in numbers if self.proposers[number] == partition.name]
             trees = dict(zip(mine, _propose(partition, state, len(proposed), fold), strict=False))
             watched = state.residuals.likelihoods[state.training :]
-            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_group(partition)}
+            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_leaf(partition)}
             return np.log(watched), rows, sums, enough
 
         fits, rows, sums, trees = zip(*partition.map(work, range(plan.folds)), strict=True)
@@ -143,7 +145,7 @@ class Boost(Request[BoostReply], frozen=True):
         families = np.cumsum([0, *(len(tree.nodes) for own in last for tree in own)])[:-1]
         return {
             "held_out_likelihood": Sums(np.array([len(fit)]), to_fixed([fit.sum(dtype=np.float64)])),
-            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families),
+            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families, LEAF_SUM_STEP),
             "proposals": Trees({number: tree for own in trees for number, tree in own.items()}),
         }
 
@@ -159,7 +161,7 @@ def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterat
             rows=plan.grow_rows,
             leaves=plan.leaves,
             max_depth=plan.max_depth,
-            min_leaf=privacy.smallest_group(partition, plan.min_leaf),
+            min_leaf=privacy.smallest_leaf(partition, plan.min_leaf),
             shrinkage=plan.shrinkage,
             random=random,
         )

@@ -79,7 +79,7 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
                     trees[repeat * plan.folds + fold] = grower.grow(
                         chosen,
                         tries=plan.tries,
-                        min_leaf=privacy.smallest_group(partition, plan.min_leaf),
+                        min_leaf=privacy.smallest_leaf(partition, plan.min_leaf),
                         max_depth=plan.max_depth,
                         split_pure=self.split_pure,
                         random=random,
@@ -127,7 +127,7 @@ def _count(partition: Partition, plan: ForestPlan, forest: Forest) -> RuleCounts
         return cells + first * n_classes, counts.astype(np.int32)
 
     cells, counts = zip(*partition.map(count, range(plan.repeats)), strict=True)
-    return RuleCounts(n_classes, np.concatenate(cells), np.concatenate(counts), forest.starts[:-1])
+    return RuleCounts(n_classes, np.concatenate(cells), np.concatenate(counts), forest.starts[:-1], len(forest.nodes))
 
 
 class PooledCounts(Fact, frozen=True):
