@@ -224,12 +224,12 @@ def _clean_sites(result: ScanResult, acceptance: Acceptance) -> dict[Any, Any]:
     labels, verdicts = result.summary["labels"], result.verdicts
     sites = verdicts.index.get_level_values(0)
 
-    def clean(frame: Any, batches: list[pa.Table]) -> Any:
+    def clean(frame: Any, site: str, labels: list[str]) -> Any:
+        batches = list(frame_verdicts(verdicts[sites == site], labels))
         if isinstance(frame, pd.DataFrame):
             return cleaned_frames.cleaned_frame(frame, batches, labels, acceptance)
         cleaned = cleaned_frames.cleaned_table(arrow_frames.as_table(frame), batches, labels, acceptance, None)
         return arrow_frames.in_kind_of(frame, cleaned)
 
-    return {
-        site: clean(own, list(frame_verdicts(verdicts[sites == site], labels))) for site, own in result.data.items()
-    }
+    own_labels = dict.fromkeys(result.data, labels) | verdicts.attrs.get("own_labels", {})
+    return {site: clean(frame, site, own_labels[site]) for site, frame in result.data.items()}

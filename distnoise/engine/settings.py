@@ -27,6 +27,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The fewest rows in a leaf of a tree that leaves the partition. Only a site's policy raises it."""
     text_columns: list[str] | None = None
     """The only columns that may be read as free text; None allows all."""
+    differs: list[str] = []
+    """The columns in which a site's owner knows that it differs from other sites."""
     label_form: LabelForm | None = None
     """How the table stores `labels`, unless they are plain columns of it."""
 
@@ -34,9 +36,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def only_shown(self) -> list[str]:
         """The ignored columns that play no other part. At most, a reviewer sees them."""
         return [name for name in self.ignore if name not in (*self.labels, self.id_column, self.group)]
-
-    differs: list[str] = []
-    """The columns in which a site's owner knows that it differs from other sites."""
 
     def is_feature(self, column: str) -> bool:
         named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore)

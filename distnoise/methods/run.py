@@ -50,7 +50,7 @@ class Outcome:
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
-        return run_agreed(channel, agree_on_columns(channel, plan.date_order), plan)
+        return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
 
 
 def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:

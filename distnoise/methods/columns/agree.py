@@ -1,4 +1,4 @@
-"""The opening rounds of every job: three, however many columns there are, and a few more at sites."""
+"""The opening rounds of every job: three for most tables, however many columns there are, and a few more at sites."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,10 @@ from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
 from distnoise.engine.replies import Counts, Flags, add
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns import leaks, markers, refining, roles
+from distnoise.methods.columns import leaks, markers, mismatches, refining, roles
 from distnoise.methods.columns.classes import agree_on_classes
-from distnoise.methods.columns.histograms import pooled_sketches
-from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection, Profile
+from distnoise.methods.columns.histograms import pooled_profiles
+from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection
 from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
 from distnoise.table.features.traits import Traits
 
@@ -29,7 +29,7 @@ class Agreement:
     """The columns that were set aside, with the reason."""
 
 
-def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
+def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Sequence[str] | None = None) -> Agreement:
     pooled, at_sites = channel.ask(DescribeColumns()), bool(channel.runner.contributing)
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
@@ -55,11 +55,8 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     if sum(getattr(column, "length", 1) for column in wanted) > MAX_FEATURES:
         raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
 
-    gridded = [column for column in wanted if at_sites and isinstance(column, NumberColumn)]
-    profiles = channel.ask(
-        Profile([column for column in wanted if not (at_sites and isinstance(column, NumberColumn))])
-    )
-    profiles["columns"] |= pooled_sketches(channel, gridded)
+    profiles = pooled_profiles(channel, wanted)
+    wanted = refining.sharpened(channel, wanted, profiles, traits)
     most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
     for column in wanted:
         own = traits[column.name]

@@ -1,5 +1,6 @@
 """The spread of numeric columns at sites: counts in the cells of a public grid, which can be masked and added."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,10 +9,10 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.job import Channel
 from distnoise.engine.messages import Request
 from distnoise.engine.replies import RuleCounts, Sketch
-from distnoise.methods.columns.requests import profiled_rows, sketch_column
+from distnoise.methods.columns.requests import Profile, Profiles, profiled_rows, sketch_column
 from distnoise.models import binning
 from distnoise.models.kernel import Array
-from distnoise.table.features.encoding import NumberColumn
+from distnoise.table.features.encoding import Column, NumberColumn
 from distnoise.table.values import DATE_PARTS
 
 FEWEST_PARTS = (8, 1)
@@ -29,7 +30,8 @@ def own_sketches(partition: Partition, columns: list[NumberColumn]) -> list[Sket
         rows = profiled_rows(partition, columns)
         return partition.map(lambda column: sketch_column(partition, column, rows), columns, rows=rows.num_rows)
 
-    return partition.memo(("sketches", *((c.name, c.kind, c.length, c.date_format) for c in columns)), sketch_all)
+    readings = ((c.name, c.kind, c.length, c.date_format, c.logarithmic, *c.origins) for c in columns)
+    return partition.memo(("sketches", *readings), sketch_all)
 
 
 class CountInCells(Request[RuleCounts], frozen=True):
@@ -46,6 +48,14 @@ class CountInCells(Request[RuleCounts], frozen=True):
                 counts.append(binning.count_in_cells(sketch.points[start:end], sketch.rows[start:end], grid))
         flat, starts = np.concatenate(counts), np.cumsum([0, *map(len, counts)])
         return RuleCounts(1, np.flatnonzero(flat), flat[flat > 0], starts[:-1], len(flat))
+
+
+def pooled_profiles(channel: Channel, columns: Sequence[Column]) -> Profiles:
+    """A site's sketch may not leave it, so there the numbers are counted in cells."""
+    gridded = {own.name: own for own in columns if channel.runner.contributing and isinstance(own, NumberColumn)}
+    profiles = channel.ask(Profile([column for column in columns if column.name not in gridded]))
+    profiles["columns"] |= pooled_sketches(channel, list(gridded.values()))
+    return profiles
 
 
 def pooled_sketches(channel: Channel, columns: list[NumberColumn]) -> dict[str, Sketch]:

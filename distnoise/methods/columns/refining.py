@@ -7,6 +7,7 @@ from distnoise.engine.job import Channel
 from distnoise.engine.replies import Levels, Sketch
 from distnoise.engine.settings import PROBABILITIES
 from distnoise.methods.columns import roles
+from distnoise.methods.columns.histograms import pooled_profiles
 from distnoise.methods.columns.requests import Profile, Profiles
 from distnoise.table.features.encoding import CategoryColumn, Column, NumberColumn
 from distnoise.table.features.traits import Traits
@@ -27,7 +28,7 @@ def sharpened(channel: Channel, columns: list[Column], profiles: Profiles, trait
         attempts = (_sharper(own, profiles["columns"][own.name], traits[own.name]) for own in blurred)
         if not (blurred := [column for column in attempts if column is not None]):
             break
-        profiles["columns"] |= channel.ask(Profile(list(blurred)))["columns"]
+        profiles["columns"] |= pooled_profiles(channel, blurred)["columns"]
         by_name |= {column.name: column for column in blurred}
     return list(by_name.values())
 

@@ -42,7 +42,7 @@ class VoteCounts(TypedDict):
 
 
 @dataclass(frozen=True)
-class _Block:
+class Voted:
     """Some rows that were voted on: counts over all of them, and those that are kept for the fit."""
 
     counts: VoteCounts
@@ -52,12 +52,12 @@ class _Block:
     """How many of the rows voted on each kept row stands for."""
 
 
-def _voted(partition: Partition) -> list[_Block]:
+def _voted(partition: Partition) -> list[Voted]:
     """The rows to fit to: a random share, and more of those whose label or votes point to a rare class."""
     share, emphasis = partition.fact(Weighing).share, emphasis_of(partition)
     voted_share = min(1.0, share * float(emphasis.max()))
 
-    def vote(rows: Rows) -> _Block:
+    def vote(rows: Rows) -> Voted:
         votes = first_votes(partition, rows)
         by_votes = 1 + ((emphasis - 1)[:, None] * votes.mean(axis=0)).sum(axis=0, dtype=np.float64)
         chances = np.minimum(voted_share, share * np.maximum(emphasis[rows.labels], by_votes))
@@ -65,9 +65,9 @@ def _voted(partition: Partition) -> list[_Block]:
         labels, weights = rows.labels[kept], voted_share / chances[kept]
         # With each label's total exact, the likelihood can be compared with the labels' entropy.
         weights *= np.bincount(rows.labels)[labels] / np.bincount(labels, weights)[labels]
-        return _Block(_count(votes, rows.labels), rows.take(kept), votes[:, :, kept], weights.astype(np.float32))
+        return Voted(_count(votes, rows.labels), rows.take(kept), votes[:, :, kept], weights.astype(np.float32))
 
-    def vote_all() -> list[_Block]:
+    def vote_all() -> list[Voted]:
         chosen = partition.sample.take(_lots(partition.sample) < voted_share)
         return partition.map(vote, in_blocks(chosen, max(partition.n_classes, FEWEST_CLASSES_A_BLOCK)))
 
@@ -78,8 +78,8 @@ def _lots(rows: Rows) -> Array:
     return hashing.uniform(rows.ids, "weighing")
 
 
-def _evidence(partition: Partition) -> list[tuple[Array, _Block]]:
-    def evidence(block: _Block) -> tuple[Array, _Block]:
+def voted_evidence(partition: Partition) -> list[tuple[Array, Voted]]:
+    def evidence(block: Voted) -> tuple[Array, Voted]:
         return all_evidence(partition, block.rows, block.votes), block
 
     return partition.memo("evidence", lambda: partition.map(evidence, [own for own in _voted(partition) if own.rows]))
@@ -88,7 +88,7 @@ def _evidence(partition: Partition) -> list[tuple[Array, _Block]]:
 def weighed(partition: Partition) -> list[tuple[Array, Array]]:
     """The members' evidence on a plain random share of the rows, and their labels, in blocks."""
     share = partition.fact(Weighing).share
-    blocks = ((evidence, block.rows, _lots(block.rows) < share) for evidence, block in _evidence(partition))
+    blocks = ((evidence, block.rows, _lots(block.rows) < share) for evidence, block in voted_evidence(partition))
     return [(evidence[:, :, plain], rows.labels[plain]) for evidence, rows, plain in blocks if plain.any()]
 
 
@@ -96,7 +96,7 @@ def _count(votes: Array, labels: Array) -> VoteCounts:
     n_classes = votes.shape[1]
     cells, counts = vote_cells(votes.mean(axis=0), labels)
     return {
-        "labels_by_vote": RuleCounts(n_classes, cells, counts, np.arange(n_classes) * VOTE_BINS),
+        "labels_by_vote": RuleCounts(n_classes, cells, counts, np.arange(n_classes) * VOTE_BINS, n_classes * VOTE_BINS),
         "labels": Counts(np.bincount(labels, minlength=n_classes)),
         "right_by_member": Counts(np.sum(votes[:, labels, np.arange(len(labels))] >= votes.max(axis=1), axis=1)),
     }
@@ -135,7 +135,7 @@ class MeasureFit(Request[Sums], frozen=True):
     model: NoiseModel
 
     def answer(self, partition: Partition) -> Sums:
-        blocks = [(evidence, block.rows.labels, block.weights) for evidence, block in _evidence(partition)]
+        blocks = [(evidence, block.rows.labels, block.weights) for evidence, block in voted_evidence(partition)]
         rows = sum(len(labels) for _, labels, _ in blocks)
         no_evidence = np.empty((len(self.model.weights), partition.n_classes, 0), np.float32)
         fits = partition.map(

@@ -75,7 +75,7 @@ class GrowRules(Request[dict[str, Trees]], frozen=True):
                 chosen = (folds != fold) | (plan.folds == 1)
                 if (rows := np.count_nonzero(chosen)) > plan.grow_rows:
                     chosen &= random.random(len(chosen), np.float32) < emphasis * (plan.grow_rows / rows)
-                if rows >= privacy.smallest_group(partition):
+                if np.count_nonzero(chosen) >= privacy.smallest_leaf(partition):
                     trees[repeat * plan.folds + fold] = grower.grow(
                         chosen,
                         tries=plan.tries,
