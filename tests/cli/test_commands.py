@@ -85,7 +85,7 @@ def test_rate_counts_the_set_aside_columns_that_it_does_not_list(tmp_path):
 
 
 def test_the_audit_log_can_be_read_on_a_console_that_lacks_some_of_its_letters(tmp_path):
-    sites = {"a": noisy_table(200)[0].replace("loam", "ил")}
+    sites = {"a": noisy_table(500)[0].replace("loam", "ил")}
     job = distnoise.scan(sites, "label", method="partitioning", out=tmp_path).summary["job"]
     command = ["audit", str(tmp_path / "a"), job]
     shown = CliRunner(charset="cp1252").invoke(app, command)

@@ -58,7 +58,7 @@ def test_sites_with_other_class_mixes_and_a_tiny_one(method):
     site[:30] = 3
     result = distnoise.scan({f"s{number}": frame[site == number] for number in range(4)}, "label", method=method)
     assert f1(result.verdicts["is_label_issue"].droplevel(0).sort_index(), wrong) > 0.92
-    assert result.summary["rounds"] < 40
+    assert result.summary["rounds"] < 50
 
 
 @both

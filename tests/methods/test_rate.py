@@ -65,7 +65,7 @@ def test_each_site_gets_its_own_rate():
     estimate = estimate_noise_rate(sites, "label")
     assert estimate.by_site["careful"] == pytest.approx(0.02, abs=0.03)
     assert estimate.by_site["hasty"] == pytest.approx(0.25, abs=0.04)
-    assert any("'tiny' rests on few rows" in warning for warning in estimate.warnings)
+    assert estimate.summary["sites"]["tiny"] == {"rate": None, "rows": 30}
 
 
 def test_no_rate_without_neighbours():

@@ -103,7 +103,7 @@ def contribution_of(
         return Contribution(current)
     last = read_record(folder / "snapshot.json", SnapshotRecord)
     fingerprints = [file.fingerprint for file in opened.files if not decisions]
-    kept = list(dict.fromkeys(name for name in (*offered, own.group, own.id_column) if name is not None))
+    kept = [name for name in current.schema.names if name in (*offered, own.group, own.id_column)]
     if last is not None and last.group == own.group and set(offered) <= set(last.columns):
         if fingerprints and fingerprints == last.fingerprints:
             return Contribution(current, last.number)

@@ -58,7 +58,7 @@ def job_settings(site: str, opened: Input, terms: Terms, policy: Policy) -> Sett
         labels=labels,
         ignore=[name for name in opened.schema.names if name not in used],
         seed=terms.seed,
-        sample_rows=terms.sample_rows,
+        sample_rows=max(terms.sample_rows, policy.min_pool),
         site=site,
         min_rows=policy.min_rows,
         text_columns=list(policy.text_columns),

@@ -42,6 +42,8 @@ def one_way_excess(own: Confusion, released: Confusion, pooled: Confusion) -> Ar
     # Sites withhold the flags of their small classes, so a kind of error may only seem rarer than the average one.
     usual = (others.sum() + 1) / others_true.sum() / (len(true) - 1)
     expected = true * np.maximum((others + 1) / (others_true + 1 / usual), usual)
+    # A site may have more of a true class, or have chosen its rows by their labels. Either may explain its flags.
+    expected = np.maximum(expected, others * (own.rows / np.maximum(pooled.rows - released.rows, 1))[:, None])
     np.fill_diagonal(expected, 0)
     carelessness = (moves.sum() - moves + 2) / (expected.sum() - expected + 2)
     expected *= np.maximum(carelessness, 1)

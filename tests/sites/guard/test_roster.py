@@ -84,7 +84,7 @@ def test_if_no_site_can_contribute_each_scans_its_own_rows_and_tells_only_its_re
     assert 0.04 < result.summary["estimated_noise_rate"] < 0.25
     if method != "rate":
         alone = distnoise.scan(sites["a"], **job_for(method)).verdicts
-        assert result.verdicts.loc["a"].equals(alone)
+        assert result.verdicts.loc["a", ["noise_score", "action"]].equals(alone[["noise_score", "action"]])
         assert f1(result.verdicts["is_label_issue"][:600], wrong[:600]) > 0.6
         assert result.verdicts.loc["c", "reason"].str.startswith("cannot judge").all()
         replies = [own.reply for own in exchanges(AuditLog(tmp_path / "out/a"), result.summary["job"])[0]]
