@@ -21,7 +21,7 @@ from sklearn.metrics import average_precision_score
 from threadpoolctl import threadpool_limits
 
 import distnoise
-from benchmarks import common, rare_classes, synthetic, votes
+from benchmarks import common, member_votes, rare_classes, synthetic
 from distnoise.methods.committee import members, method, noise
 from distnoise.models.noise import anchors, fitting, model, rarity
 
@@ -49,7 +49,7 @@ def scaled(name: str, factor: float) -> ExitStack:
     return patches
 
 
-def refit(own: votes.Recording) -> tuple[np.ndarray, int]:
+def refit(own: member_votes.Recording) -> tuple[np.ndarray, int]:
     """The rows' scores and the rounds of the fit, as `Committee` gets them from these votes."""
     n_classes, each = own.first.shape[1], np.arange(len(own.labels))
     all_votes = own.first if own.boosted is None else np.concatenate([own.first, own.boosted[None]])
@@ -70,7 +70,7 @@ def refit(own: votes.Recording) -> tuple[np.ndarray, int]:
     return 1 - model.posterior(fitted.true_class(evidence), matrix, own.labels)[own.labels, each], len(tried)
 
 
-def on_recordings(recordings: list[votes.Recording]) -> Measures:
+def on_recordings(recordings: list[member_votes.Recording]) -> Measures:
     """Mistakes in percent of the rows by group, but average precision for real errors."""
     runs = []
     for own in recordings:
@@ -149,12 +149,12 @@ def main() -> None:
 
     if names := among(set(constants()) - AT_SITES - WITH_USERS_MEMBERS - ON_LARGE_TABLES):
         recordings = [
-            votes.record(case, seed)
+            member_votes.record(case, seed)
             for seed in options.seeds
             for case in itertools.chain(
-                votes.injected(options.folder, options.skip, seed),
-                votes.invented(seed),
-                votes.real(options.real, seed) if options.real else [],
+                member_votes.injected(options.folder, options.skip, seed),
+                member_votes.invented(seed),
+                member_votes.real(options.real, seed) if options.real else [],
             )
         ]
         differing = sum(np.sum((refit(own)[0] > 0.5) != own.flagged) for own in recordings)
