@@ -225,6 +225,9 @@ def _clean_sites(result: ScanResult, acceptance: Acceptance) -> dict[Any, Any]:
     sites = verdicts.index.get_level_values(0)
 
     def clean(frame: Any, site: str, labels: list[str]) -> Any:
+        if result.out is not None:
+            # The site's own folder has its sheet.
+            return apply(f"{result.out}/{site}/{result.summary['job']}", accept=acceptance.accept, data=frame)
         batches = list(frame_verdicts(verdicts[sites == site], labels))
         if isinstance(frame, pd.DataFrame):
             return cleaned_frames.cleaned_frame(frame, batches, labels, acceptance)

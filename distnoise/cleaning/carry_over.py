@@ -3,6 +3,7 @@
 A cleaned table agrees with the models, so without them a new scan of it would look spotless.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import compress
@@ -20,10 +21,12 @@ from distnoise.engine.data.inputs import Input
 from distnoise.engine.data.store import Store
 from distnoise.models.kernel import Array
 from distnoise.results.shown import counted
-from distnoise.review.decisions import Sheets, read_sheets
+from distnoise.review.choices import KEEP, REMOVE, meanings
+from distnoise.review.decisions import Line, Sheets, read_sheets
 from distnoise.review.matching import Found, Matcher, find_in_store
 from distnoise.review.stamp import data_version
 from distnoise.table.sources.files import InputFile
+from distnoise.table.values import ClassFinder
 
 MapStores = Callable[[Callable[[Store, pa.Table], Found], pa.Table], Iterable[Found]]
 
@@ -48,10 +51,11 @@ def decisions_for(
     earlier = [own for own in carried.decisions if own.label in settings.labels] if carried else []
     if carried is not None:
         is_old = [bool(line.stamp and line.stamp.data == carried.made_from != version()) for line in lines]
-        typed = {(line["source"], line["row"]) for line in compress(lines, is_old) if line.decided}
-        lines = [line for line, old in zip(lines, is_old, strict=True) if not old]
-        if (later := len(typed) - len(carried.decisions)) > 0:
-            warnings.append(f"The cleaned data lacks {counted(later, 'decision')}. Run apply again, with every sheet.")
+        lacking = _lacking(list(compress(lines, is_old)), carried.decisions)
+        if not (lacking and settings.id_column):
+            lines = [line for line, old in zip(lines, is_old, strict=True) if not old]
+            advice = "Run apply again with every sheet, or scan with --id."
+            warnings += [f"The cleaned data lacks {counted(lacking, 'decision')}. {advice}"] * bool(lacking)
 
     def find(wanted: pa.Table) -> Iterable[Found]:
         look = partial(find_in_store, settings.labels, settings.id_column)
@@ -60,6 +64,18 @@ def decisions_for(
     matcher = Matcher(opened.files, settings.labels, version, find, settings.id_column is not None)
     decisions, more = matcher.decisions(lines, earlier)
     return decisions, warnings + more
+
+
+def _lacking(lines: list[Line], carried: list[Decision]) -> int:
+    """At least how many decisions of sheets on the data before cleaning are not among the carried ones."""
+
+    def kind_typed(line: Line) -> str:
+        actions = meanings(line.decision or KEEP, ClassFinder([line["given_label"]]))
+        return "changed" if not actions else REMOVE if actions[0][0] == REMOVE else KEEP
+
+    typed = {(line["source"], line["row"], line["label"], line["removed"]): line for line in lines if line.decided}
+    known = Counter(REMOVE if own.truth is None else "changed" if own.was_wrong else KEEP for own in carried)
+    return (Counter(map(kind_typed, typed.values())) - known).total()
 
 
 def carried_out(decisions: Sequence[Decision], leaving: Array) -> list[Decision]:

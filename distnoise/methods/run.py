@@ -117,7 +117,7 @@ def _deliver(channel: Channel, jobs: list[Job]) -> Totals:
 
 def _spare_emptied_classes(job: Job, pooled: Totals) -> bool:
     by_class = pooled[job.encoding.targets[job.target].column]["by_class"]
-    leaving = verdict_sums(by_class).relabelled_or_removed
+    leaving = verdict_sums(by_class).may_leave
     emptied = np.flatnonzero((leaving == by_class.rows) & (leaving > 0)).tolist()
     if emptied:
         reason = "disputed, like every row of its class; a class is never emptied"

@@ -12,6 +12,8 @@ from distnoise.table import values
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
 NARROW_WIDTH = 0.03
+SETTLED_ADDED = 0.02
+"""With a larger share of rows that came after the sample, its estimate is not about this table."""
 SETTLED_WIDTH = 0.2
 """A hundred sampled decisions leave a narrower range than this; a few hand-picked ones do not."""
 
@@ -82,7 +84,9 @@ def is_settled(summary: Summary) -> bool:
     if any(about_label(summary, label)["noise_rate_range"] is None for label in summary["labels"]):
         return False
     low, high = summary["noise_rate_range"]
-    return high - low <= SETTLED_WIDTH if _is_measured(summary) else summary["label_origin"] is not None
+    if _is_measured(summary):
+        return bool(high - low <= SETTLED_WIDTH and summary["measured"]["added_share"] <= SETTLED_ADDED)
+    return summary["label_origin"] is not None
 
 
 def _is_measured(summary: Summary) -> bool:

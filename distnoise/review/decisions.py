@@ -1,14 +1,16 @@
 """A reviewer's decisions, read back from a review sheet."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any
 
-from distnoise.engine.data.decisions import Place
+from distnoise.engine.data.decisions import Place, sample_sizes
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.results.shown import users_title
+from distnoise.review.choices import CLASS_PREFIX, ROW_SUFFIX
 from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
 from distnoise.review.workbook import Grid, read_grids
 from distnoise.table.storage.locations import locate
@@ -17,6 +19,7 @@ from distnoise.table.storage.stored_file import without_credentials
 EARLIER_SHEET = "Decided earlier"
 EARLIER_SHEETS = (EARLIER_SHEET, "Confirmed earlier")
 """The second is format 1's, whose rows have no `decision` and were all kept."""
+READ_COLUMNS = ("source", "row", "label", "decision", "given_label", "sampled", "scan", "skimmed", "removed")
 THOROUGH_SHARE = 0.8
 """A reviewer who decides fewer of the rows, down to the last one decided, has picked some out."""
 Sheets = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
@@ -34,7 +37,7 @@ class Line:
     sampled_here: int
     """How many rows of its worksheet are marked as sampled."""
     among_skipped: bool
-    """Whether many of its worksheet's other rows were left blank on the way down."""
+    """Whether many of its worksheet's rows of the same kind, sampled or not, were left blank on the way down."""
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -50,20 +53,34 @@ class Line:
     @property
     def sample(self) -> str:
         """As a `Decision` has it."""
-        if self.stamp is None or folded_name(self["sampled"]) != "yes":
+        if not _is_sampled(self.cells):
             return ""
+        if self.stamp is None:
+            return f"list/{self.sampled_here}"
         return f"{self.stamp.job}/{self.stamp.sampled or self.sampled_here}"
 
     @property
     def skimmed(self) -> bool:
-        return self["skimmed"] == "yes" if self.earlier else self.among_skipped and not self.sample
+        """A list that was made by hand, or from which rows were deleted, does not show what was passed over."""
+        if self.earlier:
+            return self["skimmed"] == "yes"
+        if self.stamp is None:
+            return self.among_skipped or not self.sample
+        return self.among_skipped or self.sampled_here < sample_sizes(self.stamp.sampled or "1")[0]
+
+    @property
+    def is_typed(self) -> bool:
+        """Rather than written by distnoise, which uses the long forms."""
+        written = self.earlier and (self.decision.startswith(CLASS_PREFIX) or self.decision.endswith(ROW_SUFFIX))
+        return bool(self.decision) and not written
 
     @property
     def stamp(self) -> Stamp | None:
         if not self["scan"].strip():
             return None
         parts = self["scan"].strip().split("/")
-        if len(parts) != {"v1": 4, f"v{SHEET_FORMAT}": 5}.get(parts[0]) or not all(map(str.isdecimal, parts[4:])):
+        has_sizes = all(re.fullmatch(r"\d+(of\d+)?", part) for part in parts[4:])
+        if len(parts) != {"v1": 4, f"v{SHEET_FORMAT}": 5}.get(parts[0]) or not has_sizes:
             raise self.error("the cell `scan` was edited, or was written by a newer version of distnoise.")
         return Stamp(*parts)
 
@@ -74,7 +91,7 @@ class Line:
 def holds_decisions(file: IO[bytes]) -> bool:
     """Whether replacing this sheet could lose someone's work. One that cannot be read counts as holding some."""
     try:
-        return any(line.decision and not line.earlier for line in _lines(file.read(), "", None))
+        return any(line.is_typed for line in _lines(file.read(), "", None))
     except ValueError:
         return True
 
@@ -106,9 +123,7 @@ def _lines(content: bytes, name: str, id_column: str | None) -> list[Line]:
         grids = read_grids(content)
     except ValueError as error:
         raise InputError(f"{name} cannot be read as a review sheet: {error}. Save it as xlsx or CSV.") from None
-    titles = {
-        title: title for title in ("source", "row", "label", "decision", "given_label", "sampled", "scan", "skimmed")
-    }
+    titles = {title: title for title in READ_COLUMNS}
     titles |= {} if id_column is None else {"id": folded_name(users_title(id_column))}
     columns = {tab: _columns(grid, titles) for tab, grid in grids.items()}
     reviews = [tab for tab, own in columns.items() if "decision" in own and own.keys() & {"row", "id"}]
@@ -117,18 +132,23 @@ def _lines(content: bytes, name: str, id_column: str | None) -> list[Line]:
     lines = []
     for tab in (tab for tab in grids if tab in (*reviews, *EARLIER_SHEETS)):
         rows = [{title: row[i] for title, i in columns[tab].items() if i < len(row)} for row in grids[tab][1:]]
-        sampled = sum(folded_name(cells.get("sampled", "")) == "yes" for cells in rows)
-        typed = [
-            bool(cells.get("decision", "").strip())
-            for cells in rows
-            if cells.get("row") and cells.get("sampled") != "yes"
-        ]
-        reached = len(typed) - typed[::-1].index(True) if any(typed) else 0
-        skipped = sum(typed) < THOROUGH_SHARE * reached
+        sampled = sum(map(_is_sampled, rows))
+        skipped = {kind: _many_skipped([own for own in rows if _is_sampled(own) == kind]) for kind in (False, True)}
         earlier = tab in EARLIER_SHEETS
         where = f"{name}, {tab!r}" if earlier or len(set(reviews) - set(EARLIER_SHEETS)) > 1 else name
-        lines += [Line(name, f"{where}, line {n}", cells, earlier, sampled, skipped) for n, cells in enumerate(rows, 2)]
+        for number, cells in enumerate(rows, 2):
+            lines.append(Line(name, f"{where}, line {number}", cells, earlier, sampled, skipped[_is_sampled(cells)]))
     return lines
+
+
+def _is_sampled(cells: dict[str, str]) -> bool:
+    return folded_name(cells.get("sampled", "")) == "yes"
+
+
+def _many_skipped(rows: list[dict[str, str]]) -> bool:
+    typed = [bool(cells.get("decision", "").strip()) for cells in rows if cells.get("row")]
+    reached = len(typed) - typed[::-1].index(True) if any(typed) else 0
+    return sum(typed) < THOROUGH_SHARE * reached
 
 
 def _columns(grid: Grid, titles: dict[str, str]) -> dict[str, int]:

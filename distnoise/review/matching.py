@@ -1,10 +1,11 @@
 """From the lines of review sheets to decisions on the rows of one version of the data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -80,10 +81,11 @@ class Matcher:
     """By label column, any that the data itself may lack, as at a site."""
 
     def decisions(self, lines: Sequence[Line], earlier: Sequence[Decision] = ()) -> tuple[list[Decision], list[str]]:
-        """The `earlier` decisions with those of the lines, and warnings. What was typed overrides what was carried."""
-        lines = sorted((line for line in lines if line.decided), key=lambda line: not line.earlier)
+        """The `earlier` decisions with those of the lines, and warnings. A line overrides an earlier decision."""
+        gone = _removed(lines, earlier, self.labels)
+        lines = [line for line in lines if line.decided and not (line.earlier and line["removed"])]
         if not lines and not earlier:
-            return [], []
+            return gone, []
         version = self.version() if any(line.stamp for line in lines) else ""
         keys = [self._key(line, version) for line in lines]
         by_key, classes = self._look_up([*keys, *(own.place for own in earlier)])
@@ -104,11 +106,13 @@ class Matcher:
             before, place = decisions.get(decision.place, decision), decision.place
             if place in typed and before.truth != decision.truth:
                 raise line.error(f"row {place[2]} has another decision in {typed[place].where}. Keep one of them.")
-            typed |= {} if line.earlier else {place: line}
+            typed[place] = line
             decisions[place] = replace(
-                decision, seen=before.seen, sample=before.sample or decision.sample, judged=before.judged
+                decision,
+                seen=before.seen or decision.seen,
+                sample=before.sample or decision.sample,
+                judged=before.judged,
             )
-        gone = [own for own in earlier if own.row is None]
         warning = f"{counted(lost, 'decision')} could not be followed: no row has that ID and label any more."
         return [*(decisions[place] for place in sorted(decisions)), *gone], [warning] * bool(lost)
 
@@ -140,6 +144,20 @@ class Matcher:
         return by_key, {
             label: ClassFinder([*self.classes.get(label, []), *sorted(own)]) for label, own in spellings.items()
         }
+
+
+def _removed(lines: Sequence[Line], earlier: Sequence[Decision], labels: Sequence[str]) -> list[Decision]:
+    """The decisions on rows that `apply` has removed, once each, in however many sheets they are listed."""
+    by_sheet: dict[str, Counter[Decision]] = defaultdict(Counter)
+    for line in (line for line in lines if line.earlier and line["removed"]):
+        try:
+            by_sheet[line.sheet][msgspec.json.decode(line["removed"], type=Decision)] += 1
+        except msgspec.MsgspecError:
+            raise line.error("the cell `removed` was edited.") from None
+    gone = Counter(replace(own, source="") for own in earlier if own.row is None)
+    for listed in by_sheet.values():
+        gone |= listed
+    return [own for own in gone.elements() if own.label in labels]
 
 
 def _respelt(decision: Decision, rows: list[Row], classes: ClassFinder) -> Decision:

@@ -52,7 +52,7 @@ def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
     rule["error_message"] = "A decision is keep, remove or a class."
     review.data_validation(1, decision, max(rows.num_rows, 1), decision, rule)
 
-    if earlier := [own for own in msgspec.convert(summary["decisions"], list[Decision]) if own.row is not None]:
+    if earlier := msgspec.convert(summary["decisions"], list[Decision]):
         _write_table(book, book.add_worksheet(EARLIER_SHEET), _decided_earlier(summary, earlier))
     book.close()
 
@@ -101,6 +101,8 @@ def _decided_earlier(summary: Summary, decisions: list[Decision]) -> dict[str, l
         "decision": list(map(_as_typed, decisions)),
         "sampled": ["yes" if own.sample else "no" for own in decisions],
         "skimmed": ["yes" if own.skimmed else "no" for own in decisions],
+        # A row that is gone cannot be judged again, so all that a calibration needs of it is kept.
+        "removed": [msgspec.json.encode(own).decode() if own.row is None else "" for own in decisions],
         "scan": [str(stamp_of(summary, own.label, own.sample)) for own in decisions],
     }
 

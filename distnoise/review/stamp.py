@@ -37,7 +37,7 @@ class Stamp(NamedTuple):
     data: str
     label: str
     sampled: str = ""
-    """How many rows that scan drew at random. Format 1 does not say."""
+    """How many rows that scan drew at random, and from how many: `100of5000`. Format 1 does not say."""
 
     def __str__(self) -> str:
         return "/".join(self)
@@ -47,6 +47,8 @@ def stamp_of(summary: Summary, label: str, sample: str) -> Stamp:
     """`sample` is as a `Decision` has it."""
     job, _, sampled = sample.partition("/")
     version = summary.get("data_version") or data_version(input_files(summary))
+    if job == summary["job"] and "of" not in sampled:
+        sampled += f"of{summary['rows']}"
     return Stamp(f"v{SHEET_FORMAT}", job or summary["job"], version, label_digest(label), sampled or "0")
 
 

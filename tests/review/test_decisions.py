@@ -201,3 +201,72 @@ def test_the_verdicts_do_not_depend_on_the_order_of_the_sheet(reviewed, tmp_path
         for sheet in (reviewed / "scan/review.xlsx", tmp_path / "reversed.csv")
     )
     assert_frame_equal(one.verdicts, other.verdicts, check_exact=True)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_picked_errors_with_a_few_right_labels_change_no_other_label(tmp_path, listed):
+    frame = outcome_table()
+    truth, classes = frame["label"].copy(), frame["label"].unique()
+    spoiled = frame.index % 12 == 0
+    frame.loc[spoiled, "label"] = np.where(truth[spoiled] == classes[0], classes[1], classes[0])
+    scanned(tmp_path, frame)
+    rows = frame.index[:400] if listed else sampled_rows(tmp_path / "scan/review.xlsx")
+    picked = {row: truth[row] for place, row in enumerate(rows) if spoiled[row] or place % (30 if listed else 5) == 0}
+    if listed:
+        pd.DataFrame({"row": picked.keys(), "decision": picked.values()}).to_csv(sheet := tmp_path / "list.csv")
+    else:
+        sheet = decide(tmp_path / "scan/review.xlsx", picked)
+    done = distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv", sheet)
+    assert not done["measured"]["calibrated"]
+    assert done["relabelled"] == spoiled[list(picked)].sum()
+
+
+def test_one_blank_does_not_spoil_a_sample_without_errors(tmp_path):
+    frame = outcome_table()
+    scanned(tmp_path, frame)
+    blank = sampled_rows(tmp_path / "scan/review.xlsx")[50]
+    sheet = decide_sample(tmp_path / "scan", frame["label"], keep=lambda row: row != blank)
+    assert_measures(distnoise.scan(tmp_path / "data.csv", "label", decisions=sheet).summary, 0, 0.06)
+
+
+@pytest.mark.parametrize("added", [300, 1000])
+def test_a_sample_does_not_vouch_for_rows_that_came_later(tmp_path, added):
+    clean, (noisy, wrong) = noisy_table(1000, noise=0)[0], noisy_table(added, noise=0.3, seed=1)
+    grown = pd.concat([clean, noisy], ignore_index=True).assign(key=lambda frame: frame.index)
+    scanned(tmp_path, grown[:1000], id="key")
+    sheet = decide_sample(tmp_path / "scan", clean["label"])
+    summary = distnoise.scan(grown, "label", id="key", decisions=sheet).summary
+    assert summary["noise_rate_range"][1] >= wrong.sum() / len(grown)
+    assert any("came after the sample" in warning for warning in summary["warnings"])
+
+
+def test_the_latest_sheet_has_the_decisions_on_removed_rows(tmp_path):
+    scanned(tmp_path, FRAME, id="n")
+    decide_sample(tmp_path / "scan", np.where(WRONG, "remove", "keep"))
+    distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv", accept="none")
+    distnoise.scan(tmp_path / "clean.csv", "label", id="n", out=tmp_path / "two")
+    for data in (tmp_path / "clean.csv", pd.read_csv(tmp_path / "clean.csv")[::-1]):
+        measured = distnoise.scan(data, "label", id="n", decisions=tmp_path / "two/review.xlsx").summary["measured"]
+        assert (measured["reviewed"], measured["calibrated"]) == (100, True)
+
+
+def test_a_decision_that_changed_after_apply_follows_its_id(tmp_path):
+    scanned(tmp_path, FRAME, id="n")
+    sheet = decide_sample(tmp_path / "scan", TRUTH)
+    distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv", accept="none")
+    decide(sheet, {(row := next(row for row in sampled_rows(sheet) if not WRONG[row])): "remove"})
+    assert distnoise.scan(tmp_path / "clean.csv", "label", id="n", decisions=sheet).verdicts["action"][row] == "remove"
+    assert "lacks 1 decision" in str(
+        distnoise.scan(tmp_path / "clean.csv", "label", decisions=sheet).summary["warnings"]
+    )
+
+
+def test_apply_follows_the_sheets_of_sites(tmp_path):
+    frame, _ = noisy_table(3000, gap=8)
+    result = distnoise.scan(sites := {name: frame[i::3] for i, name in enumerate("abc")}, "label", out=tmp_path)
+    sheet = tmp_path / "a" / result.summary["job"] / "review.xlsx"
+    rows = read_review(sheet).query("action == 'relabel'")["row"][:5].tolist()
+    decide(sheet, dict.fromkeys(rows, "keep"))
+    changed = distnoise.apply(result)["a"]["label"] != sites["a"]["label"]
+    assert changed.any()
+    assert not changed.iloc[rows].any()

@@ -26,6 +26,12 @@ class Judged(NamedTuple):
     region: int
 
 
+def sample_sizes(sample: str) -> tuple[int, int]:
+    """How many rows a `Decision.sample` drew, and from how many. The second is 0 if the sheet did not say."""
+    drawn, _, population = sample.rpartition("/")[2].partition("of")
+    return int(drawn), int(population or 0)
+
+
 class Decision(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: str
     label: str
@@ -39,7 +45,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     truth: str | None
     """None for a row that is to be removed."""
     sample: str = ""
-    """If the row was drawn at random: the scan that drew it and the size of its sample, as `JOB/SIZE`."""
+    """If the row was drawn at random: the scan that drew it, and how many of how many rows: `JOB/100of5000`."""
     skimmed: bool = False
     """Whether the reviewer passed over the rows around it, so that being decided says something of its label."""
     id: str = ""

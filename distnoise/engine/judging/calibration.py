@@ -82,7 +82,9 @@ class Calibration(Fact, frozen=True):
         actions = np.where(doubted, REVIEW, KEEP)
         explained = (verdicts.actions[rows] != KEEP) & (verdicts.predicted[rows] == predicted)
         if not column.observed:
-            actions[(scores * right > RELABEL_ABOVE) & self.may_relabel] = RELABEL
+            # With costs, only the method knows whether a change pays.
+            may_relabel = self.may_relabel and "review_priority" not in verdicts.columns
+            actions[(scores * right > RELABEL_ABOVE) & may_relabel] = RELABEL
             # What was safe without decisions stays so, unless they speak against it.
             upheld = flagged & (verdicts.actions[rows] >= RELABEL) & (explained | (verdicts.actions[rows] == REMOVE))
             actions[upheld] = verdicts.actions[rows][upheld]
@@ -100,7 +102,8 @@ def read_verdicts(table: pa.Table, column: LabelColumn) -> tuple[Array, Verdicts
     )
     scores, flagged, reasons = (own[name].to_numpy().copy() for name in ("noise_score", "is_label_issue", "reason"))
     # A column that cannot be judged has nulls for the evidence that the others have.
-    kept = [name for name in ("runner_up", "region", "lean") if name in own.column_names and not own[name].null_count]
+    wanted = ("runner_up", "region", "lean", "review_priority")
+    kept = [name for name in wanted if name in own.column_names and not own[name].null_count]
     actions = pc.index_in(own["action"], pa.array(ACTIONS)).to_numpy().copy()
     verdicts = Verdicts(predicted, scores, flagged, actions, reasons, {name: own[name].to_numpy() for name in kept})
     return positions, verdicts, np.where(np.isnan(scores), UNLABELLED, given)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.data.decisions import Decision, Judged
+from distnoise.engine.data.decisions import Decision, Judged, sample_sizes
 from distnoise.engine.judging.calibration import Calibration, LabelColumn, evidence_from, read_verdicts, starts_with
 from distnoise.engine.verdicts import KNOWN
 from distnoise.models import hashing
@@ -27,6 +27,10 @@ FEWEST_DECISIONS = 20
 FEWEST_ERRORS = 5
 """Decisions must have confirmed this many errors before others like them are relabelled."""
 MOST_REMOVED = 0.2
+NEARLY_WHOLE = 0.9
+"""With this share of a sample decided, the blanks can widen the interval at both ends without making it useless."""
+MOST_ADDED = 1 / 3
+"""A sample says nothing of rows that came later. Past this share of the table, it no longer calibrates."""
 ONE_SIDED = (
     "The decisions are on picked rows, such as only the errors, so they are followed but cannot tell how common errors "
     "are. Decide every row with sampled = yes, and write keep for the right ones."
@@ -76,6 +80,11 @@ def calibrate(table: pa.Table, decisions: list[Decision], columns: list[LabelCol
     if not (telling := [own for own in decisions if own.judged is not None and own.seen]):
         return Review(decisions)
     usable, open_rows, warnings = _unbiased(telling)
+    if added := _added_share(usable, verdicts // len(columns)):
+        warnings.append(
+            f"{added:.0%} of the rows came after the sample was drawn. Decide this scan's sampled rows too."
+        )
+        usable = usable if added <= MOST_ADDED else []
     decided = _evidence_of(usable, columns)
     wrong, sampled = (np.array([bool(getattr(own, name)) for own in usable], bool) for name in ("was_wrong", "sample"))
 
@@ -89,8 +98,11 @@ def calibrate(table: pa.Table, decisions: list[Decision], columns: list[LabelCol
     # Removed rows are in no leaf of this scan's trees. If many errors are, the leaves would all seem to be right.
     priors = hypotheses(places_known=sum(own.row is None for own in usable) <= MOST_REMOVED * wrong.sum())
     posterior = Posterior(decided, wrong, sampled, priors) if len(usable) >= FEWEST_DECISIONS else None
-    shortfall = sampled.sum() / (sampled.sum() + open_rows) if sampled.any() else 1.0
-    overall, precision, *by_label = _intervals(posterior, evidence, groups, known, still_wrong, shortfall)
+    seen = sampled.sum() / (sampled.sum() + open_rows) if sampled.any() else 1.0
+    # Blanks in a sample could all be wrong, and so could every doubtful row that came after it.
+    unseen_wrong = (1 - seen) * (seen >= NEARLY_WHOLE) + min(added, np.mean(evidence.lean[reference] > 0))
+    slack = seen * (1 - added), unseen_wrong
+    overall, precision, *by_label = _intervals(posterior, evidence, groups, known, still_wrong, slack)
 
     reviewed_flags = [own.was_wrong for own in telling if own.judged and own.judged.flagged]
     measured = {
@@ -99,6 +111,7 @@ def calibrate(table: pa.Table, decisions: list[Decision], columns: list[LabelCol
         "reviewed_flags": len(reviewed_flags),
         "wrong_flags": sum(reviewed_flags),
         "sample_open": open_rows,
+        "added_share": round(added, 6),
         "calibrated": posterior is not None,
         "reviewed_precision": binomial_interval(sum(reviewed_flags), len(reviewed_flags)) if reviewed_flags else None,
         "precision": precision,
@@ -156,21 +169,29 @@ def _evidence_of(decisions: list[Decision], columns: list[LabelColumn]) -> Evide
 def _unbiased(decisions: list[Decision]) -> tuple[list[Decision], int, list[str]]:
     """The decisions that may calibrate, how many rows of their samples are undecided, and what to say about it."""
     samples = Counter(own.sample for own in decisions if own.sample)
-    open_by_sample = {name: max(0, int(name.rpartition("/")[2]) - count) for name, count in samples.items()}
+    open_by_sample = {name: max(0, sample_sizes(name)[0] - count) for name, count in samples.items()}
     usable, open_rows = [], sum(open_by_sample.values())
     for sample in {own.sample: None for own in decisions}:
-        group = [own for own in decisions if own.sample == sample and (sample or not own.skimmed)]
-        if open_by_sample.get(sample) == 0 or (group and not _is_one_sided(group)):
+        group = [own for own in decisions if own.sample == sample]
+        if sample and len(group) >= NEARLY_WHOLE * sample_sizes(sample)[0]:
             usable += group
+        elif (in_turn := [own for own in group if not own.skimmed]) and not _is_one_sided(in_turn):
+            usable += in_turn
     if len(decisions) >= FEWEST_DECISIONS / 2 and (
         not usable or sum(bool(own.sample) for own in usable) < samples.total()
     ):
         return usable, open_rows, [ONE_SIDED]
     skipped = (
         f"{open_rows:,} of the rows with sampled = yes have no decision. If they were passed over for how they look, "
-        "the estimate is off. The low end of the range allows for their being right."
+        "the estimate is off. The range allows for their being right."
     )
     return usable, open_rows, [skipped] * bool(open_rows)
+
+
+def _added_share(decisions: list[Decision], rows: int) -> float:
+    """Of the table's rows, those that no sample could have drawn."""
+    populations = [sample_sizes(own.sample)[1] or rows for own in decisions if own.sample]
+    return max(0.0, 1 - max(populations, default=rows) / rows)
 
 
 def _is_one_sided(decisions: list[Decision]) -> bool:
@@ -181,16 +202,24 @@ def _is_one_sided(decisions: list[Decision]) -> bool:
 
 
 def _intervals(
-    posterior: Posterior | None, evidence: Evidence, groups: Array, known: Array, wrong: Array, shortfall: float
+    posterior: Posterior | None,
+    evidence: Evidence,
+    groups: Array,
+    known: Array,
+    wrong: Array,
+    slack: tuple[float, float],
 ) -> list[Interval | None]:
-    """The share of wrong labels in each of the (groups, rows) masks. `shortfall` scales the low ends down."""
+    """The share of wrong labels in each of the (groups, rows) masks.
+
+    `slack` has a factor for the low ends, and a share of rows to add to the high ones.
+    """
     unknown = groups[0] & ~known
     rows, least, open_rows = groups.sum(axis=1), (groups & wrong).sum(axis=1), groups[:, unknown].sum(axis=1)
     expected, low, high = None, np.zeros(len(groups)), open_rows
     if posterior is not None:
         expected, variance = posterior.shares(evidence.take(unknown), groups[:, unknown].astype(float))
         margin = 1.96 * np.sqrt(variance)
-        low, high = (expected - margin).clip(0) * shortfall, np.minimum(expected + margin, open_rows)
+        low, high = (expected - margin).clip(0) * slack[0], np.minimum(expected + margin + slack[1] * rows, open_rows)
 
     def share(unknown_wrong: Array, i: int) -> float:
         return round(float((least[i] + unknown_wrong[i]) / rows[i]), 6)

@@ -20,7 +20,8 @@ class VerdictSums(NamedTuple):
     """The columns of one `Sums`, so that a site releases or withholds them together. Scores are fixed-point."""
 
     flagged: Array
-    relabelled_or_removed: Array
+    may_leave: Array
+    """The rows that `apply` could take out of their class, if it accepts every flag."""
     score: Array
     flagged_score: Array
 
@@ -50,7 +51,8 @@ def verdict_sums(sums: Sums) -> VerdictSums:
 def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, n_classes: int) -> LabelTotals:
     known = labels >= 0
     label, flagged, scores = labels[known], verdicts.flagged[known], verdicts.scores[known]
-    by_class = VerdictSums(flagged, verdicts.actions[known] >= RELABEL, to_fixed(scores), to_fixed(scores) * flagged)
+    may_leave = flagged | (verdicts.actions[known] >= RELABEL)
+    by_class = VerdictSums(flagged, may_leave, to_fixed(scores), to_fixed(scores) * flagged)
     sums = np.column_stack([np.bincount(label, column, n_classes) for column in by_class]).astype(np.int64)
     scored = verdicts.scores[labels != UNLABELLED]
     moves = label[flagged].astype(np.int64) * n_classes + verdicts.predicted[known][flagged]

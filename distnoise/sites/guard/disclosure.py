@@ -67,7 +67,7 @@ def aligned_totals(totals: Totals, min_rows: int) -> Totals:
     for label, parts in totals.items():
         by_class, moves = parts["by_class"], parts["moves"]
         # The coordinator must see a class that is about to be emptied, so that one is the last to be hidden.
-        emptied = verdict_sums(by_class).relabelled_or_removed == by_class.rows
+        emptied = verdict_sums(by_class).may_leave == by_class.rows
         cost = by_class.rows + emptied * by_class.rows.sum()
         shown = _released(by_class.rows, np.zeros(len(cost), np.int64), min_rows, cost)
         aligned[label] = parts | {
