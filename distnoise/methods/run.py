@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -11,12 +10,11 @@ from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.review import Review
 from distnoise.engine.judging.totals import Totals, verdict_sums
 from distnoise.engine.messages import Spared
-from distnoise.engine.replies import add
 from distnoise.engine.runners.base import Runner
 from distnoise.engine.verdicts import TRUSTED
 from distnoise.errors import InputError, listing, nearest
 from distnoise.methods.base import Findings, Method, cannot_judge
-from distnoise.methods.columns.agree import agree_on_columns
+from distnoise.methods.columns.agree import Agreement, agree_on_columns
 from distnoise.methods.columns.classes import warn_of_unknown_classes
 from distnoise.table.features.encoding import TextColumn
 from distnoise.table.values import ClassFinder
@@ -44,18 +42,22 @@ class Outcome:
     jobs: list[Job]
     findings: list[Findings]
     ignored: dict[str, str]
-    totals: dict[str, Totals]
-    """By site; empty if the method gives no verdicts."""
+    totals: Totals
+    """Empty if the method gives no verdicts."""
     review: Review
 
 
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
-        agreement = agree_on_columns(channel, plan.date_order, plan.unlabelled)
+        return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
+
+
+def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
+    with one_native_thread():
         _say_what_is_known(agreement.jobs, plan)
         findings = [_learn(plan.method, job) for job in agreement.jobs]
-        review = runner.review(channel.facts)
+        review = channel.runner.review(channel.facts)
         if review.calibration is not None:
             channel.publish(review.calibration)
         totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}
@@ -92,8 +94,8 @@ def _learn(method: Method, job: Job) -> Findings:
     return findings
 
 
-def _deliver(channel: Channel, jobs: list[Job]) -> dict[str, Totals]:
-    def judge_all() -> dict[str, Totals]:
+def _deliver(channel: Channel, jobs: list[Job]) -> Totals:
+    def judge_all() -> Totals:
         done = 0
 
         def on_rows(rows: int) -> None:
@@ -106,17 +108,16 @@ def _deliver(channel: Channel, jobs: list[Job]) -> dict[str, Totals]:
         return channel.runner.deliver(channel.facts, on_rows)
 
     totals = judge_all()
-    pooled = reduce(add, totals.values())
-    for own in pooled.values():
+    for own in totals.values():
         warn_of_unknown_classes(channel, list(own["unknown_classes"].rows))
     # Only the totals can show that a class would vanish. It is rare, so judging again beats a dry run each time.
-    spared = [_spare_emptied_classes(job, pooled) for job in jobs]
+    spared = [_spare_emptied_classes(job, totals) for job in jobs]
     return judge_all() if any(spared) else totals
 
 
 def _spare_emptied_classes(job: Job, pooled: Totals) -> bool:
     by_class = pooled[job.encoding.targets[job.target].column]["by_class"]
-    leaving = verdict_sums(by_class).relabelled_or_removed
+    leaving = verdict_sums(by_class).may_leave
     emptied = np.flatnonzero((leaving == by_class.rows) & (leaving > 0)).tolist()
     if emptied:
         reason = "disputed, like every row of its class; a class is never emptied"

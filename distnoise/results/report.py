@@ -14,6 +14,7 @@ from distnoise.results.shown import (
     about_label,
     as_texts,
     counted,
+    is_known,
     judged,
     noise_range,
     noisiest_labels,
@@ -43,6 +44,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
     page: str = _template("report.html").render(
         summary=summary,
         judged=judged(summary),
+        known=is_known(summary),
         advice=range_advice(summary, shortlist is not None),
         sources=[file["source"] for file in summary.get("inputs", [])],
         histogram=summary.get("score_histogram", []),
@@ -73,7 +75,7 @@ def _template(name: str) -> Any:
     environment.filters |= {
         "percent": percent,
         "counted": counted,
-        "thousands": "{:,}".format,
+        "thousands": lambda count: "unknown" if count is None else f"{count:,}",
         "noise_range": noise_range,
     }
     return environment.from_string(_asset(name))
@@ -99,7 +101,7 @@ def _label_part(label: str, about: Summary) -> dict[str, Any]:
 def _heat_map(classes: list[Any], matrix: list[list[float]]) -> list[dict[str, Any]]:
     """The noise matrix's rows for the page. Colours are scaled to the errors, as the diagonal would drown them."""
     errors = [share for i, row in enumerate(matrix) for j, share in enumerate(row) if i != j]
-    darkest = max(0.1, *errors)
+    darkest = max([0.1, *errors])
     return [
         {
             "name": classes[i],

@@ -12,6 +12,8 @@ from distnoise.table import values
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
 NARROW_WIDTH = 0.03
+SETTLED_ADDED = 0.02
+"""With a larger share of rows that came after the sample, its estimate is not about this table."""
 SETTLED_WIDTH = 0.2
 """A hundred sampled decisions leave a narrower range than this; a few hand-picked ones do not."""
 
@@ -71,12 +73,20 @@ def noisiest_labels(summary: Summary, most: int) -> list[str]:
     return sorted(summary["labels"], key=lambda name: -(about_label(summary, name)["estimated_noise_rate"] or 0))[:most]
 
 
+def is_known(summary: Summary) -> bool:
+    """Whether scores can be taken at their word."""
+    bounds = summary["noise_rate_range"]
+    return bounds is not None and (_is_measured(summary) or bounds[1] - bounds[0] <= NARROW_WIDTH)
+
+
 def is_settled(summary: Summary) -> bool:
     """Whether the estimate is more than a guess within its range."""
     if any(about_label(summary, label)["noise_rate_range"] is None for label in summary["labels"]):
         return False
     low, high = summary["noise_rate_range"]
-    return high - low <= SETTLED_WIDTH if _is_measured(summary) else summary["label_origin"] is not None
+    if _is_measured(summary):
+        return bool(high - low <= SETTLED_WIDTH and summary["measured"]["added_share"] <= SETTLED_ADDED)
+    return summary["label_origin"] is not None
 
 
 def _is_measured(summary: Summary) -> bool:
@@ -92,7 +102,7 @@ def noise_range(summary: Summary) -> str:
 def range_advice(summary: Summary, has_sheet: bool) -> str:
     """What the range rests on, and what would narrow it."""
     where = "review.xlsx" if has_sheet else "each site's review.xlsx" if summary["sites"] else "a scan's review.xlsx"
-    decide = f"decide the rows marked `sampled` in {where}"
+    decide = f"decide the sampled rows in {where}"
     if summary["noise_rate_range"] is None:
         return f"To measure it, {decide}."
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from distnoise.models import binning
 from distnoise.models.binning import bin_values, edge_table, shared_bins, sketch
 
 pytestmark = pytest.mark.parametrize("seed", range(3))
@@ -30,3 +31,23 @@ def test_a_sketch_hides_the_extremes_when_groups_must_be_large(seed):
     points, rows = sketch(values, 5)
     assert rows.min() >= 5
     assert np.abs(points).max() < 5
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1), (-5, 0.5), (48.85, 0.02), (20_000, 300), (1e-6, 1e-7)])
+def test_the_refined_grid_finds_a_columns_quantiles_wherever_they_lie(centre, spread, seed):
+    values = np.random.default_rng(seed).normal(centre, spread, 3000)
+    points, rows = _on_grid(values)
+    assert (rows.sum(), bool(np.all(np.diff(points) > 0))) == (3000, True)
+    assert len(points) > 100
+    assert np.abs(np.sort(values).searchsorted(points) - (rows.cumsum() - rows / 2)).max() < 60
+
+
+def test_the_grid_keeps_levels_apart_and_exact(seed):
+    assert _on_grid(np.repeat([-1.0, 0.0, 1.0, 2.0, 3.0, 250.0], 200 + seed))[0].tolist() == [-1, 0, 1, 2, 3, 250]
+
+
+def _on_grid(values):
+    sketched, grid = binning.sketch(values.astype(np.float32), 5), binning.FIRST_GRID
+    for parts in (8, 1):
+        grid = binning.refined(grid, binning.count_in_cells(*sketched, grid), 10, parts)
+    return binning.cell_points(grid, binning.count_in_cells(*sketched, grid))

@@ -47,6 +47,8 @@ class Store:
     probabilities: Probabilities | None = None
     label_form: LabelForm | None = None
     """How the pieces hold the label columns of `schema`, unless they are plain columns."""
+    learnt_from: "Store | None" = None
+    """Other rows that stand in for these in the sample, as a site's snapshot does."""
     decided: pa.Table | None = None
     """A reviewer's decisions on its rows. See `decision_table`."""
 
@@ -124,6 +126,7 @@ class Drawn:
 
 def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
     """One table for each shard. Which rows are drawn depends on their positions alone, not on the pieces."""
+    store = store.learnt_from or store
     columns = [name for name in store.schema.names if name not in (*settings.ignore, settings.id_column)]
     quota = store.weight * min(settings.sample_rows, SAMPLE_CELLS / _width(store, columns))
     # Past some size, reading all of the input to learn from a sliver of it would take longer than judging it.

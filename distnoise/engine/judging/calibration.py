@@ -80,10 +80,14 @@ class Calibration(Fact, frozen=True):
         suggested, right[doubted] = self.calibrator.suggest(evidence.take(doubted))
         predicted[doubted] = np.where(suggested < 0, predicted[doubted], suggested)
         actions = np.where(doubted, REVIEW, KEEP)
-        if not column.observed:
-            actions[(scores * right > RELABEL_ABOVE) & self.may_relabel] = RELABEL
-            actions[flagged & (verdicts.actions[rows] == REMOVE)] = REMOVE
         explained = (verdicts.actions[rows] != KEEP) & (verdicts.predicted[rows] == predicted)
+        if not column.observed:
+            # With costs, only the method knows whether a change pays.
+            may_relabel = self.may_relabel and "review_priority" not in verdicts.columns
+            actions[(scores * right > RELABEL_ABOVE) & may_relabel] = RELABEL
+            # What was safe without decisions stays so, unless they speak against it.
+            upheld = flagged & (verdicts.actions[rows] >= RELABEL) & (explained | (verdicts.actions[rows] == REMOVE))
+            actions[upheld] = verdicts.actions[rows][upheld]
         verdicts.reasons[rows] = np.where(doubted, np.where(explained, verdicts.reasons[rows], LIKE_WRONG_ROWS), "")
         verdicts.scores[rows], verdicts.flagged[rows] = scores, flagged
         verdicts.actions[rows], verdicts.predicted[rows] = actions, predicted
@@ -98,7 +102,8 @@ def read_verdicts(table: pa.Table, column: LabelColumn) -> tuple[Array, Verdicts
     )
     scores, flagged, reasons = (own[name].to_numpy().copy() for name in ("noise_score", "is_label_issue", "reason"))
     # A column that cannot be judged has nulls for the evidence that the others have.
-    kept = [name for name in ("runner_up", "region", "lean") if name in own.column_names and not own[name].null_count]
+    wanted = ("runner_up", "region", "lean", "review_priority")
+    kept = [name for name in wanted if name in own.column_names and not own[name].null_count]
     actions = pc.index_in(own["action"], pa.array(ACTIONS)).to_numpy().copy()
     verdicts = Verdicts(predicted, scores, flagged, actions, reasons, {name: own[name].to_numpy() for name in kept})
     return positions, verdicts, np.where(np.isnan(scores), UNLABELLED, given)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.store import Store
@@ -11,16 +10,14 @@ from distnoise.engine.judging.delivery import Delivery, Destination
 from distnoise.engine.judging.review import Review, calibrate
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
-from distnoise.engine.replies import Reply, add
+from distnoise.engine.replies import Reply
 from distnoise.engine.runners.host import Host, pieces_of, shards_of
 from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.threads import usable_cores
 
-NO_SITE = ""
-
 
 class Runner(ABC):
-    """Replies come back summed for each site; without sites there is one sum, under NO_SITE.
+    """Replies come back added up over all partitions or sites.
 
     `facts` is all that the job has published. It only grows, so a runner need send only what a process lacks.
     """
@@ -31,6 +28,8 @@ class Runner(ABC):
     """What messages call the places where rows lie."""
     min_rows = 1
     """The fewest rows that a rule or sum may rest on under the strictest site's policy."""
+    contributing: Sequence[str] = ()
+    """The sites whose rows enter the sums; empty without sites."""
     unasked_rows = 0
     """The rows of the stores that are judged but not learnt from."""
     probability_classes: Sequence[str] = ()
@@ -44,18 +43,14 @@ class Runner(ABC):
         self.probability_classes = [name.removeprefix(PROBABILITIES) for name in named]
 
     @abstractmethod
-    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]: ...
-
-    def ask_pooled(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
-        """The sum over the sites too."""
-        return reduce(add, self.ask(request, facts).values())
+    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply: ...
 
     def review(self, facts: Sequence[Fact]) -> Review:
         """What the decisions show that this process holds. Sites hold their own."""
         return Review()
 
     @abstractmethod
-    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> Totals:
         """Judge every row. A second call replaces the verdicts of the first."""
 
 
@@ -72,9 +67,9 @@ class OwnDataRunner(Runner):
     @abstractmethod
     def judge(self, facts: Sequence[Fact], destination: Destination, on_rows: Callable[[int], None]) -> Delivery: ...
 
-    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> dict[str, Totals]:
+    def deliver(self, facts: Sequence[Fact], on_rows: Callable[[int], None]) -> Totals:
         self.delivery = self.judge(facts, self._destination, on_rows)
-        return {NO_SITE: self.delivery.totals}
+        return self.delivery.totals
 
     def review(self, facts: Sequence[Fact]) -> Review:
         return review_by(lambda wanted: self.judge(facts, wanted, lambda _: None), self._stores, self.decisions, facts)
@@ -96,9 +91,9 @@ class EmbeddedRunner(OwnDataRunner):
         super().__init__(stores, destination)
         self._host = Host(settings, usable_cores())
 
-    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> dict[str, Reply]:
+    def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
         self._host.facts[:] = facts
-        return {NO_SITE: self._host.answer(request, shards_of(self._stores))}
+        return self._host.answer(request, shards_of(self._stores))
 
     def judge(self, facts: Sequence[Fact], destination: Destination, on_rows: Callable[[int], None]) -> Delivery:
         self._host.facts[:] = facts

@@ -25,6 +25,12 @@ from distnoise.models.trees.tree import Tree, stump
 
 PATIENCE = 4
 """Stop after this many rounds without a better held-out likelihood."""
+SLOWDOWN = 0.7
+"""The rate's factor after a round that made the fit worse. Its trees all found the same thing, and overshot."""
+EXTRA_ROUNDS = 1
+"""Kept past the best round, since they still add something to a committee."""
+LEAF_SUM_STEP = int(to_fixed(2))
+"""Twice the most that one row adds to a slope. The shrinkage is several times this, so finer sums would add little."""
 
 
 class BoostingPlan(msgspec.Struct, frozen=True):
@@ -131,7 +137,7 @@ class Boost(Request[BoostReply], frozen=True):
             mine = [number for number in numbers if self.proposers[number] == partition.name]
             trees = dict(zip(mine, _propose(partition, state, len(proposed), fold), strict=False))
             watched = state.residuals.likelihoods[state.training :]
-            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_group(partition)}
+            enough = {n: tree for n, tree in trees.items() if tree.rows[0] >= privacy.smallest_leaf(partition)}
             return np.log(watched), rows, sums, enough
 
         fits, rows, sums, trees = zip(*partition.map(work, range(plan.folds)), strict=True)
@@ -139,7 +145,7 @@ class Boost(Request[BoostReply], frozen=True):
         families = np.cumsum([0, *(len(tree.nodes) for own in last for tree in own)])[:-1]
         return {
             "held_out_likelihood": Sums(np.array([len(fit)]), to_fixed([fit.sum(dtype=np.float64)])),
-            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families),
+            "last_leaves": Sums(np.concatenate(rows), to_fixed(np.concatenate(sums)), families, LEAF_SUM_STEP),
             "proposals": Trees({number: tree for own in trees for number, tree in own.items()}),
         }
 
@@ -155,7 +161,7 @@ def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterat
             rows=plan.grow_rows,
             leaves=plan.leaves,
             max_depth=plan.max_depth,
-            min_leaf=privacy.smallest_group(partition, plan.min_leaf),
+            min_leaf=privacy.smallest_leaf(partition, plan.min_leaf),
             shrinkage=plan.shrinkage,
             random=random,
         )
@@ -177,15 +183,14 @@ def pool_boosting(job: Job, plan: BoostingPlan, noise: Array) -> None:
         fit = reply["held_out_likelihood"]
         fits.append(float(from_fixed(fit.values[0]) / max(fit.rows[0], 1)))
         if turn and fits[-1] < fits[-2]:
-            # A round's trees take their steps at once, and overshoot where they all found the same thing.
-            rate *= 0.7
+            rate *= SLOWDOWN
         steps = newton_steps(from_fixed(reply["last_leaves"].values), rate, plan.shrinkage)
         ends = np.cumsum([sum(len(tree.nodes) for tree in own) for own in by_fold])
         job.publish(Stepped(np.split(steps, ends[:-1])))
         if turn - np.argmax(fits) >= PATIENCE:
             break
-    # fits[i] is the fit after i steps. A step past the best still adds something to a committee.
-    job.publish(BoostingEnd(min(len(fits), int(np.argmax(fits)) + 2)))
+    # fits[i] is the fit after i steps.
+    job.publish(BoostingEnd(min(len(fits), int(np.argmax(fits)) + 1 + EXTRA_ROUNDS)))
 
 
 def boosting_votes(partition: Partition, rows: Rows) -> Array:

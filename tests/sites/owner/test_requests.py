@@ -1,5 +1,6 @@
 """A site's handling of what it is sent, sound or not."""
 
+import shutil
 import struct
 
 import msgspec
@@ -13,21 +14,25 @@ from msgspec.structs import replace
 from distnoise.engine.messages import Agreed
 from distnoise.engine.settings import Settings
 from distnoise.methods.columns.requests import Inspect, Profile
+from distnoise.methods.partitioning.rounds import InduceRules
 from distnoise.methods.shared.forests import ForestPlan, GrowRules, Rules
 from distnoise.models.trees.tree import Tree
 from distnoise.sites.guard.audit import NO_JOB, AuditLog
 from distnoise.sites.guard.audit_view import exchanges, in_full, in_words
 from distnoise.sites.guard.policy import Policy
+from distnoise.sites.identity.signing import Identity
 from distnoise.sites.messages import wire
 from distnoise.sites.messages.catalogue import Sealed, seal
-from distnoise.sites.messages.protocol import Ask, Call, Code, Hello, Refusal, Terms
+from distnoise.sites.messages.outline import Slot
+from distnoise.sites.messages.protocol import Ask, Call, Code, Greeting, Hello, Refusal, Terms
+from distnoise.sites.owner.offer import Offer
 from distnoise.sites.owner.site import MAX_OPEN_JOBS, Site
-from distnoise.sites.owner.site_job import Offer
 from distnoise.table.features.encoding import CategoryColumn, Encoding, NumberColumn, Target, TextColumn
 from distnoise.version import __version__
 from tests.sites.planted import body_of
 from tests.tables import noisy_table
 
+IDENTITY = Identity.for_rehearsal()
 FRAME = noisy_table(60)[0].assign(patient="zqpatient", secret=1)
 TERMS = Terms(dataset="d", method="committee", labels=[], ignore=[], seed=0, sample_rows=1000)
 HELLO = Call(version=__version__, job="20300101-000000-abcdef", sites=["a"], terms=TERMS, action=Hello())
@@ -37,10 +42,17 @@ SOUND = replace(HELLO, facts=[seal(Agreed(ENCODING))], action=Ask(seal(Inspect([
 
 def new_site(folder=None, data=FRAME, **policy):
     offer = Offer(data, Settings(labels=["label"], id_column="patient", ignore=["secret"]))
-    return Site("a", {"d": offer}, Policy(**policy), folder)
+    return Site("a", {"d": offer}, Policy(min_site=50, min_pool=50, **policy), folder, folder and IDENTITY)
+
+
+def with_roster(site, call):
+    greeting = body_of(site.handle(wire.pack(replace(HELLO, job=call.job, terms=call.terms))))
+    return replace(call, roster=[greeting] if isinstance(greeting, Greeting) else [])
 
 
 def code_of(site, call):
+    if isinstance(call, Call) and isinstance(call.action, Ask) and not call.first_fact:
+        call = with_roster(site, call)
     body = body_of(site.handle(call if isinstance(call, bytes) else wire.pack(call)))
     return body.code if isinstance(body, Refusal) else None
 
@@ -50,7 +62,7 @@ def asking(request):
 
 
 def telling(fact):
-    return replace(HELLO, facts=[seal(fact)])
+    return replace(SOUND, facts=[seal(fact)])
 
 
 def job(number):
@@ -64,7 +76,7 @@ def job(number):
         (replace(HELLO, job=HELLO.job + "\n"), Code.MALFORMED),
         (replace(HELLO, sites=["b"]), Code.OTHER_SITE),
         (replace(HELLO, version="0"), Code.OTHER_VERSION),
-        (replace(HELLO, first_fact=3), Code.LACKS_FACTS),
+        (replace(SOUND, first_fact=3), Code.LACKS_FACTS),
         (replace(HELLO, terms=replace(TERMS, labels=["soil"])), Code.NO_LABEL),
         (replace(HELLO, action=Ask(Sealed("os.system", msgspec.Raw(b"\x80")))), Code.MALFORMED),
         (asking(Agreed(ENCODING)), Code.MALFORMED),
@@ -72,6 +84,11 @@ def job(number):
         (asking(Profile([NumberColumn("secret", "number")])), Code.NOT_OFFERED),
         (asking(Profile([CategoryColumn("label")])), Code.NOT_OFFERED),
         (asking(Profile([TextColumn("soil")])), Code.NOT_OFFERED),
+        (asking(Profile([NumberColumn("height", "number")])), Code.WITHHELD),
+        (replace(SOUND, sites=["a", "b"]), Code.UNKNOWN_PEER),
+        (replace(SOUND, missing=["b"]), Code.OTHER_SITES),
+        (replace(SOUND, outline=[Slot(("classes",), "Counts", (7,))]), Code.MALFORMED),
+        (replace(SOUND, outline=[Slot(("vast",), "Counts", (10**9,))]), Code.TOO_LARGE),
         (telling(Agreed(Encoding([], [Target("soil", ["clay"])]))), Code.NOT_OFFERED),
         (telling(Agreed(replace(ENCODING, columns=[CategoryColumn("patient", ["x"])]))), Code.NOT_OFFERED),
         (asking(Profile([NumberColumn("height", "vector", length=10**7)])), Code.OUT_OF_BOUNDS),
@@ -90,7 +107,7 @@ def test_a_bad_request_gets_its_code_and_the_site_keeps_serving(call, code, tmp_
     site = new_site(tmp_path, max_megabytes=1)
     assert code_of(site, call) == code
     assert code_of(site, replace(SOUND, job=job(1).job)) is None
-    assert [path.name for path in tmp_path.iterdir()] == ["audit"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["audit", "state"]
 
 
 PLAIN = st.recursive(
@@ -109,10 +126,20 @@ def with_one_value_replaced(value, data):
     return data.draw(PLAIN)
 
 
+@pytest.fixture(scope="module")
+def greeted(tmp_path_factory):
+    """A site's folder, and a call whose roster holds for any site that is started on it."""
+    folder = tmp_path_factory.mktemp("site")
+    return folder, with_roster(new_site(folder), SOUND)
+
+
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.data())
-def test_whatever_comes_in_the_site_answers_and_keeps_serving(data):
-    plain = bytearray(wire.encode(SOUND))
+def test_whatever_comes_in_the_site_answers_and_keeps_serving(greeted, data):
+    folder, sound = greeted
+    shutil.rmtree(folder / "audit", ignore_errors=True)
+    site = new_site(folder)
+    plain = bytearray(wire.encode(sound))
     damage = data.draw(st.sampled_from(["a value", "a value", "a byte", "cut short", "noise"]))
     if damage == "a value":
         plain = wire.encode(with_one_value_replaced(msgspec.msgpack.decode(plain), data))
@@ -123,7 +150,6 @@ def test_whatever_comes_in_the_site_answers_and_keeps_serving(data):
         message = message[: data.draw(st.integers(0, len(message) - 1))]
     elif damage == "noise":
         message = data.draw(st.binary(max_size=40))
-    site = new_site()
     answer = site.handle(message)
     assert isinstance(body_of(answer), Refusal) or damage in ("a value", "a byte")
     assert b"zqpatient" not in wire.encode(body_of(answer))
@@ -139,8 +165,8 @@ def test_limits_outlast_a_restart_and_a_torn_line(tmp_path):
     assert codes == [None, Code.TOO_MANY_REQUESTS, None, Code.TOO_MANY_JOBS]
     found, damaged = exchanges(AuditLog(tmp_path), HELLO.job)
     assert (len(found), damaged) == (3, 1)
-    assert next(in_words(found[0])) == "counts 60 5"
-    assert in_full(found[0])["reply"][0] == {"type": "Counts", "values": [60, 5]}
+    assert next(in_words(found[0])) == "that it has 60 rows, and would contribute those of 60 people"
+    assert in_full(found[0])["reply"]["card"]["labels"] == {"label": 0}
     assert [own.reply.code for own in exchanges(AuditLog(tmp_path), NO_JOB)[0]] == codes[1::2]
 
 
@@ -171,3 +197,24 @@ def test_the_cause_of_a_failure_stays_in_the_sites_own_log(tmp_path, caplog):
 def test_nothing_leaves_that_cannot_be_recorded(tmp_path):
     (tmp_path / "audit").write_text("a file where the folder should be")
     assert code_of(new_site(tmp_path), HELLO) == Code.FAILED
+
+
+def test_a_site_serves_only_the_analysts_and_methods_that_it_lists():
+    site = new_site(analysts=["study"], methods=["committee"])
+    assert body_of(site.handle(wire.pack(HELLO), "other")) == Refusal(Code.NO_ANALYST)
+    assert isinstance(body_of(site.handle(wire.pack(HELLO), "study")), Greeting)
+    site = new_site(methods=["committee"])
+    assert code_of(site, replace(job(1), terms=replace(TERMS, method="cluster"))) == Code.NO_METHOD
+    assert code_of(site, replace(SOUND, action=Ask(seal(InduceRules(0, target=0))))) == Code.NO_METHOD
+
+
+def test_a_listener_answers_no_request_for_sums():
+    assert code_of(new_site(data=FRAME[:40]), SOUND) == Code.TOO_FEW_ROWS
+
+
+def test_a_repeated_question_gets_the_logged_bytes_even_if_the_answer_would_now_differ(tmp_path, monkeypatch):
+    message = wire.pack(with_roster(site := new_site(tmp_path), SOUND))
+    first = site.handle(message)
+    monkeypatch.setattr(Inspect, "answer", lambda request, partition: {})
+    assert new_site(tmp_path).handle(message) == first
+    assert body_of(first).sums.any()
