@@ -104,6 +104,7 @@ def site(
     sheet: o.Sheet = None,
     encoding: o.Encoding = None,
     file_format: o.Format = None,
+    quote: o.Quote = None,
 ) -> None:
     """Serve your data to the coordinator's jobs, until stopped. Rows stay here."""
     from distnoise.sites.guard.policy import Policy
@@ -134,7 +135,7 @@ def site(
     settings = Settings(
         labels=list(dict.fromkeys(label)), id_column=id_column, group=group, trusted=trusted, ignore=ignore or []
     )
-    options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format)
+    options = ReadOptions(separator, decimal, header_row, sheet, encoding, file_format, quote)
     reading = Reading(options, o.storage(storage_options))
     offers = {name: Offer(files, settings, reading, sheets[name]) for name, files in paths.items()}
     if own and out and not check:

@@ -17,6 +17,9 @@ from distnoise.table.features.encoding import (
 from distnoise.table.features.units import OTHER_UNIT
 from distnoise.table.values import DATE_PARTS, SECONDS_A_DAY
 
+LONGEST_LEVEL = 200
+"""A level may be a whole document, and a reason is repeated for many rows."""
+
 
 class RuleWriter:
     """Words rules about encoded features. It caches clauses, since rules share most of them."""
@@ -60,12 +63,18 @@ def _clause(encoding: Encoding, feature: int, allowed: int) -> str:
 def _levels_clause(column: CategoryColumn, position: int, allowed: int) -> str:
     levels = column.levels[position * LEVELS_A_FEATURE :][:LEVELS_A_FEATURE]
     excluding = allowed >> OTHER_LEVEL & 1
-    named = [level.strip() for code, level in enumerate(levels, FIRST_LEVEL) if allowed >> code & 1 != excluding]
+    named = [
+        _shortened(level.strip()) for code, level in enumerate(levels, FIRST_LEVEL) if allowed >> code & 1 != excluding
+    ]
     if allowed & 1 != excluding:
         named.append("missing")
     if len(named) == 1:
         return f"{column.name} {'!=' if excluding else '='} {named[0]}"
     return f"{column.name} {'not in' if excluding else 'in'} ({', '.join(named)})"
+
+
+def _shortened(level: str) -> str:
+    return level if len(level) <= LONGEST_LEVEL else level[: LONGEST_LEVEL - 1] + "…"
 
 
 def _range_clause(column: NumberColumn, position: int, allowed: int) -> str:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
@@ -22,9 +23,11 @@ from distnoise.table.text.text_format import TableSniffer, TextReader
 
 # Numbers stay as they were typed, so that their columns are typed by the same rules as a CSV's.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
+_TYPED = json.JSONDecoder(strict=False)
 _PUNCTUATION = re.compile(r"\s*[{:,]?\s*")
 _COMMA = re.compile(r"\s*,?\s*")
 _JSON_TYPES = {'"': "string", "[": "list", "t": "boolean", "f": "boolean", "n": "null"}
+_JSON_TYPE_OF = {str: "string", list: "list", bool: "boolean", type(None): "null"}
 _FITS = {"number": r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", "boolean": "true|false", "list": r"(?s)\[.*\]"}
 LABEL_STUDIO = "annotations.result.value.choices"
 
@@ -40,8 +43,8 @@ class JsonObjects(Syntax):
     names: tuple[str, ...] = ()
     omits_empty_columns: ClassVar[bool] = True
 
-    def _rows(self, block: Block) -> list[dict[str, Any]]:
-        rows = [_object(*record) for record in block.records()]
+    def _rows(self, block: Block, decoder: json.JSONDecoder = _DECODER) -> list[dict[str, Any]]:
+        rows = [_object(*record, decoder) for record in block.records()]
         if any("." in label for label in self.labels) or any(dict in map(type, row.values()) for row in rows):
             return [dict(self._flattened(row)) for row in rows]
         return rows
@@ -57,15 +60,17 @@ class JsonObjects(Syntax):
                 yield prefix + key, value
 
     def texts(self, block: Block, columns: Sequence[str] | None) -> pa.Table:
-        rows = self._rows(block)
+        return self._table(block, self._rows(block), columns)
+
+    def _table(self, block: Block, rows: list[dict[str, Any]], columns: Sequence[str] | None) -> pa.Table:
         if columns is None:
             columns = list(dict.fromkeys(chain.from_iterable(rows)))
             if len(columns) > MAX_COLUMNS:
                 raise BadRecordError(block.offset, f"the rows from here on have over {MAX_COLUMNS:,} keys, the limit.")
         for label in set(self.labels).intersection(columns):
-            for row, (_, record) in zip(rows, block.records(), strict=True):
-                if isinstance(row.get(label), list):
-                    row[label] = _token(record.decode(), label)
+            for position in [position for position, row in enumerate(rows) if type(row.get(label)) is list]:
+                record = block.data[block.starts[position] : block.ends[position]]
+                rows[position][label] = _token(record.decode(), label)
         return pa.table({name: _column([row.get(name) for row in rows]) for name in columns})
 
     def with_cell(self, record: str, column: str, text: str) -> str:
@@ -86,16 +91,17 @@ class JsonObjects(Syntax):
         return lambda record, column, text: self.with_cell(record, column, known[column].spelling(text, record))
 
     def comparable(self, block: Block, labels: Sequence[str]) -> pa.Table:
-        others = [repr([cell for cell in row.items() if cell[0] not in labels]) for row in self._rows(block)]
-        return pa.table([*self.texts(block, labels).columns, others], [*labels, "(other keys)"])
+        rows = self._rows(block)
+        others = [repr([cell for cell in row.items() if cell[0] not in labels]) for row in rows]
+        return pa.table([*self._table(block, rows, labels).columns, others], [*labels, "(other keys)"])
 
     def type_checker(self, blocks: Callable[[], Iterable[Block]]) -> Callable[[Block, Sequence[str]], None]:
         known = {label: _Tokens(blocks(), label) for label in self.labels}
 
         def check(edited: Block, labels: Sequence[str]) -> None:
             for label in labels:
-                tokens = {_token(record.decode(), label) or "null" for _, record in edited.records()} - {"null"}
-                if not all(map(known[label].has_type, set(map(_json_type, tokens)))):
+                types = {_JSON_TYPE_OF.get(type(row.get(label)), "number") for row in self._rows(edited, _TYPED)}
+                if not all(map(known[label].has_type, types - {"null"})):
                     raise WouldChangeError(f"the JSON type of {label!r}")
 
         return check
@@ -132,9 +138,9 @@ class _Tokens:
         return text if is_bare else json.dumps(text, ensure_ascii="\\u" in record)
 
 
-def _object(position: int, record: bytes) -> dict[str, Any]:
+def _object(position: int, record: bytes, decoder: json.JSONDecoder) -> dict[str, Any]:
     try:
-        row = _DECODER.decode(record.decode())
+        row = decoder.decode(record.decode())
     except (ValueError, RecursionError):
         row = None
     if not isinstance(row, dict):
@@ -237,8 +243,12 @@ class JsonArrayReader(TextReader):
     def texts(self, span: Span, columns: Sequence[str]) -> Iterator[pa.Table]:
         return (self.syntax.texts(block, columns) for block in _Array.of(self.text).blocks())
 
+    @cached_property
+    def _array(self) -> _Array:
+        return _Array.of(self.text)
+
     def rewrite(self, spans: Sequence[Span], labels: pa.Schema, edits: Edits, out: BinaryIO) -> None:
-        array = _Array.of(self.text)
+        array = self._array
         spell, with_cell = self.speller(spans, labels), self.syntax.editor(array.blocks)
         changes, parts = edits.take(len(array.records)), [array.around[0]]
         for row, record in enumerate(array.records):
@@ -250,7 +260,7 @@ class JsonArrayReader(TextReader):
 
     def check(self, spans: Sequence[Span], labels: pa.Schema, edits: Edits, written: StoredFile) -> None:
         new = _Array.of(replace(self.text, stored=written))
-        require_edited_blocks(self, self.syntax, _Array.of(self.text).blocks, labels, edits, new.blocks())
+        require_edited_blocks(self, self.syntax, self._array.blocks, labels, edits, new.blocks())
 
 
 def index_json_array(text: TextFile, hints: Hints) -> Index:

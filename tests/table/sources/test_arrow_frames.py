@@ -76,7 +76,7 @@ def test_a_data_set_keeps_its_features():
     [
         lambda frame: frame,
         pl.DataFrame,
-        lambda frame: dd.from_pandas(frame.sort_values("height"), 5).reset_index(drop=True),
+        lambda frame: dd.from_pandas(frame, 3),
     ],
 )
 @pytest.mark.parametrize("form", ["one-hot", "tags", "lists"])
