@@ -58,7 +58,7 @@ def scan(
 
 
 def _check(summary: dict[str, Any], limit: float) -> None:
-    from distnoise.results.shown import is_settled, noise_range
+    from distnoise.results.shown import hiding_columns, is_settled, noise_range
 
     if summary["noise_rate_range"] is None:
         _fail(CANNOT_TELL, "--max-noise cannot tell, as nothing was judged. Decisions on the sampled rows would.")
@@ -68,7 +68,7 @@ def _check(summary: dict[str, Any], limit: float) -> None:
     if high > limit and not is_settled(summary):
         origin = (
             ""
-            if summary["label_origin"] or summary["measured"]
+            if summary["label_origin"] or summary["measured"] or hiding_columns(summary)
             else " Or say how the labels came about, with --label-origin."
         )
         _fail(

@@ -46,12 +46,35 @@ class Judge(Fact, frozen=True):
         raise NotImplementedError
 
 
+class Doubts(Fact, frozen=True):
+    """Adds to a method's verdicts on one batch."""
+
+    def add_to(self, verdicts: "Verdicts", partition: "Partition", encoded: "Rows") -> None:
+        raise NotImplementedError
+
+
 class Agreed(Fact, frozen=True):
     """The encoding of columns and classes that all partitions share."""
 
     encoding: Encoding
     share: float = 1.0
     """The part of the drawn sample to learn from; under 1 where encoded rows are very wide."""
+
+
+class View(Fact, frozen=True):
+    """Makes a target number beyond the label columns' stand for one of them, seen without one feature column."""
+
+    label: int
+    without: int
+    """Its position among the agreed columns."""
+    as_group: bool
+    """Whether the rows that share a value of that column must not vouch for each other."""
+    share: float
+    """The part of the sample to learn from."""
+
+    def narrow(self, encoding: Encoding, target: int) -> Encoding:
+        columns = [column for column in encoding.columns if column.name != encoding.columns[self.without].name]
+        return Encoding(columns, [encoding.targets[self.label]] * (target + 1))
 
 
 class FoldByRow(Fact, frozen=True):

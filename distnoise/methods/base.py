@@ -25,6 +25,17 @@ class NoiseRange(NamedTuple):
     """If the labels' origin is known."""
     indistinct: Sequence[tuple[int, int]] = ()
     """The pairs of classes that cannot be told apart."""
+    if_random: float = 0.0
+    """The rate if errors ignore the features."""
+
+
+class HiddenNoise(NamedTuple):
+    """What a second opinion proved without one column."""
+
+    column: str
+    noise_rate: float
+    option: str
+    """The option that would take the column for what it seems to be."""
 
 
 @dataclass
@@ -41,6 +52,7 @@ class Findings:
     """Plain data for the summary."""
     noise_range: NoiseRange | None = None
     """From `assess`. For a method that leaves it out, a small committee finds it."""
+    hidden: list[HiddenNoise] = field(default_factory=list)
 
 
 class Method(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -85,10 +85,12 @@ def _learn(method: Method, job: Job) -> Findings:
         findings = method.learn(job)
     if not (findings.judged and method.judges):
         job.publish(Assessment(job.origin))
-    elif findings.noise_range is None:
+    else:
         from distnoise.methods.committee.overlap import assess_by_small_committee
+        from distnoise.methods.committee.second_opinion import take_second_opinions
 
-        findings.noise_range = assess_by_small_committee(job)
+        findings.noise_range = findings.noise_range or assess_by_small_committee(job)
+        take_second_opinions(job, findings)
     if job.certain:
         job.publish(Spared({job.classes.index(name): TRUSTED for name in job.certain}))
     return findings

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distnoise.errors import folded_name
+from distnoise.errors import folded_name, listing
 from distnoise.results.summary import Summary
 from distnoise.table import values
 
@@ -86,7 +86,13 @@ def is_settled(summary: Summary) -> bool:
     low, high = summary["noise_rate_range"]
     if _is_measured(summary):
         return bool(high - low <= SETTLED_WIDTH and summary["measured"]["added_share"] <= SETTLED_ADDED)
-    return summary["label_origin"] is not None
+    return summary["label_origin"] is not None and not hiding_columns(summary)
+
+
+def hiding_columns(summary: Summary) -> list[str]:
+    """The columns without which a second opinion found more noise."""
+    found = (own for label in summary["labels"] for own in about_label(summary, label).get("second_opinions", []))
+    return list(dict.fromkeys(own["column"] for own in found))
 
 
 def _is_measured(summary: Summary) -> bool:
@@ -108,6 +114,8 @@ def range_advice(summary: Summary, has_sheet: bool) -> str:
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])
     if _is_measured(summary):
         return f"About {estimate}, by {counted(summary['measured']['reviewed'], 'decision')}. To narrow it, {decide}."
+    if hiding := hiding_columns(summary):
+        return f"Wrong labels may be hidden by {listing(hiding)}; see the warning. To find out, {decide}."
     if high - low <= NARROW_WIDTH:
         return f"The classes stand apart. To check for errors that follow a rule, {decide}."
     guess = {None: "if errors are random", "judged": "for judged labels", "observed": "for observed outcomes"}

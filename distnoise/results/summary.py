@@ -147,6 +147,7 @@ def _about_label(
     return about | {
         **_rate_and_range(about["estimated_noise_rate"], findings, measured),
         "indistinct_classes": [[classes[one], classes[other]] for one, other in pairs],
+        "second_opinions": [own._asdict() for own in findings.hidden],
         "score_scale": msgspec.to_builtins(scale),
         "details": findings.details,
     }

@@ -11,7 +11,7 @@ import pyarrow as pa
 from distnoise.engine.data.decisions import decided_among
 from distnoise.engine.data.rows import Rows, encode_rows
 from distnoise.engine.data.store import Drawn, Store, draw_sample, row_ids
-from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow, LearntClasses
+from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow, LearntClasses, View
 from distnoise.engine.settings import Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -113,7 +113,8 @@ class Partition:
 
     @property
     def encoding(self) -> Encoding:
-        return self.fact(Agreed).encoding
+        agreed = self.fact(Agreed).encoding
+        return self.model("view", lambda: self.fact(View).narrow(agreed, self.target)) if self.facts(View) else agreed
 
     @property
     def classes(self) -> list[str]:
@@ -141,7 +142,10 @@ class Partition:
             return self.narrowed
 
         def labelled() -> Rows:
-            rows = self.for_method(self.memo("encoded", self._encode_sample, all_targets=True))
+            rows = self.memo("encoded", replace(self, target=EVERY_TARGET)._encode_sample, all_targets=True)
+            for view in self.facts(View):
+                rows = rows.take(hashing.uniform(rows.ids, "view") < view.share)
+            rows = self.for_method(rows)
             # At a site, a class of very few rows stays out of every sum.
             usable = (rows.labels >= 0) & self.shareable(rows.labels - rows.labels.min(initial=0))
             return rows if usable.all() else rows.take(usable)
@@ -151,6 +155,10 @@ class Partition:
     def for_method(self, encoded: Rows) -> Rows:
         """The rows with this label column's keys and class numbers."""
         rows = encoded.about(self.target, fold_by_row=bool(self.facts(FoldByRow)))
+        for view in self.facts(View):
+            agreed = self.fact(Agreed).encoding
+            left_out = np.array([column.name == agreed.columns[view.without].name for column, _ in agreed.features])
+            rows = replace(rows, target=view.label).without(left_out, as_group=view.as_group)
         if not self.facts(LearntClasses):
             return rows
         return rows.among(self.fact(LearntClasses).numbers, len(self.encoding.targets[self.target].classes))

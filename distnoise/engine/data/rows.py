@@ -11,7 +11,7 @@ from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.features.encoding import UNKNOWN_CLASS, Encoding, Target
+from distnoise.table.features.encoding import FIRST_LEVEL, UNKNOWN_CLASS, Encoding, Target
 
 BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted")
 """The fields of `Rows` that have an entry for each row."""
@@ -58,6 +58,13 @@ class Rows:
         labels[:, self.target] = np.where(self.labels < 0, self.labels, numbers[self.labels.clip(0)])
         probabilities = self.probabilities[:, classes] if self.probabilities.shape[1] else self.probabilities
         return replace(self, all_labels=labels, probabilities=probabilities)
+
+    def without(self, features: Array, *, as_group: bool) -> Self:
+        """`as_group` gives the rows that agree in these features one key, unless they are missing."""
+        left_out, keys = np.ascontiguousarray(self.codes[:, features]), self.keys
+        if as_group:
+            keys = np.where(left_out.max(axis=1) >= FIRST_LEVEL, hashing.hash_rows(left_out, 0), keys)
+        return replace(self, codes=np.ascontiguousarray(self.codes[:, ~features]), keys=keys)
 
     def about(self, target: int, *, fold_by_row: bool) -> Self:
         return replace(self, target=max(target, 0), keys=self.ids if fold_by_row else self.keys)

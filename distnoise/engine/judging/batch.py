@@ -9,7 +9,7 @@ from distnoise.engine.data.rows import Rows
 from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.calibration import Calibration
 from distnoise.engine.judging.review import is_reference
-from distnoise.engine.messages import Judge, LearntClasses, Spared
+from distnoise.engine.messages import Doubts, Judge, LearntClasses, Spared
 from distnoise.engine.verdicts import (
     ACTIONS,
     CONFIRMED,
@@ -36,6 +36,8 @@ def judge_rows(partition: Partition, encoded: Rows) -> Verdicts:
         if "runner_up" in verdicts.columns:
             verdicts.columns["runner_up"] = numbers[verdicts.columns["runner_up"]].astype(np.int16)
     partition.fact(Assessment).withhold_guesses(verdicts, labels)
+    for doubts in partition.facts(Doubts):
+        doubts.add_to(verdicts, partition, encoded)
     verdicts.spare(labels, partition.facts(Spared))
     verdicts.overrule(encoded.trusted & (labels != UNLABELLED), TRUSTED, score=0.0)
     for calibration in partition.facts(Calibration):

@@ -100,7 +100,7 @@ def calibrate(table: pa.Table, decisions: list[Decision], columns: list[LabelCol
     posterior = Posterior(decided, wrong, sampled, priors) if len(usable) >= FEWEST_DECISIONS else None
     seen = sampled.sum() / (sampled.sum() + open_rows) if sampled.any() else 1.0
     # Blanks in a sample could all be wrong, and so could every doubtful row that came after it.
-    unseen_wrong = (1 - seen) * (seen >= NEARLY_WHOLE) + min(added, np.mean(evidence.lean[reference] > 0))
+    unseen_wrong = (1 - seen) * (seen >= NEARLY_WHOLE) + min(added, float(np.mean(evidence.lean[reference] > 0)))
     slack = seen * (1 - added), unseen_wrong
     overall, precision, *by_label = _intervals(posterior, evidence, groups, known, still_wrong, slack)
 

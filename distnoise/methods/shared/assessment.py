@@ -110,4 +110,5 @@ def assess(job: Job, request: MeasureOverlap, *, scales_scores: bool) -> NoiseRa
         column = f" of {job.encoding.targets[job.target].column!r}" * (len(job.encoding.targets) > 1)
         job.warn(f"These classes{column} cannot be told apart, so only decisions change them: {named}{more}.")
     estimate = None if job.origin is None else overlap.rate(scale.chosen)
-    return NoiseRange(low, high, estimate, [(int(learnt[one]), int(learnt[other])) for one, other in pairs])
+    indistinct = [(int(learnt[one]), int(learnt[other])) for one, other in pairs]
+    return NoiseRange(low, high, estimate, indistinct, overlap.rate(scale.random))

@@ -29,10 +29,14 @@ def short_rules(job: Job) -> forests.ForestPlan:
 
 
 def feature_importance(job: Job) -> Array:
+    """By the short rules, or else by the latest forest. All zero if the job has grown none."""
     own = [fact for fact in job.facts if fact.target == job.target]
-    rules = next(fact for fact in own if isinstance(fact, forests.Rules) and fact.plan.name == SHORT_RULES)
-    pooled = next(fact for fact in own if isinstance(fact, forests.PooledCounts) and fact.name == SHORT_RULES)
-    book = RuleBook(Forest(rules.trees), pooled.cells, pooled.counts, len(job.classes))
+    rules = {fact.plan.name: fact for fact in own if isinstance(fact, forests.Rules)}
+    counted = {fact.name: fact for fact in own if isinstance(fact, forests.PooledCounts)}
+    if not counted:
+        return np.zeros(len(job.encoding.features))
+    name = SHORT_RULES if SHORT_RULES in counted else list(counted)[-1]
+    book = RuleBook(Forest(rules[name].trees), counted[name].cells, counted[name].counts, len(job.classes))
     return book.importance(len(job.encoding.features))
 
 

@@ -46,6 +46,7 @@ TOPICS = {
     "Inspect": "class sizes, copied rows, and columns that give the label away",
     "GrowRules": "rules that tell the classes apart",
     "CountRules": "the classes under all sites' rules",
+    "CountByValue": "whether a column hides wrong labels",
     "Boost": "how to improve the boosted trees",
     "Deliver": "totals of the verdicts",
     "Finish": "the site's own result",

@@ -18,15 +18,17 @@ from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.delivery import Delivery, Destination
 from distnoise.engine.judging.review import Review
 from distnoise.engine.judging.totals import Totals
-from distnoise.engine.messages import Agreed, Fact, Request
+from distnoise.engine.messages import Agreed, Fact, Request, View
 from distnoise.engine.runners.base import EmbeddedRunner, review_by
 from distnoise.engine.runners.host import Host, pieces_of, shards_of
 from distnoise.engine.settings import Settings
 from distnoise.methods import method_class
 from distnoise.methods.base import Findings, Method, NoiseRange
+from distnoise.methods.committee.second_opinion import SecondOpinion
 from distnoise.methods.rate import NoiseRate
 from distnoise.methods.run import Outcome, Plan
 from distnoise.methods.shared.assessment import MeasureOverlap
+from distnoise.models.noise.overlap import Overlap
 from distnoise.results.folder import ScanFolder, scan_folder
 from distnoise.results.summary import Summary, describe_input, summarise
 from distnoise.review.stamp import data_version
@@ -174,10 +176,20 @@ class SiteJob:
         for sealed in finish.overlaps:
             request = self._admitted(sealed, MeasureOverlap)
             overlap, ends = request.overlap(self._host.answer(request, shards_of([self._contributed]))), (0.0, 1.0)
+            if request.target >= len(findings):
+                self._note_second_opinion(request.target, overlap, findings)
+                continue
             if overlap.sums.rows.any():
                 ends = overlap.noise_range(assessed[request.target].proved_share)
             findings[request.target].noise_range = NoiseRange(*ends)
         return findings
+
+    def _note_second_opinion(self, view: int, overlap: Overlap, findings: list[Findings]) -> None:
+        columns = [fact for fact in self._facts if isinstance(fact, Agreed)][-1].encoding.columns
+        left_out = {fact.target: columns[fact.without].name for fact in self._facts if isinstance(fact, View)}
+        for fact in self._facts:
+            if isinstance(fact, SecondOpinion) and fact.view == view and overlap.sums.rows.any():
+                fact.note(findings[fact.target], overlap, left_out[view])
 
     def _summary(
         self, finish: Finish, findings: list[Findings], store: Store, spared: list[Fact], one_way_share: float
