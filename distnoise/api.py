@@ -23,6 +23,7 @@ from distnoise.results.folder import VERDICTS, scan_folder
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import describe_input, new_job_name, summarise
 from distnoise.review.stamp import data_version
+from distnoise.table.labels.forms import Tags
 from distnoise.table.options import ReadOptions
 from distnoise.table.sources import arrow_frames
 
@@ -141,6 +142,8 @@ def _scan_own_data(
         files, settings = session.input.files, session.input.settings
         decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
         session.follow(decided)
+        if isinstance(settings.label_form, Tags):  # which has dealt with the marks for no label
+            plan = replace(plan, unlabelled=[])
         urls = [file.url for file in files]
         with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:
             outcome = run_job(session.start(None if folder is None else folder.destination), plan)
