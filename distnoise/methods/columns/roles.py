@@ -21,7 +21,7 @@ ID_REASON = "an ID: every row has its own value"
 NAMED_ID_REASON = "an ID: it is named like one, and every row has its own value"
 ORDER_REASON = "follows the order of the rows, which are sorted by label"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|idx|no|nr|row|serial|unnamed)($|[\W_]))|[a-z]I[Dd]$")
-_CODE_NAME = re.compile(r"(?i:(code|zip|plz|sku)($|[\W_])|(^|[\W_])id$)|[a-z]I[Dd]$")
+_CODE_NAME = re.compile(r"(?i:(^|[\W_])(post(al)?|zip)?(code|zip|plz|sku|id)$)|[a-z]I[Dd]$")
 
 
 def role_of(name: str, kinds: list[str], traits: Traits, label_sorted: bool, date_order: str | None) -> Column | str:

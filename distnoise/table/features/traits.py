@@ -19,6 +19,8 @@ FEWEST_CODES = 50
 _CLASSES_COMPARED = 8
 _LABELS_DIFFER_BY = 1.3
 """Times what chance would give, and five standard deviations more."""
+_SHARE_OF_DISTANT = 0.3
+"""A steep trend also parts neighbours, but far less than it parts distant values."""
 
 
 @dataclass
@@ -122,18 +124,23 @@ def measure(cells: pa.Array, share_seen: float, labels: pa.Array | None = None, 
 
 
 def _neighbours_differ(numbers: Array, labels: Array) -> bool:
-    """Whether neighbouring values have unlike shares of the classes, as codes do, by a chi-squared test of pairs."""
+    """Whether neighbouring values have unlike shares of the classes, as codes do and measurements do not."""
     value = np.unique(numbers, return_inverse=True)[1]
     rank = np.argsort(np.argsort(-np.bincount(labels), kind="stable")).clip(max=_CLASSES_COMPARED - 1)
-    pairs = value.max() // 2 + 1
-    counts = np.bincount(value * _CLASSES_COMPARED + rank[labels], minlength=pairs * 2 * _CLASSES_COMPARED)
-    counts = counts.reshape(pairs, 2, -1)
-    counts = counts[counts.sum(axis=2).all(axis=1)]
+    counts = np.bincount(value * _CLASSES_COMPARED + rank[labels], minlength=(value.max() + 1) * _CLASSES_COMPARED)
+    counts = counts.reshape(-1, _CLASSES_COMPARED)[: (value.max() + 1) // 2 * 2]
+    near, freedom = _chi_squared(counts.reshape(-1, 2, _CLASSES_COMPARED))
+    far, far_freedom = _chi_squared(counts.reshape(2, -1, _CLASSES_COMPARED).swapaxes(0, 1))
+    beyond_chance = near > _LABELS_DIFFER_BY * freedom + 5 * np.sqrt(2 * freedom)
+    return bool(beyond_chance and near - freedom > _SHARE_OF_DISTANT * (far - far_freedom))
+
+
+def _chi_squared(counts: Array) -> tuple[float, int]:
+    """The statistic and its degrees of freedom, summed over (pairs, 2, classes) counts."""
     rows = counts.sum(axis=(1, 2), keepdims=True)
     expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=2, keepdims=True) / rows
     statistic = np.sum((counts - expected) ** 2 / np.maximum(expected, 1e-9) * (rows - 1) / rows)
-    freedom = np.count_nonzero(counts.sum(axis=1)) - len(counts)
-    return bool(statistic > _LABELS_DIFFER_BY * freedom + 5 * np.sqrt(2 * freedom))
+    return float(statistic), int(np.count_nonzero(counts.sum(axis=1))) - len(counts)
 
 
 def _ordered(numbers: Array) -> int:

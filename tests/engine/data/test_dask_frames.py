@@ -112,7 +112,7 @@ def test_twins_by_chance_in_other_partitions_are_no_copies(order, is_category):
     cells = (
         np.char.add("s", (true * 100 + random.integers(90, size=1200)).astype(str))
         if is_category
-        else 3 * true + random.normal(size=1200)
+        else 4 * true + random.normal(size=1200)
     )
     frame = (
         pd.DataFrame({"x": cells, "label": (true + wrong) % 3})
