@@ -96,15 +96,16 @@ def scan(
         seed=plan.seed,
         sample_rows=plan.method.sample_rows,
     )
+    is_own_data = kit is None and not isinstance(data, Mapping)
     reading = Reading(
         options,
         storage_options,
         pred_probs,
         plan.unlabelled,
-        splits_labels=kit is None and not isinstance(data, Mapping),
+        splits_labels=is_own_data and (plan.method.takes_classes or len(settings.labels) == 1),
     )
     where = Where(client, scheduler, workers)
-    if kit is None and not isinstance(data, Mapping):
+    if is_own_data:
         if policy is not None:
             raise InputError("A disclosure policy applies to sites only. Pass the data as a dict of sites.")
         result = _scan_own_data(data, plan, settings, reading, where, out, decisions)

@@ -61,6 +61,8 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     name: ClassVar[str]
     sample_rows: ClassVar[int] = SAMPLE_ROWS
     """The most rows to learn from, over all partitions."""
+    takes_classes: ClassVar[bool] = True
+    """False for a method that needs label columns of 0 and 1, even if they are one-hot."""
     judges: ClassVar[bool] = True
     """False for a method that only measures the table, and gives no verdicts."""
 

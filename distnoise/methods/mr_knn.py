@@ -227,6 +227,7 @@ class JudgeLabel(Judge, frozen=True):
 class MrKnnScan(Method, frozen=True):
     name = "mr-knn"
     sample_rows = NEIGHBOUR_ROWS
+    takes_classes = False
 
     n_neighbors: NeighbourCount | None = None
     """By default, the count with the best voting-margin ratio."""

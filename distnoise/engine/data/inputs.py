@@ -168,7 +168,7 @@ def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
         if opened.dask is not None and settings.label_form is None:
             return in_sorted_order([opened.dask.distinct_labels()], from_text_file=False)
         batches = (
-            batch for store in opened.stores for piece in store.pieces for batch in store.read(piece, settings.labels)
+            batch for store in opened.stores for piece in store.pieces for batch in piece.batches(settings.labels)
         )
         is_text = any(not file.stores_types for file in opened.files)
         classes = in_sorted_order((values.plain(batch[0]) for batch in batches), is_text)

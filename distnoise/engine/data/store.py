@@ -45,8 +45,6 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
-    label_form: LabelForm | None = None
-    """How the pieces hold the label columns of `schema`, unless they are plain columns."""
     learnt_from: "Store | None" = None
     """Other rows that stand in for these in the sample, as a site's snapshot does."""
     decided: pa.Table | None = None
@@ -64,7 +62,8 @@ class Store:
         return replace(self, pieces=[cast(FramePiece, piece).holding(source) for piece in self.pieces])
 
     def in_form(self, form: LabelForm) -> "Store":
-        return replace(self, schema=form.schema(self.schema), label_form=form)
+        """With the form's plain label columns in place of the stored ones."""
+        return replace(self, pieces=list(map(form.piece, self.pieces)), schema=form.schema(self.schema))
 
     def with_probabilities(self, given: Probabilities) -> "Store":
         added = [pa.field(PROBABILITIES + name, pa.float32()) for name in given.classes]
@@ -88,17 +87,9 @@ class Store:
                 yield batch, np.arange(start, start + batch.num_rows)
             start += batch.num_rows
 
-    def read(self, piece: Piece, columns: list[str] | None) -> Iterator[pa.Table]:
-        """A piece's batches with plain label columns, and without probabilities."""
-        form = self.label_form
-        if form is None or (columns is not None and set(columns).isdisjoint(form.labels)):
-            return piece.batches(columns)
-        batches = map(form.read, piece.batches(columns and form.columns_behind(columns)))
-        return batches if columns is None else (batch.select(columns) for batch in batches)
-
     def _tables(self, piece: int, columns: list[str] | None) -> Iterator[pa.Table]:
         own = columns and [name for name in columns if not name.startswith(PROBABILITIES)]
-        batches = self.read(self.pieces[piece], own)
+        batches = self.pieces[piece].batches(own)
         if self.probabilities is None or (columns is not None and own == columns):
             yield from batches
             return
@@ -162,7 +153,7 @@ def _width(store: Store, columns: list[str]) -> int:
     kinds = {name: values.kind_of(store.schema.field(name).type) for name in columns}
     vectors = [name for name in columns if kinds[name] == "vector"]
     texts = [name for name in columns if kinds[name] == "text"]
-    batches = (batch for piece in store.pieces if vectors or texts for batch in store.read(piece, vectors + texts))
+    batches = (batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts))
     if (first := next(batches, None)) is None:
         return len(columns)
     means = (text_sizes(first[name]).mean() for name in texts if first.num_rows)

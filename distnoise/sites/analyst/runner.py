@@ -123,6 +123,7 @@ class SitesRunner(Runner):
             date_order=plan.date_order,
             origin=plan.origin,
             certain=list(plan.certain),
+            unlabelled=plan.unlabelled,
             warnings=warnings,
         )
         return self._expect(Standing, self._round(self._sites, alone))

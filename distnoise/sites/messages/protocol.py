@@ -121,6 +121,7 @@ class ScanAlone(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     date_order: str | None
     origin: str | None
     certain: list[str]
+    unlabelled: list[str] | None = None
     warnings: list[str]
 
 

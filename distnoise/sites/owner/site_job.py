@@ -210,7 +210,10 @@ class SiteJob:
     def scan_alone(self, asked: ScanAlone) -> Standing:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
         method, certain = self._method(asked.parameters), self._spelling.own_classes(asked.certain)
-        plan = Plan(method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain)
+        blanks = asked.unlabelled and self._spelling.own_classes(asked.unlabelled)
+        plan = Plan(
+            method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain, unlabelled=blanks
+        )
         settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
         destination = self._destination() if plan.method.judges else Destination()
         runner = EmbeddedRunner([self.input.stores[0].with_decisions(self._decisions)], settings, destination)

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import msgspec
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow as pa
 from distnoise.errors import InputError
 from distnoise.table.formats.base import Edit, Edits
 from distnoise.table.labels.cells import Cells, Census, distinct_rows, is_written_list, items_in, name_of
+from distnoise.table.piece import Piece
 from distnoise.table.values import class_key
 
 Change = dict[str, Any]
@@ -47,9 +49,8 @@ class Form(msgspec.Struct, frozen=True, tag=True):
         others = [field for field in stored if field.name not in self.stored]
         return pa.schema([*others, *(pa.field(name, self.label_type) for name in self.labels)])
 
-    def columns_behind(self, columns: Sequence[str]) -> list[str]:
-        others = [name for name in columns if name not in self.labels]
-        return others if len(others) == len(columns) else others + self.stored
+    def piece(self, stored: Piece) -> Piece:
+        return _PlainPiece(stored.source, stored.first_row, stored.rows, stored, self)
 
     def read(self, table: pa.Table) -> pa.Table:
         """The table with `labels` in place of `stored`."""
@@ -75,6 +76,24 @@ class Form(msgspec.Struct, frozen=True, tag=True):
                     if after != before:
                         yield start + row, name, False, list(after) if isinstance(after, tuple) else after
             start += table.num_rows
+
+
+@dataclass(frozen=True)
+class _PlainPiece(Piece):
+    stored: Piece
+    form: Form
+
+    def holding(self, source: Any) -> Piece:
+        """For a piece of a Dask frame."""
+        return replace(self, stored=cast(Any, self.stored).holding(source))
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        if columns is None:
+            return map(self.form.read, self.stored.batches())
+        others = [name for name in columns if name not in self.form.labels]
+        if len(others) == len(columns):
+            return self.stored.batches(columns)
+        return (self.form.read(batch).select(columns) for batch in self.stored.batches(others + self.form.stored))
 
 
 class Wrapped(Form, frozen=True):

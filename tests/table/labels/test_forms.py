@@ -134,3 +134,18 @@ def test_labels_that_often_come_together_are_not_one_hot():
     frame, _, given = tagged()
     frame = frame.drop(columns="label").assign(**{name: [name in own for own in given] for name in NAMES})
     assert distnoise.scan(frame, NAMES).summary["labels"] == NAMES
+
+
+def test_a_multi_label_method_keeps_one_hot_columns(plain):
+    frame = plain[0].drop(columns="label").join(pd.get_dummies(plain[0]["label"], dtype=int))
+    assert distnoise.scan(frame, NAMES, method="mr-knn").summary["labels"] == NAMES
+
+
+@pytest.mark.parametrize("rows", [600, 3000])
+def test_sites_take_lists_of_one_item_and_marks_for_no_label(rows):
+    frame, _ = noisy_table(rows)
+    frame["label"] = [["to do"] if row % 7 == 0 else [name] for row, name in enumerate(frame["label"])]
+    result = distnoise.scan({"north": frame[::2], "south": frame[1::2]}, "label", unlabelled="to do")
+    assert result.verdicts["noise_score"].isna().sum() == len(frame[::7])
+    changed = distnoise.apply(result)["north"]["label"] != frame["label"][::2]
+    assert changed.sum() == (result.verdicts.loc["north", "action"] == "relabel").sum() > 0
