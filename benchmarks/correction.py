@@ -32,7 +32,8 @@ def corrected(train: pd.DataFrame, method: str) -> pd.Series:
     if method == "none":
         return train["label"]
     found = distnoise.scan(train, "label", method=method).verdicts
-    return train["label"].mask(found["action"] == "relabel", found["predicted_label"])[found["action"] != "remove"]
+    # Every flag is accepted, as the methods were published.
+    return train["label"].mask(found["is_label_issue"], found["predicted_label"])[found["action"] != "remove"]
 
 
 def compare(frame: pd.DataFrame, methods: list[str], models: dict):

@@ -2,7 +2,6 @@
 
 python -m benchmarks.quality added FOLDER     # tables with a `label` column, with noise added
 python -m benchmarks.quality split FOLDER     # the same, over 8 partitions whose rows never move
-python -m benchmarks.quality human FOLDER     # tables that also have a `true_label` column
 """
 
 import argparse
@@ -44,7 +43,6 @@ def scored(verdicts: pd.DataFrame, wrong: np.ndarray, summary: dict) -> dict[str
         "rate error": abs((summary.get("estimated_noise_rate") or 0) - wrong.mean()),
         **common.holds(summary, wrong.mean(), common.RANGE_TOLERANCE),
         "not kept": not_kept.mean(),
-        "F1 not kept": common.measures(wrong, not_kept, verdicts["noise_score"])["F1"],
     }
 
 
@@ -112,24 +110,9 @@ def split(options: argparse.Namespace) -> pd.DataFrame:
     return runs
 
 
-def human(options: argparse.Namespace) -> pd.DataFrame:
-    runs = []
-    for seed, name, frame in tables(options, most_rows=10**9):
-        wrong = (frame["label"] != frame["true_label"]).to_numpy()
-        for tool, verdicts, summary in judged(
-            frame.drop(columns=["true_label", "annotator"], errors="ignore"), options, seed
-        ):
-            runs.append({"tool": tool, "table": name} | scored(verdicts, wrong, summary))
-    runs = pd.DataFrame(runs)
-    for measure in ("AP", "F1", "F1 not kept"):
-        table = runs.pivot_table(measure, "tool", "table", sort=False)
-        common.show(table.assign(mean=table.mean(axis=1)), measure)
-    return runs
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("suite", choices=["added", "split", "human"])
+    parser.add_argument("suite", choices=["added", "split"])
     parser.add_argument("folder")
     parser.add_argument("--methods", nargs="*", default=["committee"])
     parser.add_argument("--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS))
@@ -138,7 +121,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="each shuffles and draws the noise anew")
     parser.add_argument("--save", help="a CSV file for every run's measures")
     options = parser.parse_args()
-    runs = {"added": added, "split": split, "human": human}[options.suite](options)
+    runs = {"added": added, "split": split}[options.suite](options)
     if options.save:
         runs.to_csv(options.save, index=False)
 

@@ -85,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("suite", choices=["errors", "outcomes"])
     parser.add_argument("folder")
-    parser.add_argument("--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS))
+    parser.add_argument("--peers", nargs="*", default=["logistic", "forest"], choices=list(common.PEER_MODELS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     options = parser.parse_args()
     before, after, peers = [], [], {model: [] for model in options.peers}
