@@ -157,21 +157,22 @@ def require_edited(old: pa.Table, changes: dict[int, Change], labels: pa.Schema,
     kept = kept_rows(old.num_rows, changes)
     old, start = kept_only(old, kept), 0
     positions = kept.cumsum() - 1
-    relabelled = {int(positions[row]): change for row, change in changes.items() if change}
+    new_labels = {}
+    for label in labels:
+        rows = [row for row, change in changes.items() if change and label.name in change]
+        cells = [change[label.name] for change in changes.values() if change and label.name in change]
+        new_labels[label.name] = positions[rows], pa.chunked_array([cells], values.plain_type(label.type))
     for new in written.take(old.num_rows):
         for name, before, after in zip(old.column_names, old.slice(start, len(new)).columns, new.columns, strict=True):
-            if name in labels.names:
-                own = {row - start: change[name] for row, change in relabelled.items() if name in change}
-                own = {row: label for row, label in own.items() if 0 <= row < len(new)}
-                read_as = values.plain_type(labels.field(name).type)
-                before, after = values.as_type(before, read_as), values.as_type(after, read_as)
-                if not _same_cells(
-                    after.take(pa.array(list(own), pa.int64())), pa.chunked_array([list(own.values())], read_as)
-                ):
+            if name in new_labels:
+                places, expected = new_labels[name]
+                first, last = places.searchsorted([start, start + len(new)]).tolist()
+                is_new = np.zeros(len(new), bool)
+                is_new[places[first:last] - start] = True
+                before, after = values.as_type(before, expected.type), values.as_type(after, expected.type)
+                if not _same_cells(after.filter(is_new), expected[first:last]):
                     raise WouldChangeError(f"a new label in column {name!r}")
-                others = np.ones(len(new), bool)
-                others[list(own)] = False
-                before, after = before.filter(others), after.filter(others)
+                before, after = before.filter(~is_new), after.filter(~is_new)
             if not _same_cells(before, after):
                 raise WouldChangeError(f"cells of column {name!r}")
         start += len(new)

@@ -1,5 +1,6 @@
 """Write an input file again with labels changed or rows left out, and prove that nothing else differs."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from distnoise.errors import InputError
-from distnoise.table.formats.base import Edit, Edits, WouldChangeError
+from distnoise.table.formats.base import Change, Edit, Edits, WouldChangeError
 from distnoise.table.formats.export import export
 from distnoise.table.formats.folders import LabelFolders, RoutedEdits, spellings_in
 from distnoise.table.formats.typed import edited
 from distnoise.table.piece import BATCH_ROWS
 from distnoise.table.sources.files import InputFile
+
+MOST_REMEMBERED = 500_000
 
 
 def label_folders(files: Sequence[InputFile], labels: Sequence[str]) -> dict[str, LabelFolders]:
@@ -30,6 +33,31 @@ def label_folders(files: Sequence[InputFile], labels: Sequence[str]) -> dict[str
         own = {name: file.in_folders[name] for name in named}
         folders[file.source] = LabelFolders(file.source, own, spellings, sources)
     return folders
+
+
+class _Remembered(Edits):
+    """Passes edits on, and keeps them unless they are many: decoding them again would be a third of the check."""
+
+    def __init__(self, edits: Edits) -> None:
+        self.edits, self._position = edits, 0
+        self._rows: list[int] = []
+        self._changes: list[Change] = []
+        self._is_repeating = False
+
+    def take(self, rows: int) -> dict[int, Change]:
+        start, self._position = self._position, self._position + rows
+        if self._is_repeating:
+            first, last = bisect_left(self._rows, start), bisect_left(self._rows, start + rows)
+            return dict(zip([row - start for row in self._rows[first:last]], self._changes[first:last], strict=True))
+        changes = self.edits.take(rows)
+        if len(self._rows) < MOST_REMEMBERED:
+            self._rows += [start + row for row in changes]
+            self._changes += changes.values()
+        return changes
+
+    def again(self) -> Edits | None:
+        self._position, self._is_repeating = 0, True
+        return self if len(self._rows) < MOST_REMEMBERED else None
 
 
 @dataclass(frozen=True)
@@ -59,16 +87,16 @@ class Rewriting:
         Where the label is a key=value folder, a relabelled row has to move to another file. Call this once with
         each of `destinations`: it then writes the rows that belong there.
         """
-        reader, changes = self.file.contents.reader, self._routed(destination)
+        reader, changes = self.file.contents.reader, _Remembered(self._routed(destination))
         with self._refusing(), path.open("xb") as out, reader.file.compressing(out) as stream:
             reader.rewrite(self.file.spans, self._stored_labels, changes, stream)
-        self._require_all_used(changes)
-        self.check(path, destination)
+        self._require_all_used(changes.edits)
+        self.check(path, changes.again() or self._routed(destination))
 
-    def check(self, path: Path, destination: str | None = None) -> None:
-        reader = self.file.contents.reader
+    def check(self, path: Path, changes: Edits | None = None) -> None:
+        reader, changes = self.file.contents.reader, changes or self._routed(None)
         with self._refusing():
-            reader.check(self.file.spans, self._stored_labels, self._routed(destination), reader.file.saved_at(path))
+            reader.check(self.file.spans, self._stored_labels, changes, reader.file.saved_at(path))
 
     def export(self, path: Path, file_format: str, destination: str | None = None) -> None:
         """Like `write`, for a file whose own format is only read."""

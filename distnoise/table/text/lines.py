@@ -67,7 +67,7 @@ def require_edited_blocks(
     written: Iterable[Block],
 ) -> None:
     """Require the same bytes outside the edited rows, and inside them the same cells but for the new labels."""
-    before, after, check_types = hashlib.sha256(), hashlib.sha256(), syntax.type_checker(blocks)
+    before, after, check_types = bytearray(), bytearray(), syntax.type_checker(blocks)
 
     def cells(block: Block) -> pa.Table:
         table = syntax.comparable(block, labels.names)
@@ -81,10 +81,10 @@ def require_edited_blocks(
             changes = edits.take(len(block))
             kept, relabelled = kept_rows(len(block), changes), np.zeros(len(block), bool)
             relabelled[[row for row, change in changes.items() if change]] = True
-            before.update(_without(block, relabelled | ~kept, np.where(kept, block.ends, block.stops)))
+            before.extend(_without(block, relabelled | ~kept, np.where(kept, block.ends, block.stops)))
             yield relabelled[kept], block.only(relabelled), list(filter(None, changes.values()))
 
-    old_blocks, ahead = edited_rows(), np.empty(0, bool)
+    old_blocks, ahead, are_equal = edited_rows(), np.empty(0, bool), True
     expected: deque[tuple[pa.Table, list[Change]]] = deque()
     for block in written:
         while len(ahead) < len(block):
@@ -94,7 +94,11 @@ def require_edited_blocks(
             if following[2]:
                 expected.append((cells(following[1]), following[2]))
         relabelled, ahead = np.split(ahead, [len(block)])
-        after.update(_without(block, relabelled, block.ends))
+        after += _without(block, relabelled, block.ends)
+        # The two streams are cut at other places, so what one is ahead by waits for the other.
+        shorter, longer = sorted((before, after), key=len)
+        are_equal &= longer.startswith(shorter)
+        del longer[: len(shorter)], shorter[:]
         if left := int(relabelled.sum()):
             check_types(block.only(relabelled), labels.names)
             rows = RowStream([cells(block.only(relabelled))])
@@ -106,7 +110,7 @@ def require_edited_blocks(
             left -= min(left, len(table))
     if len(ahead) or any(len(staying) for staying, _, _ in old_blocks):
         raise WouldChangeError("the number of rows")
-    if before.digest() != after.digest():
+    if not are_equal or before != after:
         raise WouldChangeError("bytes of rows that were not edited")
 
 
