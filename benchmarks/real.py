@@ -50,7 +50,9 @@ def reviewed(frame: pd.DataFrame, truth: pd.Series, seed: int) -> dict[str, floa
         sheet = pd.read_excel(Path(scratch, "scan/review.xlsx"), engine="calamine", dtype=str, keep_default_na=False)
         rows = sheet.loc[sheet["sampled"] == "yes", "row"].astype(int)
         # A true class that no row is labelled with cannot be chosen.
-        sheet.loc[rows.index, "decision"] = truth.where(truth.isin(frame["label"]), "remove").to_numpy()[rows]
+        sheet.loc[rows.index, "decision"] = (
+            truth.astype(str).where(truth.isin(frame["label"]), "remove").to_numpy()[rows]
+        )
         sheet.to_csv(Path(scratch, "decided.csv"), index=False)
         result = distnoise.scan(frame, "label", random_state=seed, decisions=Path(scratch, "decided.csv"))
     wrong, others = (frame["label"] != truth).to_numpy(), result.verdicts.drop(index=rows)
