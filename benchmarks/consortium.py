@@ -30,9 +30,13 @@ def wait_until(condition, what: str, seconds: float = 180):
 
 
 class Consortium:
-    """In `folder`: the kits in kits/, each process's log as NAME.log, and each site's results in NAME/."""
+    """In `folder`: the kits in kits/, each process's log as NAME.log, and each site's results in NAME/.
 
-    def __init__(self, folder: Path, sites, analysts=("analyst",)) -> None:
+    With a `checkout`, the processes run that copy of distnoise.
+    """
+
+    def __init__(self, folder: Path, sites, analysts=("analyst",), checkout: Path | None = None) -> None:
+        self.popen = {"cwd": checkout} if checkout else {}
         self.folder, self.kits, self.port = folder, folder / "kits", free_port()
         self.analyst = self.kits / analysts[0]
         self.processes: dict[str, subprocess.Popen] = {}
@@ -47,7 +51,9 @@ class Consortium:
 
     def start(self, name: str, command, **popen) -> None:
         with (self.folder / f"{name}.log").open("a") as log:
-            self.processes[name] = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **popen)
+            self.processes[name] = subprocess.Popen(
+                list(map(str, command)), stdout=log, stderr=log, **self.popen | popen
+            )
 
     def start_coordinator(self, *options) -> None:
         self.start("coordinator", [*DISTNOISE, "coordinator", "--kit", self.kits / "coordinator", *options])

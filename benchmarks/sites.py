@@ -9,10 +9,11 @@ python -m benchmarks.sites latency          # real processes and TLS, with a del
 import argparse
 import asyncio
 import json
+import os
 import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import reduce
 from itertools import product
 from pathlib import Path
@@ -20,6 +21,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import distnoise
 from benchmarks import common, synthetic
@@ -150,34 +152,42 @@ def start_slow_link(port: int, target: int, one_way_seconds: float) -> None:
     threading.Thread(target=asyncio.run, args=(serve(),), daemon=True).start()
 
 
+def start_consortium(consortium: Consortium, sites: dict[str, pd.DataFrame], milliseconds: float) -> None:
+    folder, hidden_port = consortium.folder, free_port()
+    start_slow_link(consortium.port, hidden_port, milliseconds / 2000)
+    consortium.start_coordinator("--listen", f"127.0.0.1:{hidden_port}")
+    for site, frame in sites.items():
+        frame.to_parquet(folder / f"{site}.parquet", index=False)
+        consortium.start_site(site, "--data", f"rows={folder / site}.parquet", "--label", "label")
+    consortium.wait_for(SITES)
+
+
+def timed_job(consortium: Consortium, wrong: np.ndarray) -> dict[str, float]:
+    def processor_seconds() -> float:
+        services = (psutil.Process(own.pid).cpu_times() for own in consortium.processes.values())
+        return sum(os.times()[2:4]) + sum(own.user + own.system for own in services)
+
+    folder = consortium.folder
+    scan = ["scan", "--kit", consortium.analyst, "--dataset", "rows", "--out", folder / "totals", "--json"]
+    start, used = time.perf_counter(), processor_seconds()
+    summary = json.loads(subprocess.check_output([*DISTNOISE, *scan], **consortium.popen))
+    found = {"seconds": time.perf_counter() - start, "CPU seconds": processor_seconds() - used}
+    verdicts = pd.concat(pd.read_parquet(folder / site / summary["job"] / "verdicts.parquet") for site in SITES)
+    f1 = common.measures(wrong, verdicts["is_label_issue"], verdicts["noise_score"])["F1"]
+    return {"version": summary["version"], "rounds": summary["rounds"], **found, "F1": f1}
+
+
 def latency(options: argparse.Namespace) -> None:
     """The analyst and every site are each that far from the coordinator, so a round pays the delay twice."""
     sites, wrong = three_sites(options.rows)
-    with TemporaryDirectory() as scratch, Consortium(Path(scratch), SITES) as consortium:
-        folder, hidden_port = consortium.folder, free_port()
-        start_slow_link(consortium.port, hidden_port, options.milliseconds / 2000)
-        consortium.start_coordinator("--listen", f"127.0.0.1:{hidden_port}")
-        for site, frame in sites.items():
-            frame.to_parquet(folder / f"{site}.parquet", index=False)
-            consortium.start_site(site, "--data", f"rows={folder / site}.parquet", "--label", "label")
-        consortium.wait_for(SITES)
-        scan = [
-            "scan",
-            "--kit",
-            consortium.analyst,
-            "--dataset",
-            "rows",
-            "--out",
-            folder / "totals",
-            "--json",
-        ]
-        for turn in ("first job, which may compile", "second job"):
-            start = time.perf_counter()
-            summary = json.loads(subprocess.check_output([*DISTNOISE, *scan]))
-            seconds = time.perf_counter() - start
-            verdicts = pd.concat(pd.read_parquet(folder / site / summary["job"] / "verdicts.parquet") for site in SITES)
-            f1 = common.measures(wrong, verdicts["is_label_issue"], verdicts["noise_score"])["F1"]
-            print(f"{turn}: {summary['rows']:,} rows, {summary['rounds']} rounds, {seconds:.1f} s, F1 {f1:.3f}")
+    with ExitStack() as stack:
+        consortia = []
+        for checkout in (None, *options.against):
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            consortia.append(stack.enter_context(Consortium(folder, SITES, checkout=checkout)))
+            start_consortium(consortia[-1], sites, options.milliseconds)
+        jobs = [{"job": turn + 1, **timed_job(own, wrong)} for turn in range(options.jobs) for own in consortia]
+    common.show(pd.DataFrame(jobs).set_index("job"), f"{options.rows:,} rows. The first job may compile.")
     print("The target is 30 s for 100,000 rows at 50 ms.")
 
 
@@ -196,6 +206,8 @@ def main() -> None:
     own[traffic].add_argument("--rows", nargs="+", type=int, default=[10_000, 100_000, 1_000_000, 3_000_000])
     own[latency].add_argument("--rows", type=int, default=100_000)
     own[latency].add_argument("--milliseconds", type=float, default=50, help="Added to each round trip.")
+    own[latency].add_argument("--against", nargs="*", type=Path, default=(), help="Other checkouts, timed in turn.")
+    own[latency].add_argument("--jobs", type=int, default=3)
     options = parser.parse_args()
     options.run(options)
 

@@ -18,7 +18,7 @@ MAX_MESSAGE_MEGABYTES = 256
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_rows: int = 5
     """The fewest of the site's people that a rule, level or sum may rest on. Without a group, each row is a person."""
-    min_leaf: int = 60
+    min_leaf: int = 80
     """The fewest people, over all contributing sites, for a leaf of the site's trees, which must hold its share."""
     min_site: int = 100
     """The fewest people with which the site induces rules, or tells its own noise rate."""
