@@ -2,6 +2,8 @@
 
 import msgspec
 
+from distnoise.table.labels.forms import LabelForm
+
 SAMPLE_ROWS = 600_000
 SAMPLE_CELLS = 40_000_000
 PROBABILITIES = "distnoise: probability of "
@@ -27,6 +29,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The only columns that may be read as free text; None allows all."""
     differs: list[str] = []
     """The columns in which a site's owner knows that it differs from other sites."""
+    label_form: LabelForm | None = None
+    """How the table stores `labels`, unless they are plain columns of it."""
+
+    @property
+    def only_shown(self) -> list[str]:
+        """The ignored columns that play no other part. At most, a reviewer sees them."""
+        return [name for name in self.ignore if name not in (*self.labels, self.id_column, self.group)]
 
     def is_feature(self, column: str) -> bool:
         named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore)

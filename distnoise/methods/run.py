@@ -31,6 +31,8 @@ class Plan:
     progress: Progress = no_progress
     origin: str | None = None
     certain: Sequence[str] = ()
+    unlabelled: list[str] | None = None
+    """The values that mean no label. None leaves it to the job to find them."""
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Outcome:
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
-        return run_agreed(channel, agree_on_columns(channel, plan.date_order), plan)
+        return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
 
 
 def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:

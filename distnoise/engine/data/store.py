@@ -7,14 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from distnoise.engine.data.decisions import Decision, decision_table
 from distnoise.engine.settings import PROBABILITIES, SAMPLE_CELLS, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.piece import Piece, cells_per_row
+from distnoise.table.labels.forms import LabelForm
+from distnoise.table.piece import Piece, cells_per_row, text_sizes
 from distnoise.table.sources.dask_partitions import FramePiece
 from distnoise.table.sources.probabilities import Probabilities
 from distnoise.threads import in_threads
@@ -23,7 +23,6 @@ SHARD_ABOVE_ROWS = 100_000
 SHARDS = 4
 STRIPE_ROWS = 100_000
 SAMPLED_STRIPES = 200
-LONG_TEXT_ABOVE_ROWS = 20_000
 BYTES_A_CELL = 8
 
 
@@ -46,6 +45,8 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
+    label_form: LabelForm | None = None
+    """How the pieces hold the label columns of `schema`, unless they are plain columns."""
     learnt_from: "Store | None" = None
     """Other rows that stand in for these in the sample, as a site's snapshot does."""
     decided: pa.Table | None = None
@@ -61,6 +62,9 @@ class Store:
     def holding(self, source: Any) -> "Store":
         """The store of a Dask partition, with its rows taken from `source`."""
         return replace(self, pieces=[cast(FramePiece, piece).holding(source) for piece in self.pieces])
+
+    def in_form(self, form: LabelForm) -> "Store":
+        return replace(self, schema=form.schema(self.schema), label_form=form)
 
     def with_probabilities(self, given: Probabilities) -> "Store":
         added = [pa.field(PROBABILITIES + name, pa.float32()) for name in given.classes]
@@ -84,9 +88,17 @@ class Store:
                 yield batch, np.arange(start, start + batch.num_rows)
             start += batch.num_rows
 
+    def read(self, piece: Piece, columns: list[str] | None) -> Iterator[pa.Table]:
+        """A piece's batches with plain label columns, and without probabilities."""
+        form = self.label_form
+        if form is None or (columns is not None and set(columns).isdisjoint(form.labels)):
+            return piece.batches(columns)
+        batches = map(form.read, piece.batches(columns and form.columns_behind(columns)))
+        return batches if columns is None else (batch.select(columns) for batch in batches)
+
     def _tables(self, piece: int, columns: list[str] | None) -> Iterator[pa.Table]:
         own = columns and [name for name in columns if not name.startswith(PROBABILITIES)]
-        batches = self.pieces[piece].batches(own)
+        batches = self.read(self.pieces[piece], own)
         if self.probabilities is None or (columns is not None and own == columns):
             yield from batches
             return
@@ -136,7 +148,8 @@ def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
             dealt.append([Drawn(batch.take(rows), positions[rows]) for rows in chosen])
         return dealt
 
-    nothing = Drawn(store.schema.empty_table().select(columns), np.empty(0, np.int64))
+    no_rows = pa.Table.from_batches([], store.schema).select(columns)
+    nothing = Drawn(no_rows, np.empty(0, np.int64))
     batches = [dealt for piece in in_threads(draw, range(len(store.pieces)), threads) for dealt in piece]
     return [
         Drawn(pa.concat_tables(part.table for part in shard), np.concatenate([part.positions for part in shard]))
@@ -148,12 +161,10 @@ def _width(store: Store, columns: list[str]) -> int:
     """Cells a row, going by the first rows. A list counts by its numbers, and long text by its length."""
     kinds = {name: values.kind_of(store.schema.field(name).type) for name in columns}
     vectors = [name for name in columns if kinds[name] == "vector"]
-    is_large = store.rows > LONG_TEXT_ABOVE_ROWS * store.weight
-    texts = [name for name in columns if kinds[name] == "text" and is_large]
-    batches = (batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts))
+    texts = [name for name in columns if kinds[name] == "text"]
+    batches = (batch for piece in store.pieces if vectors or texts for batch in store.read(piece, vectors + texts))
     if (first := next(batches, None)) is None:
         return len(columns)
-    lengths = (pc.binary_length(values.texts(values.plain(first[name][:64]))) for name in texts)
-    means = (pc.mean(own).as_py() or 0 for own in lengths)
+    means = (text_sizes(first[name]).mean() for name in texts if first.num_rows)
     long_text = sum(int(mean) // BYTES_A_CELL for mean in means if mean > 8 * BYTES_A_CELL)
     return len(columns) + cells_per_row(first.select(vectors)) + long_text

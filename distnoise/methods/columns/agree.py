@@ -1,6 +1,6 @@
-"""The opening rounds of every job: three, however many columns there are, and a few more at sites."""
+"""The opening rounds of every job: three for most tables, however many columns there are, and a few more at sites."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -10,10 +10,10 @@ from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
 from distnoise.engine.replies import Counts, Flags, add
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns import leaks, mismatches, roles
+from distnoise.methods.columns import leaks, markers, mismatches, refining, roles
 from distnoise.methods.columns.classes import agree_on_classes
-from distnoise.methods.columns.histograms import pooled_sketches
-from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection, Profile
+from distnoise.methods.columns.histograms import pooled_profiles
+from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection
 from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
 from distnoise.table.features.traits import Traits
 
@@ -29,13 +29,15 @@ class Agreement:
     """The columns that were set aside, with the reason."""
 
 
-def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
+def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Sequence[str] | None = None) -> Agreement:
     pooled, at_sites = channel.ask(DescribeColumns()), bool(channel.runner.contributing)
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
     labels = {name: (_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
-    targets = [agree_on_classes(channel, name, traits, levels.rows) for name, (traits, levels) in labels.items()]
+    targets = [
+        agree_on_classes(channel, name, traits, levels.rows, unlabelled) for name, (traits, levels) in labels.items()
+    ]
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
     traits = {name: _traits(kinds.values()) for name, kinds in pooled["columns"].items()}
@@ -53,17 +55,17 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     if sum(getattr(column, "length", 1) for column in wanted) > MAX_FEATURES:
         raise InputError(f"The table has more than {MAX_FEATURES:,} numbers a row, which is the limit.")
 
-    gridded = [column for column in wanted if at_sites and isinstance(column, NumberColumn)]
-    profiles = channel.ask(
-        Profile([column for column in wanted if not (at_sites and isinstance(column, NumberColumn))])
-    )
-    profiles["columns"] |= pooled_sketches(channel, gridded)
+    profiles = pooled_profiles(channel, wanted)
+    wanted = refining.sharpened(channel, wanted, profiles, traits)
     most_present = max([own.present for own in traits.values()] + [own.present for own, _ in labels.values()])
     for column in wanted:
         own = traits[column.name]
         filled = own.numbers if getattr(column, "kind", "") == "number" else own.present
         profile = profiles["columns"][column.name]
         found[column.name] = roles.filled_in(column, profile, own, filled < most_present, int(profiles["looked_at"]))
+    found |= refining.with_codes(channel, found, traits)
+    if not _kept(found):
+        found |= refining.probabilities_as_features(channel, traits)
 
     compared, comparison = _kept(found), None
     if at_sites:
@@ -71,7 +73,7 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
         comparison = mismatches.compare_sites(channel, compared, profiles["columns"], targets, classes)
 
     def publish(stamp: str | None = None) -> list[tuple[Job, Inspection]]:
-        encoding = Encoding(_kept(found), targets, stamp)
+        encoding = Encoding(_with_codes(_kept(found)), targets, stamp)
         if len(encoding.features) > MAX_FEATURES:
             raise InputError(f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore.")
         share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
@@ -84,6 +86,8 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
     leaking = [leaks.leaking_columns(job, seen, traits) for job, seen in inspected]
     if any(leaking):
         found |= {name: reason for reasons in leaking for name, reason in reasons.items()}
+        inspected = publish()
+    if unlabelled is None and targets != (targets := [markers.without_markers(job, traits) for job, _ in inspected]):
         inspected = publish()
     if stamp := leaks.column_hiding_copies(*inspected[0]):
         inspected = publish(stamp)
@@ -103,6 +107,10 @@ def agree_on_columns(channel: Channel, date_order: str | None) -> Agreement:
 
 def _kept(found: dict[str, Column | str]) -> list[Column]:
     return [column for column in found.values() if not isinstance(column, str)]
+
+
+def _with_codes(columns: list[Column]) -> list[Column]:
+    return columns + [own.as_codes for own in columns if isinstance(own, NumberColumn) and own.as_codes]
 
 
 def _traits(counts: Iterable[Counts]) -> Traits:
@@ -144,12 +152,15 @@ def _refuse_classes_as_groups(job: Job, seen: Inspection) -> None:
 def _duplicates_are_independent(counts: Duplicates, job: Job) -> bool:
     """Whether identical rows are separate observations, not copies. If so, they may vote on each other."""
     rows, distinct = int(counts["rows"]), int(counts["distinct"])
-    if rows == 0 or rows < 2 * distinct:
+    if rows == 0 or (copies := _copies(counts)) < 2:
         return False
-    expected_by_chance = rows * job.encoding.chance_of_twins(job.encoding.is_compared) >= 8
-    # Copies carry one label between them.
-    labelled_apart = int(counts["with_label"]) - distinct > 0.05 * distinct
-    return bool(expected_by_chance or labelled_apart or distinct / int(counts["partitions"]) <= 50)
+    twins = rows * job.encoding.chance_of_twins(job.encoding.is_compared)
+    # Twins in different partitions cannot compare their labels, so there it is enough that chance explains them.
+    expected_by_chance = twins >= 8 or (copies > rows / distinct and copies < 1.5 * (1 + twins))
+    # Copies carry one label between them. Only the repeats within a partition can show otherwise.
+    labelled_apart = int(counts["with_label"]) - distinct > 0.05 * (rows - distinct) / (copies - 1)
+    are_few = distinct / int(counts["partitions"]) <= 50 and rows >= 2 * distinct
+    return bool(expected_by_chance or labelled_apart or are_few)
 
 
 def _copies(counts: Duplicates) -> float:
