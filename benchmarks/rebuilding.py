@@ -345,8 +345,8 @@ def measure(sizes, options):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--sites", nargs="+", default=CONSORTIA, help="Each consortium, as its sites' rows.")
-    parser.add_argument("--repeats", type=int, default=3, help="Jobs for each consortium, on new people; 2 or more.")
-    parser.add_argument("--trials", type=int, default=600_000, help="Rows tried in each search.")
+    parser.add_argument("--repeats", type=int, default=6, help="Jobs for each consortium, on new people; 2 or more.")
+    parser.add_argument("--trials", type=int, default=400_000, help="Rows tried in each search.")
     parser.add_argument("--min-pool", type=int, help="The policy's min_pool, to see what a lower one would give away.")
     options = parser.parse_args()
     print(f"distnoise {distnoise.__version__}. Labels right and traits found, with the control in brackets.")

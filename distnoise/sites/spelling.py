@@ -13,7 +13,7 @@ from distnoise.engine.replies import Levels, add
 from distnoise.errors import folded_name
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.messages.protocol import Card
-from distnoise.table.features.encoding import CategoryColumn, Column, Encoding, Target
+from distnoise.table.features.encoding import CategoryColumn, Column, Encoding, NumberColumn, Target
 
 Message = TypeVar("Message")
 
@@ -59,11 +59,14 @@ class Spelling:
             value = list(map(self.inward, value))
         elif isinstance(value, Target):
             column = self._inner.get(value.column, value.column)
-            value = replace(value, column=column, classes=self._own_values(column, value.classes))
+            classes, blanks = (self._own_values(column, names) for names in (value.classes, value.blanks))
+            value = replace(value, column=column, classes=classes, blanks=blanks)
         elif isinstance(value, Column):
             value = replace(value, name=self._inner.get(value.name, value.name))
             if isinstance(value, CategoryColumn):
                 value = replace(value, levels=self._own_values(value.name, value.levels))
+            elif isinstance(value, NumberColumn):
+                value = replace(value, as_codes=self.inward(value.as_codes))
         elif fields := [name for name in ("encoding", "columns", "targets") if hasattr(value, name)]:
             value = replace(value, **{name: self.inward(getattr(value, name)) for name in fields})
             if isinstance(value, Encoding) and (stamp := value.ignored_in_comparison):

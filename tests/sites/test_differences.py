@@ -8,6 +8,7 @@ import distnoise
 from benchmarks.patients import patients
 from benchmarks.sites import MISMATCHES
 from distnoise.cli import app
+from tests.tables import f1, noisy_table
 
 ALIKE = {site: patients(rows, rows)[0] for site, rows in {"a": 700, "b": 1500, "c": 600}.items()}
 OWN_WORDS = distnoise.Policy(
@@ -32,6 +33,17 @@ def in_own_words(frame):
 def test_a_plain_mismatch_stops_the_job_and_names_site_and_column(mismatch, message):
     with pytest.raises(distnoise.InputError, match=message):
         distnoise.scan(ALIKE | {"b": MISMATCHES[mismatch](ALIKE["b"])}, "label")
+
+
+def test_class_names_are_matched_though_the_sites_people_differ_too():
+    with pytest.raises(distnoise.InputError, match="site 'a' has 'diabetes' where site 'b' has 'T2DM'"):
+        distnoise.scan({"a": patients(900, 0, treated=0.5)[0], "b": MISMATCHES["T2DM/diabetes"](ALIKE["b"])}, "label")
+
+
+def test_a_class_of_its_own_at_each_site_only_warns():
+    frame = noisy_table(1600, classes=4, noise=0)[0]
+    sites = {"a": frame[:800].query("label != 'ash'"), "b": frame[800:].query("label != 'birch'")}
+    assert any("If they mean the same" in text for text in distnoise.scan(sites, "label").summary["warnings"])
 
 
 @pytest.mark.parametrize("mismatch", ["pounds", "M/male", "T2DM/diabetes"])
@@ -95,3 +107,19 @@ def test_the_owners_check_shows_the_offer_in_the_shared_words(tmp_path):
     assert "label 'label' (here 'Dx'): values 'healthy', 'diabetes', 'hypertension'; the policy maps 'HTN'" in shown
     assert ("1 rare value would stay here" in shown, "zqrare" in shown) == (True, False)
     assert "Never offered: 'person'." in shown
+
+
+@pytest.mark.parametrize("rows", [200, 700])
+def test_codes_close_numbers_wrapped_labels_and_marks_for_no_label_work_at_sites(rows):
+    def table(seed):
+        frame, wrong = patients(rows, seed, noise=0.1, gap=5)
+        codes = frame["ward"].factorize(sort=True)[0] * 1000 + frame.index % 12 * 7
+        frame = frame.assign(code=pd.Categorical(codes), glucose=frame["glucose"] + 1e10)
+        labels = frame["label"].mask(frame.index % 20 == 0, "pending")
+        return frame.assign(label=[[label] for label in labels], person=frame.index), wrong & (labels != "pending")
+
+    (a, wrong), (b, _) = table(0), table(1)
+    result = distnoise.scan({"a": a, "b": b.rename(columns=str.upper)}, "label", unlabelled="pending", group="person")
+    assert result.summary["ignored_columns"] == {}
+    assert (result.verdicts.loc["b", "reason"] == "no label was given").sum() == rows / 20
+    assert f1(result.verdicts.loc["a", "is_label_issue"], wrong) > 0.75

@@ -30,7 +30,9 @@ def own_sketches(partition: Partition, columns: list[NumberColumn]) -> list[Sket
         rows = profiled_rows(partition, columns)
         return partition.map(lambda column: sketch_column(partition, column, rows), columns, rows=rows.num_rows)
 
-    readings = ((c.name, c.kind, c.length, c.date_format, c.logarithmic, *c.origins) for c in columns)
+    readings = (
+        (c.name, c.kind, c.length, c.date_format, c.unit, c.decimal_marks, c.logarithmic, *c.origins) for c in columns
+    )
     return partition.memo(("sketches", *readings), sketch_all)
 
 

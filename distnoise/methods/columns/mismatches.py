@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.job import Channel, Job
@@ -33,7 +34,7 @@ USUAL_MIX = 0.6
 """The share of its mix of classes that a site must have in common with the others. With less, its classes may explain
 why a column differs."""
 COMMON_CLASS = 0.03
-ALIKE_CLASSES = 0.3
+ALIKE_CLASSES = 0.4
 """Two names mean one class if their rows' means lie this close, against the next class. Both distances are squared."""
 
 
@@ -70,7 +71,8 @@ class CompareWithOthers(Request[Comparison], frozen=True):
 
         def difference(column: Column, rows: int) -> int:
             if isinstance(column, NumberColumn):
-                return _other_unit(column, sketches[column.name], in_pool) if column.kind == "number" else 0
+                is_plain = column.kind == "number" and not (column.origins or column.logarithmic or column.as_codes)
+                return _other_unit(column, sketches[column.name], in_pool) if is_plain else 0
             if not isinstance(column, CategoryColumn):
                 return 0
             codes = values.positions_in(values.plain(table[column.name]), values.spelling_keys(column.levels))
@@ -130,7 +132,7 @@ def compare_sites(
     classes: list[Levels],
 ) -> Comparison:
     def class_rows(target: Target, levels: Levels) -> Array:
-        codes = values.positions_in(values.spelling_keys(list(levels.rows)), values.spelling_keys(target.classes))
+        codes = values.class_positions(pa.array(list(levels.rows), pa.string()), target.classes)
         return np.bincount(codes[codes >= 0], np.array(list(levels.rows.values()))[codes >= 0], len(target.classes))
 
     rows = [sum(own.rows.values()) if isinstance(own := profiles[column.name], Levels) else 0 for column in columns]
@@ -190,7 +192,17 @@ def _classes_named_apart(job: Job, comparison: Comparison, unlike: set[str]) -> 
     distances = np.array([np.sum((means - own) ** 2, axis=1) for own in means[common]])
     for pair in apart:
         near, (a, b) = distances[np.isin(common, pair)], pair
-        if near[0, b] < ALIKE_CLASSES * near[:, np.setdiff1d(common, pair)].min():
-            uses = [f"site {listing(s for s in sorted(has) if has[s][k])} has {job.classes[k]!r}" for k in (a, b)]
-            found.append(f"In the label column {column!r}, {uses[0]} where {uses[1]}, for rows that look alike.")
+        sites = [[site for site in sorted(has) if has[site][label]] for label in pair]
+        others = np.setdiff1d(common, pair)
+        alike_otherwise = all(sites) and all(has[site][others].all() for site in sites[0] + sites[1])
+        # Where the sites have all other classes in common, it is enough that one of the two has no nearer class.
+        next_class = (np.max if alike_otherwise else np.min)(near[:, others].min(axis=1))
+        sentence = (
+            f"In the label column {column!r}, site {listing(sites[0])} has {job.classes[a]!r} "
+            f"where site {listing(sites[1])} has {job.classes[b]!r}"
+        )
+        if near[0, b] < ALIKE_CLASSES * next_class:
+            found.append(f"{sentence}, for rows that look alike.")
+        elif alike_otherwise:
+            job.warn(f"{sentence}. If they mean the same, map one to the other under `values` in a site's policy.")
     return found

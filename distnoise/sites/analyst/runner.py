@@ -122,6 +122,7 @@ class SitesRunner(Runner):
             parameters=parameters,
             date_order=plan.date_order,
             origin=plan.origin,
+            unlabelled=plan.unlabelled,
             certain=list(plan.certain),
             warnings=warnings,
         )

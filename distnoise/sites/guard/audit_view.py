@@ -50,7 +50,7 @@ TOPICS = {
     "Deliver": "totals of the verdicts",
     "Finish": "the site's own result",
     "ScanAlone": "the result of scanning its own rows",
-    "Leave": "nothing, as the job ends",
+    "Leave": "the end of the job",
 }
 """What the commonest requests are about. The others all fit the method's models."""
 
@@ -122,7 +122,7 @@ def job_lines(log: AuditLog, job: str, in_detail: bool) -> Iterator[str]:
         yield ""
         yield f"{number}. {own.time:%Y-%m-%d %H:%M:%S} UTC  {own.request}: {own.sent_bytes:,} bytes left"
         if own.call and "terms" in own.call:
-            yield f"   Asked for {TOPICS.get(own.request, 'sums to fit the models')}."
+            yield f"   About {TOPICS.get(own.request, 'sums to fit the models')}."
         lines = list(in_words(own, hidden=bool(peers)))
         yield from (f"   {line}" for line in lines[:SHOWN_PARTS])
         if len(lines) > SHOWN_PARTS:

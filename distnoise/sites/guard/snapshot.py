@@ -59,15 +59,16 @@ class _ChosenRows(Piece):
 
 @dataclass(frozen=True)
 class _CorrectedRows(Piece):
-    whole: Piece
-    start: int
-    decided: pa.Table
+    """A piece with plain label columns, as a reviewer has corrected them."""
+
+    store: Store
+    number: int
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        start = self.start
-        for batch in self.whole.batches(columns):
-            for label in set(self.decided["label"].to_pylist()) & set(batch.column_names):
-                rows, decisions = decided_among(self.decided, label, start + np.arange(batch.num_rows))
+        start, decided = int(self.store.starts[self.number]), self.store.decided
+        for batch in self.store.read(self.store.pieces[self.number], None if columns is None else list(columns)):
+            for label in set(decided["label"].to_pylist() if decided else ()) & set(batch.column_names):
+                rows, decisions = decided_among(decided, label, start + np.arange(batch.num_rows))
                 given, sources = values.plain(batch[label]), np.arange(batch.num_rows)
                 sources[rows] = len(given) + np.arange(len(rows))
                 cells = pa.concat_arrays([given, typed_classes(decisions["truth"].to_pylist(), given.type)])
@@ -94,9 +95,11 @@ def contribution_of(
     """`offered` are the features and labels. Without a `folder` nothing is frozen."""
     own, current = opened.settings, opened.stores[0]
     offered = sorted({*offered, *filter(None, [own.trusted])})
-    if (decided := current.with_decisions(decisions).decided) is not None:
-        places = zip(current.pieces, current.starts.tolist(), strict=False)
-        current = Store([_CorrectedRows("", 0, piece.rows, piece, at, decided) for piece, at in places], current.schema)
+    if (reviewed := current.with_decisions(decisions)).decided or current.label_form:
+        pieces = enumerate(current.pieces)
+        current = Store(
+            [_CorrectedRows("", 0, piece.rows, reviewed, number) for number, piece in pieces], current.schema
+        )
     if own.group is not None:
         current = _one_row_a_person(current, offered, own.group)
     if folder is None:

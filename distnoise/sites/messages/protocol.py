@@ -120,6 +120,7 @@ class ScanAlone(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     parameters: msgspec.Raw
     date_order: str | None
     origin: str | None
+    unlabelled: list[str] | None
     certain: list[str]
     warnings: list[str]
 

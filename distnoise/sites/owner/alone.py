@@ -37,6 +37,6 @@ def run_alone(runner: EmbeddedRunner, store: Store, settings: Settings, plan: Pl
 
 
 def _some_classes(store: Store, label: str) -> list[str]:
-    first: pa.Table = next(batch for piece in store.pieces for batch in piece.batches([label]) if batch.num_rows)
+    first: pa.Table = next(batch for piece in store.pieces for batch in store.read(piece, [label]) if batch.num_rows)
     names = values.texts(values.plain(first[label])).drop_null().unique().to_pylist()[:MAX_CLASSES]
-    return [spellings[0] for spellings, _ in merge_spellings(dict.fromkeys(names, 1))] or ["0"]
+    return [spellings[0] for spellings, _ in merge_spellings(dict.fromkeys(names, 1), of_classes=True)] or ["0"]

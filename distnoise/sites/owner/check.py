@@ -63,7 +63,7 @@ def _describe(name: str, cells: pa.Array, is_label: bool, policy: Policy) -> str
         low, median, high = (float(f"{own:.3g}") for own in np.quantile(numbers, [0.1, 0.5, 0.9]))
         return f"numbers, mostly from {low:g} to {high:g}, with a median of {median:g}"
     spellings, rows = text.value_counts().flatten()
-    merged = merge_spellings(dict(zip(spellings.to_pylist(), rows.to_pylist(), strict=True)))
+    merged = merge_spellings(dict(zip(spellings.to_pylist(), rows.to_pylist(), strict=True)), is_label)
     mapping, present = policy.values.get(name, {}), {folded_name(own[0]) for own, _ in merged}
     named = translated([own[0] for own, count in merged if count >= policy.min_rows], mapping)
     notes = [f"values {listing(named)}" if named else "no value is common enough to be named"]

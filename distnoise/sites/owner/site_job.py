@@ -173,6 +173,8 @@ class SiteJob:
         assessed, self._host.facts = {f.target: f for f in self._facts if isinstance(f, Assessment)}, self._facts
         for sealed in finish.overlaps:
             request = self._admitted(sealed, MeasureOverlap)
+            if request.target >= len(findings):
+                continue
             overlap, ends = request.overlap(self._host.answer(request, shards_of([self._contributed]))), (0.0, 1.0)
             if overlap.sums.rows.any():
                 ends = overlap.noise_range(assessed[request.target].proved_share)
@@ -199,6 +201,7 @@ class SiteJob:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
         method, certain = self._method(asked.parameters), self._spelling.own_classes(asked.certain)
         plan = Plan(method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain)
+        plan = replace(plan, unlabelled=asked.unlabelled and self._spelling.own_classes(asked.unlabelled))
         settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
         destination = self._destination() if plan.method.judges else Destination()
         runner = EmbeddedRunner([self.input.stores[0].with_decisions(self._decisions)], settings, destination)
