@@ -51,7 +51,7 @@ MAX_OPEN_JOBS = 4
 IDLE_SECONDS = 3600
 """After this long, or to make room, a job is dropped from memory. Its analyst can send the facts again."""
 RESENDS = 8
-"""A job may send this many times the policy's max_megabytes in all, which bounds its audit log."""
+"""A job's requests and replies may come to this many times the policy's max_megabytes, which bounds its audit log."""
 _LAST = "standing"
 """Stands for the question that ends a job."""
 
@@ -66,7 +66,7 @@ class _OpenJob:
     card: Card
     key: X25519PrivateKey
     requests: int
-    received_bytes: int
+    used_bytes: int
     answered: dict[str, audit.Sent] = field(default_factory=dict)
     """By question. Two different replies under one mask would reveal their difference."""
     release: Release | None = None
@@ -175,6 +175,7 @@ class Site:
             body, unmasked = release.release(self._unscreened(action, open_job.job, release), call)
             readable = wire.pack(Answer(wire.to_node(unmasked)))
             open_job.answered[question] = replace(_sent(body), unmasked=readable, question=question)
+        open_job.used_bytes += len(open_job.answered[question].message)
         return _again(open_job.answered[question])
 
     def _join(self, call: Call, open_job: _OpenJob) -> Release:
@@ -213,11 +214,11 @@ class Site:
         open_job.last_call = time.monotonic()
         if call.terms != open_job.job.terms:
             raise RefusedError(Code.CHANGED, "the job's terms have changed")
-        over_bytes = open_job.received_bytes + size > RESENDS * self.policy.max_bytes
+        over_bytes = open_job.used_bytes + size > RESENDS * self.policy.max_bytes
         if open_job.requests >= self.policy.max_requests or over_bytes:
             raise RefusedError(Code.TOO_MANY_REQUESTS)
         open_job.requests += 1
-        open_job.received_bytes += size
+        open_job.used_bytes += size
         return open_job
 
     def _open(self, call: Call) -> _OpenJob:
@@ -241,9 +242,10 @@ class Site:
         log.info("Job %s is open: %r on %r", call.job, call.terms.method[:40], call.terms.dataset)
         while len(self._open_jobs) >= MAX_OPEN_JOBS:
             self._drop(min(self._open_jobs, key=lambda name: self._open_jobs[name].last_call))
+        used = sum(sizes) + sum(len(own.message) for own in answered.values())
         keep = self._on_verdicts is not None
         job = SiteJob(call, offer, opened, reviewed, given, settings, policy, self._job_folder(call), keep)
-        self._open_jobs[call.job] = _OpenJob(job, card, key, len(sizes), sum(sizes), answered)
+        self._open_jobs[call.job] = _OpenJob(job, card, key, len(sizes), used, answered)
         return self._open_jobs[call.job]
 
     def _history(self, job: str) -> tuple[list[int], set[str], dict[str, audit.Sent]]:

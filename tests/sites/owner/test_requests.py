@@ -19,6 +19,7 @@ from distnoise.methods.shared.forests import ForestPlan, GrowRules, Rules
 from distnoise.models.trees.tree import Tree
 from distnoise.sites.guard.audit import NO_JOB, AuditLog
 from distnoise.sites.guard.audit_view import exchanges, in_full, in_words
+from distnoise.sites.guard.masks import Masks
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.identity.signing import Identity
 from distnoise.sites.messages import wire
@@ -206,6 +207,19 @@ def test_a_site_serves_only_the_analysts_and_methods_that_it_lists():
     site = new_site(methods=["committee"])
     assert code_of(site, replace(job(1), terms=replace(TERMS, method="cluster"))) == Code.NO_METHOD
     assert code_of(site, replace(SOUND, action=Ask(seal(InduceRules(0, target=0))))) == Code.NO_METHOD
+
+
+def test_replies_count_toward_what_a_job_may_put_in_the_audit_log():
+    site, wide = new_site(max_megabytes=1), Slot(("padding",), "Counts", (120_000,))
+    call = with_roster(site, replace(SOUND, outline=[wide]))
+    # Alone in the pool a site adds no masks, so here the padding has to be made incompressible.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Masks, "add_to", lambda masks, arrays, context: np.copyto(arrays[1], noise(arrays[1].size)))
+        assert {code_of(site, call) for _ in range(12)} == {None, Code.TOO_MANY_REQUESTS}
+
+
+def noise(size):
+    return np.random.default_rng(0).integers(2**64, size=size, dtype=np.uint64)
 
 
 def test_a_listener_answers_no_request_for_sums():
