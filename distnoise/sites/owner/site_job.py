@@ -175,8 +175,6 @@ class SiteJob:
         assessed, self._host.facts = {f.target: f for f in self._facts if isinstance(f, Assessment)}, self._facts
         for sealed in finish.overlaps:
             request = self._admitted(sealed, MeasureOverlap)
-            if request.target >= len(findings):
-                continue
             overlap, ends = request.overlap(self._host.answer(request, shards_of([self._contributed]))), (0.0, 1.0)
             if request.target >= len(findings):
                 self._note_second_opinion(request.target, overlap, findings)
