@@ -27,6 +27,7 @@ class Slot(msgspec.Struct, frozen=True):
     """The part's type, or `dict` for a key with nothing under it."""
     shape: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
+    families: tuple[int, ...] = ()
 
     @property
     def size(self) -> int:
@@ -68,7 +69,7 @@ def slot_of(path: Path, part: Any) -> Slot:
         case Counts() | Sums():
             return Slot(path, kind, part.values.shape)
         case RuleCounts():
-            return Slot(path, kind, (part.rules, part.classes))
+            return Slot(path, kind, (part.rules, part.classes), families=tuple(part.families.tolist()))
         case Grams():
             return Slot(path, kind, (len(part.rows), part.width))
         case Levels():
@@ -135,7 +136,7 @@ def _part(slot: Slot, view: Array) -> Any:
             return Sums(view[:groups], view[groups:].reshape(slot.shape))
         case "RuleCounts":
             cells = np.flatnonzero(view)
-            return RuleCounts(slot.shape[1], cells, view[cells].astype(np.int64), np.zeros(1, np.int64), groups)
+            return RuleCounts(slot.shape[1], cells, view[cells].astype(np.int64), np.array(slot.families), groups)
         case "Grams":
             return Grams(view[:groups], slot.shape[1], view[groups:].reshape(groups, -1))
         case "Levels":
