@@ -210,10 +210,8 @@ class SiteJob:
     def scan_alone(self, asked: ScanAlone) -> Standing:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
         method, certain = self._method(asked.parameters), self._spelling.own_classes(asked.certain)
-        blanks = asked.unlabelled and self._spelling.own_classes(asked.unlabelled)
-        plan = Plan(
-            method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain, unlabelled=blanks
-        )
+        plan = Plan(method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain)
+        plan = replace(plan, unlabelled=asked.unlabelled and self._spelling.own_classes(asked.unlabelled))
         settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
         destination = self._destination() if plan.method.judges else Destination()
         runner = EmbeddedRunner([self.input.stores[0].with_decisions(self._decisions)], settings, destination)
