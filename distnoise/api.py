@@ -19,6 +19,7 @@ from distnoise.methods import make_method
 from distnoise.methods.base import Method
 from distnoise.methods.columns.roles import DATE_ORDERS
 from distnoise.methods.run import Plan, run_job
+from distnoise.results.copies import about_copies
 from distnoise.results.folder import VERDICTS, scan_folder
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import describe_input, new_job_name, summarise
@@ -39,6 +40,7 @@ def scan(
     id: Hashable = None,
     group: Hashable = None,
     ignore: Names = (),
+    by: Names = (),
     pred_probs: Any = None,
     label_origin: str | None = None,
     decisions: Any = None,
@@ -92,6 +94,7 @@ def scan(
         group=None if group is None else str(group),
         trusted=None if trusted is None else str(trusted),
         ignore=_names(ignore, data),
+        by=_names(by, data),
         seed=plan.seed,
         sample_rows=plan.method.sample_rows,
     )
@@ -109,6 +112,11 @@ def scan(
         result = _scan_own_data(data, plan, settings, reading, where, out, decisions)
         return replace(result, data=passed, table=data) if arrow_frames.is_arrow_frame(passed) else result
 
+    if settings.by:
+        raise InputError(
+            "--by does not work across sites, since the names and sizes of slices would leave them. "
+            "A site's owner can scan its own table with --by."
+        )
     if where != Where() or pred_probs is not None:
         raise InputError("Sites take no cluster or probabilities from the analyst.")
     if decisions and (kit is not None or not isinstance(decisions, Mapping)):
@@ -136,6 +144,7 @@ def _scan_own_data(
     out: Location | None,
     decisions: Any,
 ) -> ScanResult:
+    plan = replace(plan, sliced=bool(settings.by), counts_copies=True)
     plan.progress("open", None)
     with open_session(data, settings, reading, where) as session:
         files, settings = session.input.files, session.input.settings
@@ -145,6 +154,7 @@ def _scan_own_data(
         with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:
             outcome = run_job(session.start(None if folder is None else folder.destination), plan)
             summary = summarise(outcome, new_job_name(), session.input.schema)
+            summary["duplicates"] = about_copies(outcome.jobs[0], session.register(), session.input.stores)
             summary |= describe_input(files, settings, reading)
             summary["warnings"][:0] = [*session.input.warnings, *warnings]
             shortlist = session.shortlist()

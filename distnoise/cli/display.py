@@ -17,6 +17,7 @@ from distnoise.results.result import ScanResult
 from distnoise.results.shown import (
     as_texts,
     counted,
+    findings,
     judged,
     noise_range,
     noisiest_labels,
@@ -85,6 +86,10 @@ def show_result(result: ScanResult) -> None:
     _show_rates("site", summary["sites"])
     if by_label := summary.get("by_label"):
         _show_rates("label", {name: by_label[name] for name in noisiest_labels(summary, SHOWN_ENTRIES)})
+    if found := findings(summary):
+        say()
+    for line in (line for sentence in found for line in _fitted(sentence)):
+        say(line)
     show_notes(summary, SHOWN_ENTRIES, "see the report")
     if result.out is not None:
         _show_next_steps(result.out.rstrip("/"), has_rows=result.shortlist is not None)

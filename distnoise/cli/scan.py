@@ -26,6 +26,9 @@ def scan(
         str | None,
         o.option("ORIGIN", "judged: someone chose each label. observed: each records an event, such as churn."),
     ] = None,
+    by: Annotated[
+        list[str] | None, o.option("COL", "Who, when or where a label was made; `source` for the file. Repeats.")
+    ] = None,
     decisions: o.Decisions = None,
     trusted: o.Trusted = None,
     certain: Annotated[list[str] | None, o.option("CLASS", "This label is never wrong where given. Repeats.")] = None,
@@ -38,6 +41,7 @@ def scan(
     keywords: dict[str, Any] = shared.keywords() | {
         "label_origin": label_origin,
         "trusted": trusted,
+        "by": by,
         "certain": certain,
     }
 

@@ -70,6 +70,9 @@ class Session:
     def shortlist(self) -> pa.Table | None:
         return self._runner.delivery.shortlist
 
+    def register(self) -> pa.Table | None:
+        return self._runner.delivery.register
+
     def verdicts(self, facts: Sequence[Fact], written_to: str | None) -> Callable[[], Any]:
         """A function that gives the result's verdicts, also after the session has ended.
 

@@ -17,6 +17,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     trusted: str | None = None
     """The column that marks the rows whose labels are known to be right."""
     ignore: list[str] = []
+    by: list[str] = []
+    """The columns that say who, when or where a label was made."""
     seed: int = 0
     sample_rows: int = SAMPLE_ROWS
     """Methods learn from at most about this many rows in all; the others are streamed through their models."""
@@ -38,5 +40,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return [name for name in self.ignore if name not in (*self.labels, self.id_column, self.group)]
 
     def is_feature(self, column: str) -> bool:
-        named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore)
+        named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore, *self.by)
         return column not in named and not column.startswith(PROBABILITIES)

@@ -7,6 +7,7 @@ import numpy as np
 
 from distnoise.engine.job import Channel, Job, Progress, no_progress
 from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.judging.copies import register_for
 from distnoise.engine.judging.review import Review
 from distnoise.engine.judging.totals import Totals, verdict_sums
 from distnoise.engine.messages import Spared
@@ -16,6 +17,7 @@ from distnoise.errors import InputError, listing, nearest
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.columns.agree import Agreement, agree_on_columns
 from distnoise.methods.columns.classes import warn_of_unknown_classes
+from distnoise.methods.slices.columns import agree_on_slices
 from distnoise.table.features.encoding import TextColumn
 from distnoise.table.values import ClassFinder
 from distnoise.threads import one_native_thread
@@ -33,6 +35,9 @@ class Plan:
     certain: Sequence[str] = ()
     unlabelled: list[str] | None = None
     """The values that mean no label. None leaves it to the job to find them."""
+    sliced: bool = False
+    """Whether there are `--by` columns."""
+    counts_copies: bool = False
 
 
 @dataclass
@@ -50,6 +55,8 @@ class Outcome:
 def run_job(runner: Runner, plan: Plan) -> Outcome:
     channel = Channel(runner, plan.seed, plan.progress)
     with one_native_thread():
+        if plan.sliced:
+            agree_on_slices(channel, plan.date_order)
         return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
 
 
@@ -60,6 +67,8 @@ def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
         review = channel.runner.review(channel.facts)
         if review.calibration is not None:
             channel.publish(review.calibration)
+        if plan.counts_copies and (register := register_for(agreement.jobs[0].encoding, agreement.jobs[0].rows)):
+            channel.publish(register)
         totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}
     return Outcome(plan.method, channel, agreement.jobs, findings, agreement.ignored, totals, review)
 

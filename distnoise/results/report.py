@@ -50,6 +50,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
         histogram=summary.get("score_histogram", []),
         parts=[_label_part(label, about_label(summary, label)) for label in noisiest_labels(summary, DETAILED_LABELS)],
         table=None if shortlist is None else _row_table(summary, suspects(shortlist), ROWS_AT_FIRST),
+        slices=_slices_part(summary),
         style=Markup(_asset("report.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -79,6 +80,19 @@ def _template(name: str) -> Any:
         "noise_range": noise_range,
     }
     return environment.from_string(_asset(name))
+
+
+def _slices_part(summary: Summary) -> Markup:
+    columns = [
+        (label if "by_label" in summary else None, *own)
+        for label in noisiest_labels(summary, DETAILED_LABELS)
+        for own in about_label(summary, label).get("slices", {}).items()
+    ]
+    copies, several_files = summary.get("duplicates"), len(summary.get("inputs", [])) > 1
+    if not columns and not (copies and copies["rows"]):
+        return Markup()
+    page = _template("slices.html")
+    return Markup(page.render(columns=columns, copies=copies, several_files=several_files, listed=LISTED_CLASSES))
 
 
 def _label_part(label: str, about: Summary) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from distnoise.table import values
 
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
+LABELS_WITH_FINDINGS = 3
 NARROW_WIDTH = 0.03
 SETTLED_ADDED = 0.02
 """With a larger share of rows that came after the sample, its estimate is not about this table."""
@@ -71,6 +72,17 @@ def judged(summary: Summary) -> bool:
 
 def noisiest_labels(summary: Summary, most: int) -> list[str]:
     return sorted(summary["labels"], key=lambda name: -(about_label(summary, name)["estimated_noise_rate"] or 0))[:most]
+
+
+def findings(summary: Summary) -> list[str]:
+    """What the slices and the copied rows show, a sentence each."""
+    sentences = [
+        f"{label}, by {sentence}" if "by_label" in summary else sentence
+        for label in noisiest_labels(summary, LABELS_WITH_FINDINGS)
+        for column in about_label(summary, label).get("slices", {}).values()
+        for sentence in column["findings"]
+    ]
+    return sentences + list((summary.get("duplicates") or {}).get("findings", []))
 
 
 def is_known(summary: Summary) -> bool:

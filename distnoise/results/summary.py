@@ -23,6 +23,7 @@ from distnoise.engine.verdicts import ACTIONS, typed_classes
 from distnoise.methods.base import Findings
 from distnoise.methods.run import Outcome
 from distnoise.models.kernel import Array
+from distnoise.results.slices import about_slices
 from distnoise.table.sources.files import InputFile
 from distnoise.table.values import kind_of, plain_type
 from distnoise.version import __version__
@@ -50,6 +51,7 @@ def summarise(outcome: Outcome, name: str, schema: pa.Schema | None = None) -> S
         "labels": labels,
         "label_origin": jobs[0].origin,
         "certain": sorted({name for job in jobs for name in job.certain}),
+        "duplicates": None,
         "rows": jobs[0].rows,
         "learnt_from_rows": int(np.sum(jobs[0].class_counts)),
         "rounds": len(outcome.channel.stages),
@@ -76,6 +78,7 @@ def describe_input(files: Sequence[InputFile], settings: Settings, reading: Read
     return {
         "id_column": settings.id_column,
         "group_column": settings.group,
+        "by_columns": settings.by,
         "trusted_column": settings.trusted,
         "ignore": settings.only_shown,
         "label_form": msgspec.to_builtins(settings.label_form),
@@ -137,6 +140,7 @@ def _about_label(
             for i, name in enumerate(classes)
         ]
         about["noise_matrix"] = _noise_matrix(findings, totals) if len(classes) <= MATRIX_CLASSES else None
+        about["slices"] = about_slices(job, findings, totals["slices"], classes) if "slices" in totals else {}
         moves = totals["moves"]
         about["commonest_errors"] = [
             {"given": classes[cell // moves.classes], "predicted": classes[cell % moves.classes], "rows": count}

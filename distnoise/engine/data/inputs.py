@@ -16,6 +16,7 @@ from distnoise.engine.data.store import Store, whole_store
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.table import values
+from distnoise.table.features.slicing import SOURCE
 from distnoise.table.formats.base import Hints
 from distnoise.table.formats.typed import as_scanned, file_schema
 from distnoise.table.labels.finding import FormFinder, about_form
@@ -206,11 +207,15 @@ def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
             raise InputError(f"The {role} column {name!r} is not in the table. {nearest(name, columns)}")
         return meant
 
+    by = [SOURCE if name == SOURCE and name not in columns else resolved("--by", name) for name in settings.by]
+    if any(resolved("label", name) in by for name in settings.labels if by):
+        raise InputError("--by names the label column. Name one that says who, when or where a label was made.")
     return msgspec.structs.replace(
         settings,
+        by=list(dict.fromkeys(by)),
         labels=list(dict.fromkeys(resolved("label", name) for name in settings.labels)),
         id_column=None if settings.id_column is None else resolved("ID", settings.id_column),
         group=None if settings.group is None else resolved("group", settings.group),
         trusted=None if settings.trusted is None else resolved("trusted", settings.trusted),
-        ignore=[resolved("ignored", name) for name in settings.ignore],
+        ignore=[resolved("ignored", name) for name in settings.ignore if column_meant(name, by) is None],
     )

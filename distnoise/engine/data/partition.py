@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from distnoise.engine.data.decisions import decided_among
 from distnoise.engine.data.rows import Rows, encode_rows
+from distnoise.engine.data.slices import SlicedBy, slice_cells
 from distnoise.engine.data.store import Drawn, Store, draw_sample, row_ids
 from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow, LearntClasses
 from distnoise.engine.settings import Settings
@@ -170,7 +171,8 @@ class Partition:
         return rows
 
     def encode(self, batch: pa.Table, positions: Array) -> Rows:
-        return encode_rows(batch, row_ids(positions, self.settings), self.encoding, self.settings)
+        slices = slice_cells(self.facts(SlicedBy), batch, positions, self.store)
+        return encode_rows(batch, row_ids(positions, self.settings), slices, self.encoding, self.settings)
 
     def shareable(self, groups: Array) -> Array:
         """Which rows lie in a group that is large enough to be summed."""

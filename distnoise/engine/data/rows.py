@@ -13,7 +13,7 @@ from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.features.encoding import UNKNOWN_CLASS, Encoding, Target
 
-BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted")
+BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted", "slices")
 """The fields of `Rows` that have an entry for each row."""
 
 
@@ -31,6 +31,8 @@ class Rows:
     """(rows, classes) from the user's own model; no columns if there is none."""
     trusted: Array
     """Whether the row's labels are known to be right."""
+    slices: Array
+    """(rows, `--by` columns) cells, which are never evidence."""
     target: int = 0
 
     def __len__(self) -> int:
@@ -63,10 +65,17 @@ class Rows:
         return replace(self, target=max(target, 0), keys=self.ids if fold_by_row else self.keys)
 
 
-def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Settings) -> Rows:
-    codes = encoding.encode(table)
+def content_keys(codes: Array, encoding: Encoding, settings: Settings) -> Array:
+    """Equal for a row and its copies."""
+    if encoding.copy_bins:
+        return encoding.copy_grid.keys(codes, encoding.copy_bins, settings.seed)
     compared = codes if encoding.ignored_in_comparison is None else np.ascontiguousarray(codes[:, encoding.is_compared])
-    keys = hashing.hash_rows(compared, settings.seed)
+    return hashing.hash_rows(compared, settings.seed)
+
+
+def encode_rows(table: pa.Table, ids: Array, slices: Array, encoding: Encoding, settings: Settings) -> Rows:
+    codes = encoding.encode(table)
+    keys = content_keys(codes, encoding, settings)
     if settings.group is not None:
         groups = values.texts(values.plain(table[settings.group])).dictionary_encode()
         named = [hashing.salt(settings.seed, name) for name in groups.dictionary.to_pylist()]
@@ -74,7 +83,13 @@ def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Setti
         keys[has_group] = np.array(named, np.uint64)[groups.indices.drop_null().to_numpy()]
     labels = np.column_stack([target.encode(table) for target in encoding.targets])
     return Rows(
-        codes, labels, ids, keys, _probabilities(table, encoding.targets[0]), trusted_rows(table, settings.trusted)
+        codes,
+        labels,
+        ids,
+        keys,
+        _probabilities(table, encoding.targets[0]),
+        trusted_rows(table, settings.trusted),
+        slices,
     )
 
 

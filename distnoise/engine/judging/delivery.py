@@ -11,10 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from distnoise.engine.data.partition import Partition
+from distnoise.engine.data.slices import SlicedBy
 from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.batch import as_reviewed, carry_out_decisions, judge_rows
 from distnoise.engine.judging.calibration import lean_of
+from distnoise.engine.judging.copies import merge_registers, register_batch
 from distnoise.engine.judging.shortlist import merge_shortlists, shortlist_batch
+from distnoise.engine.judging.slice_totals import slice_totals
 from distnoise.engine.judging.totals import Totals, totals_of
 from distnoise.engine.messages import Spared
 from distnoise.engine.replies import add
@@ -59,6 +62,8 @@ class Delivery:
     """By (store, piece)."""
     schema: pa.Schema | None = None
     """Of the verdicts."""
+    register: pa.Table | None = None
+    """Of copied rows."""
 
     def verdicts(self) -> pa.Table:
         """All of them in input order, if the destination keeps them."""
@@ -68,7 +73,9 @@ class Delivery:
         shortlists = [table for table in (self.shortlist, other.shortlist) if table is not None]
         shortlist = merge_shortlists(shortlists) if shortlists else None
         totals, tables = add(self.totals, other.totals), self.tables | other.tables
-        return type(self)(totals, shortlist, tables, self.schema or other.schema)
+        registers = [table for table in (self.register, other.register) if table is not None]
+        register = merge_registers(registers) if registers else None
+        return type(self)(totals, shortlist, tables, self.schema or other.schema, register)
 
 
 def part_name(store: int, piece: int) -> str:
@@ -134,21 +141,28 @@ def _judge_batch(
         which = {"label": pa.repeat(target.column, len(row))} if several else {}
         tables.append(pa.table(place | which | verdict_columns(verdicts, given, labels, target)))
         totals[target.column] = totals_of(verdicts, given, labels, len(target.classes))
+        if sliced := partition.facts(SlicedBy):
+            totals[target.column]["slices"] = slice_totals(
+                verdicts, labels, len(target.classes), sliced, encoded.slices
+            )
         if destination.shortlist:
             certain = [own for fact in about.facts(Spared) for own, why in fact.reasons.items() if why in KNOWN]
             undecided &= (labels != UNLABELLED) & ~encoded.trusted & ~np.isin(labels, certain)
             weights.append(undecided * sampling_weights(lean_of(verdicts, about.fact(Assessment).scale)))
 
     table = tables[0] if len(tables) == 1 else _interleave(tables)
+    register = register_batch(partition, batch, positions, encoded)
     if not destination.shortlist:
-        return table, Delivery(totals, schema=table.schema)
+        return table, Delivery(totals, schema=table.schema, register=register)
     own_row, label = np.divmod(np.arange(table.num_rows), len(tables))
     order = positions[own_row] * len(tables) + label
     cells = batch.select([name for name in batch.column_names if not name.startswith(PROBABILITIES)])
     # An exponential race: the lowest draws are a sample in proportion to the weights, however the rows are split.
     with np.errstate(divide="ignore"):
         draws = -np.log(hashing.uniform(order, settings.seed, settings.site, "review")) / np.ravel(weights, "F")
-    return table, Delivery(totals, shortlist_batch(table, order, draws, cells, own_row), schema=table.schema)
+    return table, Delivery(
+        totals, shortlist_batch(table, order, draws, cells, own_row), schema=table.schema, register=register
+    )
 
 
 def id_verdict_name(id_column: str) -> str:

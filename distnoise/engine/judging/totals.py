@@ -1,10 +1,11 @@
 """The sums that judging sends back. Their size depends on the classes, never on the rows."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
 
+from distnoise.engine.judging.slice_totals import SliceTotals
 from distnoise.engine.replies import Counts, Levels, RuleCounts, Sums, to_fixed
 from distnoise.engine.verdicts import ACTIONS, RELABEL, Verdicts
 from distnoise.models.kernel import Array
@@ -39,6 +40,7 @@ class LabelTotals(TypedDict):
     moves: RuleCounts
     """Flagged rows by given and predicted class."""
     unknown_classes: Levels
+    slices: NotRequired[dict[str, SliceTotals]]
 
 
 Totals = dict[str, LabelTotals]

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from distnoise.engine.data.store import BYTES_A_CELL, SHARDS, Store
+from distnoise.engine.judging.copies import merge_registers
 from distnoise.engine.judging.delivery import Delivery, Destination, part_name
 from distnoise.engine.judging.shortlist import merge_shortlists
 from distnoise.engine.messages import Fact, Request
@@ -28,6 +29,7 @@ MOST_ROWS_A_TASK = 500_000
 """It bounds what a lost worker costs, and how long Ctrl-C waits."""
 SHORTLISTS_A_TASK = 64
 TRANSFERS = 16
+Merge = Callable[[list[pa.Table]], pa.Table]
 
 
 class ClusterRunner(OwnDataRunner):
@@ -69,7 +71,7 @@ class ClusterRunner(OwnDataRunner):
         return total
 
     def judge(self, facts: Sequence[Fact], destination: Destination, on_rows: Callable[[int], None]) -> Delivery:
-        delivery, shortlists = Delivery(), []
+        delivery, shortlists, registers = Delivery(), [], []
         units = [
             Unit(source, piece, store.pieces[piece].rows)
             for source, (store, shard) in enumerate(self._shards)
@@ -82,20 +84,22 @@ class ClusterRunner(OwnDataRunner):
         tasks = TASKS_A_WORKER * len(self._workers.running())
         size = min(MOST_ROWS_A_TASK, sum(unit.size for unit in units) / tasks)
         with closing(self._placement.run("judge", partial(_deliver, destination), units, size)) as results:
-            for batch, (own, shortlist) in results:
+            for batch, (own, shortlist, register) in results:
                 delivery = delivery.plus(own)
                 shortlists += [shortlist] if shortlist else []
+                registers += [register] if register else []
                 on_rows(sum(unit.size for unit in batch))
         if destination.filesystem is not None:
             _require_parts(destination, {part_name(self._shards[own.source][0].number, own.number) for own in units})
-        return replace(delivery, shortlist=self._merged(shortlists))
+        register = self._merged(registers, merge_registers) if registers else delivery.register
+        return replace(delivery, shortlist=self._merged(shortlists, merge_shortlists), register=register)
 
-    def _merged(self, paths: list[str]) -> pa.Table | None:
-        """Shortlists hold cells, so they meet in storage. The client reads only the last few."""
+    def _merged(self, paths: list[str], merge: Merge) -> pa.Table | None:
+        """Shortlists and registers are per row, so they meet in storage. The client reads only the last few."""
         while len(paths) > SHORTLISTS_A_TASK:
             groups = [paths[i : i + SHORTLISTS_A_TASK] for i in range(0, len(paths), SHORTLISTS_A_TASK)]
-            paths = map_on(self._workers, "shortlist", partial(_merge, self._destination), groups)
-        return _load(self._destination, paths) if paths else None
+            paths = map_on(self._workers, "shortlist", partial(_merge, self._destination, merge), groups)
+        return _load(self._destination, merge, paths) if paths else None
 
 
 def _host_and_parts(context: list[Any], units: Units, threads: int, sharing: int) -> tuple[Host, list[StorePart]]:
@@ -118,7 +122,7 @@ def _answer(request: Request[Reply], places: dict[tuple[int, int], int], *task: 
     return sums
 
 
-def _deliver(destination: Destination, *task: Any) -> tuple[Delivery, str]:
+def _deliver(destination: Destination, *task: Any) -> tuple[Delivery, str, str]:
     host, pieces = _host_and_parts(*task)
     try:
         delivery = host.deliver(destination, pieces)
@@ -126,9 +130,13 @@ def _deliver(destination: Destination, *task: Any) -> tuple[Delivery, str]:
         if destination.folder and destination.folder in str(error):
             raise _not_shared() from None
         raise
-    if delivery.shortlist is None:
-        return delivery, ""
-    return replace(delivery, shortlist=None), _save(destination, delivery.shortlist)
+    if destination.filesystem is None:
+        # The register goes only where the verdicts go too.
+        return delivery if destination.keep else replace(delivery, register=None), "", ""
+    shortlist, register = (
+        "" if own is None else _save(destination, own) for own in (delivery.shortlist, delivery.register)
+    )
+    return replace(delivery, shortlist=None, register=None), shortlist, register
 
 
 def _require_parts(destination: Destination, names: set[str]) -> None:
@@ -153,10 +161,10 @@ def _save(destination: Destination, shortlist: pa.Table) -> str:
     return path
 
 
-def _load(destination: Destination, paths: list[str]) -> pa.Table:
+def _load(destination: Destination, merge: Merge, paths: list[str]) -> pa.Table:
     contents = in_threads(destination.filesystem.cat_file, paths, TRANSFERS)
-    return merge_shortlists([pa.ipc.open_stream(content).read_all() for content in contents])
+    return merge([pa.ipc.open_stream(content).read_all() for content in contents])
 
 
-def _merge(destination: Destination, paths: list[str]) -> str:
-    return _save(destination, _load(destination, paths))
+def _merge(destination: Destination, merge: Merge, paths: list[str]) -> str:
+    return _save(destination, _load(destination, merge, paths))

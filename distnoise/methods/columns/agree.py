@@ -10,7 +10,7 @@ from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Agreed, FoldByRow
 from distnoise.engine.replies import Counts, Flags, add
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns import leaks, markers, mismatches, refining, roles
+from distnoise.methods.columns import leaks, markers, mismatches, near_copies, refining, roles
 from distnoise.methods.columns.classes import agree_on_classes
 from distnoise.methods.columns.histograms import pooled_profiles
 from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection
@@ -72,15 +72,16 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
         classes = [levels for _, levels in labels.values()]
         comparison = mismatches.compare_sites(channel, compared, profiles["columns"], targets, classes)
 
-    def publish(stamp: str | None = None) -> list[tuple[Job, Inspection]]:
-        encoding = Encoding(_with_codes(_kept(found)), targets, stamp)
+    def publish(stamp: str | None = None, copy_bins: int = 0) -> list[tuple[Job, Inspection]]:
+        encoding = Encoding(_with_codes(_kept(found)), targets, stamp, copy_bins)
         if len(encoding.features) > MAX_FEATURES:
             raise InputError(f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore.")
         share = min(1.0, ENCODED_SAMPLE_BYTES / max(1, drawn * len(encoding.features)))
         channel.publish(Agreed(encoding, share))
         job = Job(**vars(channel), encoding=encoding, rows=rows, sampled=drawn * share < rows)
         jobs = [replace(job, target=target) for target in range(len(targets))]
-        return [(job, job.ask(Inspect(leaks.suspected_features(job, traits)))) for job in jobs]
+        pairs = 0 if copy_bins else encoding.copy_grid.bins_for(drawn), near_copies.COUNTED_ROWS / max(drawn * share, 1)
+        return [(job, job.ask(Inspect(leaks.suspected_features(job, traits), *pairs))) for job in jobs]
 
     inspected = publish()
     leaking = [leaks.leaking_columns(job, seen, traits) for job, seen in inspected]
@@ -91,6 +92,8 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
         inspected = publish()
     if stamp := leaks.column_hiding_copies(*inspected[0]):
         inspected = publish(stamp)
+    if near_copies.has_near_copies(inspected[0][1]["pairs"]):
+        inspected = publish(stamp, inspected[0][0].encoding.copy_grid.bins_for(drawn))
     for job, seen in inspected:
         leaks.warn_of_deciding_columns(job, seen)
         job.partitions = {name: own for name, own in sorted(seen["classes_by_partition"].rows.items()) if own.any()}

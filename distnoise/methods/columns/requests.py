@@ -11,6 +11,7 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Request
 from distnoise.engine.replies import ByPlace, Counts, Flags, Levels, RuleCounts, Sketch
+from distnoise.methods.columns.near_copies import PairCounts, count_pairs
 from distnoise.methods.shared import privacy
 from distnoise.models import hashing
 from distnoise.models.binning import run_starts, sketch
@@ -183,6 +184,7 @@ class Inspection(TypedDict):
     whole: Distinct
     without_column: Distinct
     labels_by_code: dict[str, RuleCounts]
+    pairs: PairCounts
 
 
 class Inspect(Request[Inspection], frozen=True):
@@ -190,6 +192,9 @@ class Inspect(Request[Inspection], frozen=True):
 
     stage = "inspect"
     suspected: list[int]
+    copy_bins: int = 0
+    """The grid on which to count pairs of rows, in the `counted_share` of its cells."""
+    counted_share: float = 1.0
 
     def answer(self, partition: Partition) -> Inspection:
         rows, n_classes = partition.sample, partition.n_classes
@@ -206,6 +211,7 @@ class Inspect(Request[Inspection], frozen=True):
             "classes": Counts(class_rows),
             "classes_by_partition": ByPlace({partition.name: class_rows}),
             "duplicates": _duplicates(rows if partition.settings.group is None else rows.take(slice(0))),
+            "pairs": count_pairs(partition, self.copy_bins, self.counted_share),
             "whole": whole,
             "without_column": without_column,
             "labels_by_code": {str(feature): by_code(feature) for feature in self.suspected},

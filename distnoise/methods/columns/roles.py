@@ -41,7 +41,7 @@ def role_of(name: str, kinds: list[str], traits: Traits, label_sorted: bool, dat
     if distinct >= 50 and label_sorted and traits.ordered >= 0.9 * traits.present:
         return ORDER_REASON
     if is_date:
-        return NumberColumn(name, "date", date_format=_date_format(name, traits, date_order))
+        return NumberColumn(name, "date", date_format=date_format_of(name, traits, date_order))
     if is_number:
         serial = max(traits.ordered, traits.consecutive) == traits.numbers or _ID_NAME.search(name)
         if traits.present >= 50 and traits.repeated == 0 and traits.integers == traits.numbers and serial:
@@ -58,7 +58,7 @@ def role_of(name: str, kinds: list[str], traits: Traits, label_sorted: bool, dat
     return ORDER_REASON if label_sorted and in_batches else CategoryColumn(name)
 
 
-def _date_format(name: str, traits: Traits, date_order: str | None) -> str:
+def date_format_of(name: str, traits: Traits, date_order: str | None) -> str:
     parsed = dict(zip(DATE_FORMATS, traits.dates, strict=True))
     best = max(parsed, key=parsed.__getitem__)
     if best == "day first" and parsed["month first"] == parsed[best]:

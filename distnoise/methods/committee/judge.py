@@ -10,6 +10,7 @@ from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.methods.committee.noise import weighed
 from distnoise.methods.shared.reasons import explain, regions
+from distnoise.methods.slices.noise import SliceNoise, in_slices, slice_reasons
 from distnoise.models.kernel import Array
 from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
 from distnoise.models.noise.overlap import ScoreScale
@@ -30,6 +31,8 @@ class CommitteeJudge(Judge, frozen=True):
         blocks = partition.map(lambda part: self._decide(partition, part, noise), parts)
         predicted, runner_up, scores, actions, priority = map(np.concatenate, zip(*blocks, strict=True))
         reasons = explain(partition, rows, predicted, (actions != KEEP) & (rows.labels >= 0), sampled=self.sampled)
+        if partition.facts(SliceNoise):
+            reasons += slice_reasons(partition, rows, reasons != "")
         columns = {} if self.costs is None else {"review_priority": priority}
         columns |= {"runner_up": runner_up.astype(np.int16), "region": regions(partition, rows)}
         return Verdicts(predicted, scores, scores > 0.5, actions, reasons, columns)
@@ -45,6 +48,11 @@ class CommitteeJudge(Judge, frozen=True):
         labelled, labels, each = rows.labels >= 0, rows.labels.clip(0), np.arange(len(rows))
         prior = self.model.true_class(all_evidence(partition, rows, first_votes(partition, rows)))
         after = posterior(prior, noise, labels)
+        changeable = None
+        if partition.facts(SliceNoise):
+            # A slice can add flags, but no change that the whole table would not make.
+            ahead, (prior, after, unsystematic) = after > CLEARLY_AHEAD, in_slices(partition, rows, prior)
+            changeable = ahead & unsystematic
         others = after.copy()
         others[labels, each] = 0
         # Summing the others, not taking one less the label's own, keeps small scores apart.
@@ -62,5 +70,7 @@ class CommitteeJudge(Judge, frozen=True):
             worthwhile = (cheapest != labels) & labelled
             relabelled, doubted = flagged & worthwhile, doubted | worthwhile
             predicted = np.where(worthwhile, cheapest, predicted)
+        if changeable is not None:
+            relabelled &= changeable[predicted, each]
         actions = np.where(relabelled, RELABEL, np.where(doubted, REVIEW, KEEP))
         return predicted, runner_up, scores, actions, priority

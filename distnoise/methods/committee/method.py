@@ -19,6 +19,7 @@ from distnoise.methods.shared.checks import SMALLEST_CLASS, beats_chance, spare_
 from distnoise.methods.shared.costs import CostTable, cost_matrix
 from distnoise.methods.shared.forests import Emphasis, pool_forests
 from distnoise.methods.shared.reasons import feature_importance, short_rules
+from distnoise.methods.slices.noise import learn_noise_by_slice
 from distnoise.models.kernel import Array
 from distnoise.models.noise.anchors import one_way_confusion, starting_model
 from distnoise.models.noise.fitting import fit_noise_model, separation, without_reward
@@ -93,6 +94,7 @@ class Committee(Method, frozen=True):
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
         noise_range = assess(job, MeasureCommitteeOverlap(*request_terms(job, noise), model), scales_scores=True)
+        learn_noise_by_slice(job, model, noise)
         job.publish(CommitteeJudge(model, noise, job.sampled, costs))
         return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit), noise_range=noise_range)
 

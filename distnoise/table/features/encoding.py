@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from distnoise.models.binning import bin_values, edge_table
 from distnoise.models.kernel import Array
 from distnoise.table import values
+from distnoise.table.features.copy_grid import CopyGrid, copy_grid
 from distnoise.table.features.units import in_unit
 
 LEVELS_A_FEATURE = 254
@@ -153,6 +154,8 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
     targets: list[Target]
     ignored_in_comparison: str | None = None
     """A column, such as a time of export, in which copies of a row differ. It is still a feature."""
+    copy_bins: int = 0
+    """If the table has near-equal rows: the bins of the `copy_grid` on which they count as copies."""
 
     @cached_property
     def features(self) -> list[tuple[Column, int]]:
@@ -168,6 +171,11 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
     def is_compared(self) -> Array:
         """For each feature: whether rows must agree in it to be copies."""
         return np.array([column.name != self.ignored_in_comparison for column, _ in self.features], bool)
+
+    @cached_property
+    def copy_grid(self) -> CopyGrid:
+        is_number = np.array([isinstance(column, NumberColumn) for column, _ in self.features], bool)
+        return copy_grid(self.code_shares, is_number, self.is_compared)
 
     def chance_of_twins(self, features: Array) -> float:
         """The probability that two random rows agree in all these features, if the features are independent."""

@@ -1,0 +1,1 @@
+"""`--by`: the slices of a table, and the noise in each."""
