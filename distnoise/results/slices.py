@@ -17,6 +17,8 @@ from distnoise.table.features.slicing import FIRST_CELL, Slicing
 Entry = dict[str, Any]
 WORSE_TIMES, WORSE_BY, STANDARD_ERRORS = 1.5, 0.02, 4
 """A slice stands out if its rate is so many times that of the rest, higher by so much, and beyond chance."""
+WORSE_THAN_CLEAN_BY = 0.1
+"""The margin for a slice that is like the whole, as where most slices are noisy and a few are not."""
 FEWEST_CONFUSED_ROWS = 10
 NAMED_SLICES, NAMED_CONFUSIONS = 5, 3
 ALWAYS = 0.85
@@ -57,10 +59,12 @@ def _about_column(
 
     members = [np.flatnonzero(slice_of == own) for own in np.unique(slice_of[rows > 0])]
     sizes, errors = (np.array([counts[cells].sum() for cells in members]) / copies for counts in (rows, wrong))
-    stand_out = _stand_out(errors, sizes)
+    margins = np.full(len(members), WORSE_BY)
     if model is not None:
-        # Scores are higher where a slice lies near a border between classes, which is no fault of the slice.
-        stand_out &= model.gains.any()
+        # Scores are also higher where a slice lies near a border between classes, which is no fault of the slice.
+        is_noisier = model.is_noisier[model.slice_of[[cells[0] for cells in members]]]
+        margins[~is_noisier] = WORSE_THAN_CLEAN_BY if model.gains.any() else np.inf
+    stand_out = _stand_out(errors, sizes, margins)
     entries: list[Entry] = [
         {"name": slicing.name_of(cells[0], cells[-1]), **figures(cells), "stands_out": bool(out)}
         | {"confusions": _confusions(totals["confusions"], cells, classes) if out else []}
@@ -83,14 +87,14 @@ def _about_column(
     return about
 
 
-def _stand_out(errors: Array, rows: Array) -> Array:
+def _stand_out(errors: Array, rows: Array, margins: Array) -> Array:
     """Which slices are clearly worse than the others that are not."""
     rates, out = errors / rows, np.zeros(len(rows), bool)
     while True:
         rest_errors, rest_rows = errors @ ~out - errors * ~out, rows @ ~out - rows * ~out
         rest, both = rest_errors / np.maximum(rest_rows, 1), (rest_errors + errors) / (rest_rows + rows)
         chance = STANDARD_ERRORS * np.sqrt(np.abs(both * (1 - both)) * (1 / rows + 1 / np.maximum(rest_rows, 1)))
-        worse = ~out & (rest_rows >= 1) & (rates > WORSE_TIMES * rest) & (rates - rest > np.maximum(WORSE_BY, chance))
+        worse = ~out & (rest_rows >= 1) & (rates > WORSE_TIMES * rest) & (rates - rest > np.maximum(margins, chance))
         if not worse.any():
             return out
         out |= worse

@@ -68,7 +68,7 @@ class Rows:
 def content_keys(codes: Array, encoding: Encoding, settings: Settings) -> Array:
     """Equal for a row and its copies."""
     if encoding.copy_bins:
-        return encoding.copy_grid.keys(codes, encoding.copy_bins, settings.seed)
+        return encoding.copy_grid.keys(codes, encoding.copy_bins[1], settings.seed)
     compared = codes if encoding.ignored_in_comparison is None else np.ascontiguousarray(codes[:, encoding.is_compared])
     return hashing.hash_rows(compared, settings.seed)
 

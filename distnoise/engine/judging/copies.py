@@ -39,13 +39,16 @@ def register_batch(partition: Partition, batch: pa.Table, positions: Array, rows
     """`key`, `labels` (a hash; 0 for none), `position`, `rows`, and the cell in each `--by` column under its number."""
     if not partition.facts(RegisterCopies):
         return None
-    settings = partition.settings
-    keys = rows.keys if settings.group is None else content_keys(rows.codes, partition.encoding, settings)
+    settings, encoding = partition.settings, partition.encoding
+    if encoding.copy_bins:
+        keys = encoding.copy_grid.keys(rows.codes, encoding.copy_bins[0], settings.seed)
+    else:
+        keys = rows.keys if settings.group is None else content_keys(rows.codes, encoding, settings)
     chosen = np.flatnonzero(hashing.uniform(keys, "register") < partition.fact(RegisterCopies).share)
     labels = rows.all_labels[chosen]
     factors = hashing.scramble(np.arange(labels.shape[1]), "labels") | np.uint64(1)
     columns = {
-        "key": keys[chosen] + _cell_hashes(batch, chosen, partition.encoding),
+        "key": keys[chosen] if encoding.copy_bins else keys[chosen] + _cell_hashes(batch, chosen, encoding),
         "labels": (labels.clip(-1) + 1).astype(np.uint64) @ factors,
         "position": positions[chosen],
         "rows": np.ones(len(chosen), np.int64),
@@ -55,19 +58,18 @@ def register_batch(partition: Partition, batch: pa.Table, positions: Array, rows
 
 def _cell_hashes(batch: pa.Table, chosen: Array, encoding: Encoding) -> Array:
     """Codes alone would take close numbers, or texts that differ in rare words, for copies."""
+    measured = [own.name for own in encoding.columns if not isinstance(own, CategoryColumn)]
+    names = {*measured[:: len(measured) // COMPARED_COLUMNS + 1], encoding.ignored_in_comparison}
     total = np.zeros(len(chosen), np.uint64)
-    names = [
-        column.name
-        for column in encoding.columns
-        if not isinstance(column, CategoryColumn)
-        and getattr(column, "kind", "") != "vector"
-        and column.name != encoding.ignored_in_comparison
-    ]
-    for name in names[:: len(names) // COMPARED_COLUMNS + 1] if not encoding.copy_bins else []:
+    for name in filter(None, names):
         cells = values.plain(batch[name])
+        if (kind := values.kind_of(cells.type)) == "vector":
+            continue
         cells = cells if len(chosen) == len(cells) else cells.take(chosen)
-        if values.kind_of(cells.type) == "number":
-            total += hashing.scramble(np.nan_to_num(values.numbers(cells).astype(np.float64)).view(np.uint64), name)
+        if kind == "number":
+            total += hashing.scramble(
+                (np.nan_to_num(values.numbers(cells).astype(np.float64)) + 0.0).view(np.uint64), name
+            )
         else:
             texts = values.texts(cells).fill_null("").to_numpy(zero_copy_only=False)
             total += hashing.scramble(pd.util.hash_array(texts, categorize=False), name)

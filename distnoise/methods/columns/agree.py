@@ -72,7 +72,7 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
         classes = [levels for _, levels in labels.values()]
         comparison = mismatches.compare_sites(channel, compared, profiles["columns"], targets, classes)
 
-    def publish(stamp: str | None = None, copy_bins: int = 0) -> list[tuple[Job, Inspection]]:
+    def publish(stamp: str | None = None, copy_bins: tuple[int, int] | None = None) -> list[tuple[Job, Inspection]]:
         encoding = Encoding(_with_codes(_kept(found)), targets, stamp, copy_bins)
         if len(encoding.features) > MAX_FEATURES:
             raise InputError(f"The columns come to more than {MAX_FEATURES:,} features. Leave some out with --ignore.")
@@ -80,7 +80,10 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
         channel.publish(Agreed(encoding, share))
         job = Job(**vars(channel), encoding=encoding, rows=rows, sampled=drawn * share < rows)
         jobs = [replace(job, target=target) for target in range(len(targets))]
-        pairs = 0 if copy_bins else encoding.copy_grid.bins_for(drawn), near_copies.COUNTED_ROWS / max(drawn * share, 1)
+        pairs = (
+            0 if copy_bins else encoding.copy_grid.matching_bins(max(drawn, 1)),
+            near_copies.COUNTED_ROWS / max(drawn * share, 1),
+        )
         return [(job, job.ask(Inspect(leaks.suspected_features(job, traits), *pairs))) for job in jobs]
 
     inspected = publish()
@@ -93,13 +96,14 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
     if stamp := leaks.column_hiding_copies(*inspected[0]):
         inspected = publish(stamp)
     if near_copies.has_near_copies(inspected[0][1]["pairs"]):
-        inspected = publish(stamp, inspected[0][0].encoding.copy_grid.bins_for(drawn))
+        grid = inspected[0][0].encoding.copy_grid
+        inspected = publish(stamp, (grid.matching_bins(drawn), grid.folding_bins(drawn)))
     for job, seen in inspected:
         leaks.warn_of_deciding_columns(job, seen)
         job.partitions = {name: own for name, own in sorted(seen["classes_by_partition"].rows.items()) if own.any()}
         job.class_counts = seen["classes"].values
         _refuse_classes_as_groups(job, seen)
-        if _duplicates_are_independent(seen["duplicates"], job):
+        if not job.encoding.copy_bins and _duplicates_are_independent(seen["duplicates"], job):
             job.publish(FoldByRow())
         else:
             job.copies = _copies(seen["duplicates"]) if int(seen["duplicates"]["rows"]) else _rows_a_label(job, seen)

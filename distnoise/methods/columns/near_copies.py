@@ -23,7 +23,7 @@ BUCKETS = 4096
 FEWEST_COMPANIONS, MOST_COMPANIONS = 0.1, 200
 """How many other rows share the average row's cell. With more, the cells are common values rather than copies."""
 FEWEST_PAIRS = 30
-STAY_TOGETHER = 0.45
+STAY_TOGETHER = 1 / 3
 """The share of the pairs that must survive the finer grid."""
 SAME_LABEL = 0.7
 STANDARD_ERRORS = 5

@@ -9,12 +9,12 @@ from distnoise.models.kernel import Array
 
 GRID_FEATURES = 8
 """Each one more is one more edge that can part two copies, so the other continuous features are left out."""
-BIN_COUNTS = (16, 32, 64)
-"""The first of these that keeps unrelated rows apart is used."""
 CONTINUOUS = 0.03
 """A number is continuous if two random rows share its code less often than this."""
-MOST_CHANCE_TWINS = 0.02
-"""How many unrelated rows may share a row's cell, on average, if the features are independent."""
+MATCHING_BINS, MATCHING_TWINS = (16, 32), 0.05
+"""Copies are told by the first of these grids on which the average row shares its cell with so few unrelated ones."""
+FOLDING_BINS, FOLDING_TWINS = (3, 4, 6, 8, 12, 16, 24, 32), 0.5
+"""Folds follow a coarser grid: an edge between two copies lets them vouch, while a stranger in a cell does no harm."""
 
 
 class CopyGrid(NamedTuple):
@@ -23,12 +23,18 @@ class CopyGrid(NamedTuple):
     binned: Array
     code_shares: Array
 
-    def bins_for(self, rows: int) -> int:
+    def matching_bins(self, rows: int) -> int:
         """0 if the features are too few or too coarse for a shared cell to mean anything."""
+        return self._coarsest(MATCHING_BINS, MATCHING_TWINS / rows)
+
+    def folding_bins(self, rows: int) -> int:
+        return self._coarsest(FOLDING_BINS, FOLDING_TWINS / rows)
+
+    def _coarsest(self, choices: tuple[int, ...], most_chance: float) -> int:
         twins = np.sum(self.code_shares**2, axis=1)
-        for bins in BIN_COUNTS if len(self.binned) else ():
+        for bins in choices if len(self.binned) else ():
             chance = np.prod(twins[self.exact]) * np.prod(np.maximum(twins[self.binned], 1 / bins))
-            if rows * chance < MOST_CHANCE_TWINS:
+            if chance < most_chance:
                 return bins
         return 0
 

@@ -154,8 +154,8 @@ class Encoding(msgspec.Struct, frozen=True, dict=True):
     targets: list[Target]
     ignored_in_comparison: str | None = None
     """A column, such as a time of export, in which copies of a row differ. It is still a feature."""
-    copy_bins: int = 0
-    """If the table has near-equal rows: the bins of the `copy_grid` on which they count as copies."""
+    copy_bins: tuple[int, int] | None = None
+    """If the table has near-equal rows: the bins of the `copy_grid` that tell copies, and those that folds follow."""
 
     @cached_property
     def features(self) -> list[tuple[Column, int]]:
