@@ -50,7 +50,9 @@ def reviewed(frame: pd.DataFrame, truth: pd.Series, seed: int) -> dict[str, floa
         sheet = pd.read_excel(Path(scratch, "scan/review.xlsx"), engine="calamine", dtype=str, keep_default_na=False)
         rows = sheet.loc[sheet["sampled"] == "yes", "row"].astype(int)
         # A true class that no row is labelled with cannot be chosen.
-        sheet.loc[rows.index, "decision"] = truth.where(truth.isin(frame["label"]), "remove").to_numpy()[rows]
+        sheet.loc[rows.index, "decision"] = (
+            truth.astype(str).where(truth.isin(frame["label"]), "remove").to_numpy()[rows]
+        )
         sheet.to_csv(Path(scratch, "decided.csv"), index=False)
         result = distnoise.scan(frame, "label", random_state=seed, decisions=Path(scratch, "decided.csv"))
     wrong, others = (frame["label"] != truth).to_numpy(), result.verdicts.drop(index=rows)
@@ -85,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("suite", choices=["errors", "outcomes"])
     parser.add_argument("folder")
-    parser.add_argument("--peers", nargs="*", default=list(common.PEER_MODELS), choices=list(common.PEER_MODELS))
+    parser.add_argument("--peers", nargs="*", default=["logistic", "forest"], choices=list(common.PEER_MODELS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     options = parser.parse_args()
     before, after, peers = [], [], {model: [] for model in options.peers}
