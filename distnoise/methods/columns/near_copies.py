@@ -42,8 +42,9 @@ class PairCounts(TypedDict):
 
 def count_pairs(partition: Partition, bins: int, share: float) -> PairCounts:
     """The counts are zero without `bins`, and where groups or an earlier label column settle the matter."""
-    # So many buckets would show whether a row is at a site, so a site counts only its own pairs.
-    buckets, seed = BUCKETS * (not partition.settings.site), partition.settings.seed
+    # Buckets, or a share that the analyst picks, would show whether a row is at a site. It counts all of its own pairs.
+    buckets, share = (0, 1.0) if partition.settings.site else (BUCKETS, share)
+    seed = partition.settings.seed
     counted, within, signed = 0, np.zeros(4, np.int64), np.zeros((4, buckets), np.int64)
     if bins and partition.settings.group is None and partition.target == 0:
         grid = partition.encoding.copy_grid
