@@ -87,7 +87,7 @@ def agree_on_slices(channel: Channel, date_order: str | None) -> None:
             raise InputError(f"--by {slicing.column}: the table has no such column, and was not read from files.")
         if not profile.rows:
             raise InputError(f"--by {slicing.column}: no value occurs twice, so the column has no slices.")
-        names = [spellings[0] for spellings, _ in merge_spellings(profile.rows)]
+        names = [spellings[0].strip() for spellings, _ in merge_spellings(profile.rows)]
         names = list(profile.rows) if slicing.kind == "file" else names
         if len(names) > MOST_VALUES:
             channel.warn(f"{slicing.column!r} has over {MOST_VALUES:,} values. The rest share the slice '(other)'.")
