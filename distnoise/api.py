@@ -25,6 +25,7 @@ from distnoise.results.summary import describe_input, new_job_name, summarise
 from distnoise.review.stamp import data_version
 from distnoise.table.options import ReadOptions
 from distnoise.table.sources import arrow_frames
+from distnoise.votes.options import open_poll, with_votes
 
 Location = str | os.PathLike[str]
 Names = Hashable | Sequence[Hashable]
@@ -39,6 +40,8 @@ def scan(
     id: Hashable = None,
     group: Hashable = None,
     ignore: Names = (),
+    annotator: Names = (),
+    item: Hashable = None,
     pred_probs: Any = None,
     label_origin: str | None = None,
     decisions: Any = None,
@@ -77,7 +80,8 @@ def scan(
     unlabelled = getattr(method, "unlabelled", None) if unlabelled is None else unlabelled
     blanks = None if unlabelled is None else _names(unlabelled, None)
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
-    if kit is None and label is None:
+    annotators, at_sites = _names(annotator, data), kit is not None or isinstance(data, Mapping)
+    if kit is None and label is None and len(annotators) < 2:
         raise InputError("Name the label column with --label.")
     passed = data
     if arrow_frames.is_arrow_frame(data):
@@ -95,12 +99,14 @@ def scan(
         seed=plan.seed,
         sample_rows=plan.method.sample_rows,
     )
+    if has_votes := bool(annotators) or item is not None:
+        settings = with_votes(settings, annotators, None if item is None else str(item), plan.method, at_sites)
     reading = Reading(
         options,
         storage_options,
         pred_probs,
         plan.unlabelled,
-        splits_labels=kit is None and not isinstance(data, Mapping),
+        splits_labels=not (at_sites or has_votes),
     )
     where = Where(client, scheduler, workers)
     if kit is None and not isinstance(data, Mapping):
@@ -139,6 +145,8 @@ def _scan_own_data(
     plan.progress("open", None)
     with open_session(data, settings, reading, where) as session:
         files, settings = session.input.files, session.input.settings
+        if (poll := open_poll(session.input, plan.method)) is not None:
+            plan = replace(plan, origin=plan.origin or "judged", weigh_votes=poll.weigh)
         decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
         session.follow(decided)
         urls = [file.url for file in files]
@@ -146,6 +154,7 @@ def _scan_own_data(
             outcome = run_job(session.start(None if folder is None else folder.destination), plan)
             summary = summarise(outcome, new_job_name(), session.input.schema)
             summary |= describe_input(files, settings, reading)
+            summary |= {} if poll is None else poll.describe(summary)
             summary["warnings"][:0] = [*session.input.warnings, *warnings]
             shortlist = session.shortlist()
             if folder is not None:

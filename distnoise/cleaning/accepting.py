@@ -14,6 +14,7 @@ from distnoise.engine.judging.calibration import Calibration, LabelColumn, read_
 from distnoise.engine.judging.review import Review, calibrate, is_reference
 from distnoise.engine.verdicts import ACTIONS, SPARED, typed_classes
 from distnoise.errors import InputError, nearest
+from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import ScoreScale
 from distnoise.results.shown import about_label
 from distnoise.results.summary import Summary
@@ -29,6 +30,8 @@ class Acceptance:
     decisions: Sequence[Decision] = field(default_factory=list)
     calibration: Calibration | None = None
     """If the decisions are more than the scan had."""
+    kept: dict[str, Array] | None = None
+    """To write one row for each item: by source, the rows that stay."""
 
     def __post_init__(self) -> None:
         if self.accept not in ACCEPTED:
@@ -50,6 +53,11 @@ class Acceptance:
             spared = pc.starts_with(verdicts["reason"], SPARED[1])
             open_flag = pc.and_not(pc.and_(verdicts["is_label_issue"], pc.equal(action, "review")), spared)
             action = pc.if_else(pc.and_(open_flag, differs), "relabel", action)
+        if self.kept is not None:
+            stays = np.isin(verdicts["row"].to_numpy(), self.kept.get(verdicts["source"][0].as_py(), []))
+            action = pc.if_else(stays, action, "remove")
+            reason = pc.if_else(stays, verdicts["reason"], "another vote stands for the item")
+            verdicts = verdicts.set_column(verdicts.column_names.index("reason"), "reason", reason)
         return verdicts.set_column(verdicts.column_names.index("action"), "action", action)
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from tempfile import TemporaryFile
 from typing import Any
@@ -19,6 +19,7 @@ from distnoise.cleaning.changelog import LOG_SUFFIX, write_log
 from distnoise.cleaning.changes import changes_in, frame_verdicts, removed_rows, stored_verdicts
 from distnoise.cleaning.files import FileCleaner
 from distnoise.cleaning.inputs import label_form, reopen_inputs
+from distnoise.cleaning.items import one_row_for_each_item
 from distnoise.cleaning.output import choose_output, staged
 from distnoise.cleaning.writing import OutputWriter
 from distnoise.engine.data.decisions import Decision
@@ -46,6 +47,7 @@ class _Scan:
     verdicts: Callable[[], Iterator[pa.Table]]
     folder: str | None
     storage_options: dict[str, Any] | None
+    per_item: bool = False
 
 
 def apply(
@@ -55,6 +57,7 @@ def apply(
     storage_options: dict[str, Any] | None = None,
     *,
     accept: str = "safe",
+    per_item: bool = False,
     data: Any = None,
     progress: Progress = no_progress,
 ) -> Any:
@@ -63,16 +66,18 @@ def apply(
     For a scan of files, write them again to `out` with a log of the changes, and return what was done as
     plain data. For a scan of a frame, return the cleaned frame. Without `decisions`, those in the scan's own
     review.xlsx count. `accept` says what else to change: `none`, the `safe` verdicts, or every `flagged` row.
-    `data` says where the files are now, or is the frame that a scan's folder is about.
+    `data` says where the files are now, or is the frame that a scan's folder is about. After a scan of votes,
+    `per_item` gives one row for each item, with its consensus.
     """
     acceptance = Acceptance(accept)
     if isinstance(scan, ScanResult):
-        if isinstance(scan.data, Mapping) and out is None and decisions is None:
+        if isinstance(scan.data, Mapping) and out is None and decisions is None and not per_item:
             return _clean_sites(scan, acceptance)
         opened = _from_result(scan, storage_options)
         data = scan.data if data is None and not scan.summary.get("inputs") else data
     else:
         opened = _from_folder(os.fspath(scan), storage_options)
+    opened = replace(opened, per_item=per_item)
     if opened.summary.get("inputs"):
         if out is None:
             raise InputError("Name the file or folder to write with `out`.")
@@ -163,7 +168,8 @@ def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]
         "warnings": [*([] if is_own and not typed else warnings), *lost, *review.warnings],
     }
     # Folders of format 1 lack the evidence that a calibration needs to change their actions.
-    return Acceptance(accept, review.decisions, review.calibration if summary["format_version"] > 1 else None), about
+    acceptance = Acceptance(accept, review.decisions, review.calibration if summary["format_version"] > 1 else None)
+    return one_row_for_each_item(acceptance, summary, scan.verdicts()) if scan.per_item else acceptance, about
 
 
 def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress) -> dict[str, Any]:

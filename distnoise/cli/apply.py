@@ -20,6 +20,9 @@ def apply(
     accept: Annotated[
         str, o.option("WHICH", "What to change beyond the decisions: none, safe (relabel and remove rows) or flagged.")
     ] = "safe",
+    per_item: Annotated[
+        bool, typer.Option("--per-item", help="After a scan of votes: write one row for each item.")
+    ] = False,
     data: Annotated[list[str] | None, o.option("PATH", "Where the input is now, if it has moved. Repeats.")] = None,
     as_json: o.Json = False,
     storage_options: o.StorageOptions = None,
@@ -30,7 +33,14 @@ def apply(
 
     with display.progress_bar() as progress:
         done = apply_scan(
-            folder, out, decisions, o.storage(storage_options), accept=accept, data=data, progress=progress
+            folder,
+            out,
+            decisions,
+            o.storage(storage_options),
+            accept=accept,
+            per_item=per_item,
+            data=data,
+            progress=progress,
         )
     if as_json:
         typer.echo(json.dumps(done))

@@ -26,6 +26,7 @@ from distnoise.results.shown import (
     suspects,
 )
 from distnoise.results.summary import Summary
+from distnoise.results.votes import NUMERIC_HEADINGS, vote_tables
 
 QUIET_SECONDS = 1.5
 FRAME_SECONDS = 0.1
@@ -83,7 +84,10 @@ def show_result(result: ScanResult) -> None:
     if result.shortlist is not None:
         _show_suspects(summary, suspects(result.shortlist).slice(0, SHOWN_ROWS))
     _show_rates("site", summary["sites"])
-    if by_label := summary.get("by_label"):
+    if "annotators" in summary:
+        for columns in vote_tables(summary, SHOWN_ROWS).values():
+            _show_table(columns, right=NUMERIC_HEADINGS)
+    elif by_label := summary.get("by_label"):
         _show_rates("label", {name: by_label[name] for name in noisiest_labels(summary, SHOWN_ENTRIES)})
     show_notes(summary, SHOWN_ENTRIES, "see the report")
     if result.out is not None:
@@ -130,7 +134,7 @@ def _show_rates(kind: str, entries: dict[str, Summary]) -> None:
 def _show_table(columns: dict[str, list[str]], right: set[str]) -> None:
     padded = []
     for title, cells in columns.items():
-        most = LONGEST_REASON if title in ("reason", "source", "range") else LONGEST_NAME
+        most = LONGEST_REASON if title in ("reason", "source", "range", "typical confusion") else LONGEST_NAME
         texts = [title, *(shortened(printable(cell), most) for cell in cells)]
         width = max(map(len, texts))
         padded.append([text.rjust(width) if title in right else text.ljust(width) for text in texts])

@@ -29,6 +29,10 @@ def scan(
     decisions: o.Decisions = None,
     trusted: o.Trusted = None,
     certain: Annotated[list[str] | None, o.option("CLASS", "This label is never wrong where given. Repeats.")] = None,
+    annotator: Annotated[
+        list[str] | None, o.option("COL", "Who gave each label. Or, in place of --label, one for each annotator.")
+    ] = None,
+    item: Annotated[str | None, o.option("COL", "Rows with one value here are votes on one thing.")] = None,
     max_noise: Annotated[
         float | None,
         o.option("RATE", "Exit with 3 if the noise rate is higher, and with 4 if the scan cannot tell.", min=0, max=1),
@@ -39,6 +43,8 @@ def scan(
         "label_origin": label_origin,
         "trusted": trusted,
         "certain": certain,
+        "annotator": annotator,
+        "item": item,
     }
 
     from distnoise import api

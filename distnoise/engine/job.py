@@ -33,6 +33,8 @@ class Channel:
     warnings: list[str] = field(default_factory=list)
     stages: list[str] = field(default_factory=list)
     """One entry for each round so far."""
+    shared_classes: bool = False
+    """Whether the label columns are answers to one question, and so have one list of classes."""
 
     def ask(self, request: Request[Reply]) -> Reply:
         """One round, with the answers of all partitions added up."""

@@ -31,12 +31,21 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The columns in which a site's owner knows that it differs from other sites."""
     label_form: LabelForm | None = None
     """How the table stores `labels`, unless they are plain columns of it."""
+    annotator: str | None = None
+    item: str | None = None
+    """Rows with one value here are votes on one thing."""
+    labels_are_votes: bool = False
+    """Whether each label column holds one annotator's votes."""
+
+    @property
+    def _named(self) -> tuple[str | None, ...]:
+        return *self.labels, self.id_column, self.group, self.annotator, self.item
 
     @property
     def only_shown(self) -> list[str]:
         """The ignored columns that play no other part. At most, a reviewer sees them."""
-        return [name for name in self.ignore if name not in (*self.labels, self.id_column, self.group)]
+        return [name for name in self.ignore if name not in self._named]
 
     def is_feature(self, column: str) -> bool:
-        named = (*self.labels, self.id_column, self.group, self.trusted, *self.ignore)
+        named = (*self._named, self.trusted, *self.ignore)
         return column not in named and not column.startswith(PROBABILITIES)

@@ -19,6 +19,8 @@ CONFIRMED, CORRECTED, TRUSTED = "confirmed by a reviewer", "found wrong by a rev
 KNOWN = (CONFIRMED, CORRECTED, TRUSTED)
 SPARED = ("cannot judge", "disputed, ")
 """How the reasons start of labels that need no verdict, and of those that no score may change."""
+CONSENSUS = "consensus_label"
+"""The one column of a method's own that holds class numbers, and that users get as classes."""
 
 
 @dataclass
@@ -83,7 +85,7 @@ def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: 
         "is_label_issue": pa.array(verdicts.flagged),
         "action": pa.array(ACTIONS).take(verdicts.actions),
         "reason": pa.array(["", *verdicts.reasons[worded]], pa.string()).take(position),
-        **{name: pa.array(column) for name, column in verdicts.columns.items()},
+        **{name: classes.take(own) if name == CONSENSUS else pa.array(own) for name, own in verdicts.columns.items()},
     }
 
 

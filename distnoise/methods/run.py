@@ -1,6 +1,6 @@
 """One job from start to end, the same on every runner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,8 @@ class Plan:
     certain: Sequence[str] = ()
     unlabelled: list[str] | None = None
     """The values that mean no label. None leaves it to the job to find them."""
+    weigh_votes: Callable[[list[Job]], list[Findings]] | None = None
+    """Where labels are annotators' votes, it learns in the method's place, for all label columns at once."""
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Outcome:
 
 
 def run_job(runner: Runner, plan: Plan) -> Outcome:
-    channel = Channel(runner, plan.seed, plan.progress)
+    channel = Channel(runner, plan.seed, plan.progress, shared_classes=plan.weigh_votes is not None)
     with one_native_thread():
         return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
 
@@ -56,7 +58,10 @@ def run_job(runner: Runner, plan: Plan) -> Outcome:
 def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
     with one_native_thread():
         _say_what_is_known(agreement.jobs, plan)
-        findings = [_learn(plan.method, job) for job in agreement.jobs]
+        if plan.weigh_votes is None:
+            findings = [_learn(plan.method, job) for job in agreement.jobs]
+        else:
+            findings = plan.weigh_votes(agreement.jobs)
         review = channel.runner.review(channel.facts)
         if review.calibration is not None:
             channel.publish(review.calibration)
@@ -111,7 +116,7 @@ def _deliver(channel: Channel, jobs: list[Job]) -> Totals:
     for own in totals.values():
         warn_of_unknown_classes(channel, list(own["unknown_classes"].rows))
     # Only the totals can show that a class would vanish. It is rare, so judging again beats a dry run each time.
-    spared = [_spare_emptied_classes(job, totals) for job in jobs]
+    spared = [_spare_emptied_classes(job, totals) for job in jobs if len(jobs) == 1 or not job.shared_classes]
     return judge_all() if any(spared) else totals
 
 

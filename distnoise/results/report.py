@@ -25,6 +25,7 @@ from distnoise.results.shown import (
     user_columns,
 )
 from distnoise.results.summary import Summary
+from distnoise.results.votes import NUMERIC_HEADINGS, vote_tables
 from distnoise.table import values
 
 ROWS_AT_FIRST = 25
@@ -50,6 +51,7 @@ def render_report(summary: Summary, shortlist: pa.Table | None) -> str:
         histogram=summary.get("score_histogram", []),
         parts=[_label_part(label, about_label(summary, label)) for label in noisiest_labels(summary, DETAILED_LABELS)],
         table=None if shortlist is None else _row_table(summary, suspects(shortlist), ROWS_AT_FIRST),
+        votes=Markup(_template("votes.html").render(tables=vote_tables(summary), numeric=NUMERIC_HEADINGS)),
         style=Markup(_asset("report.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

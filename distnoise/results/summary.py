@@ -142,7 +142,7 @@ def _about_label(
             {"given": classes[cell // moves.classes], "predicted": classes[cell % moves.classes], "rows": count}
             for count, cell in sorted(zip(moves.counts, moves.cells, strict=True), reverse=True)[:20]
         ]
-    (scale,) = (fact.scale for fact in job.facts if isinstance(fact, Assessment) and fact.target == job.target)
+    *_, scale = (fact.scale for fact in job.facts if isinstance(fact, Assessment) and fact.target == job.target)
     pairs = findings.noise_range.indistinct if findings.noise_range else ()
     return about | {
         **_rate_and_range(about["estimated_noise_rate"], findings, measured),

@@ -103,7 +103,9 @@ def _from_arrow(table: pa.Table, settings: Settings) -> Input:
 
 
 def _named_as_text(settings: Settings) -> list[str]:
-    return [name for name in (settings.id_column, settings.group) if name is not None]
+    return [
+        name for name in (settings.id_column, settings.group, settings.annotator, settings.item) if name is not None
+    ]
 
 
 def _with_plain_labels(opened: Input, reading: Reading, workers: "Workers | None") -> Input:
@@ -210,6 +212,8 @@ def resolve_columns(columns: Sequence[str], settings: Settings) -> Settings:
         settings,
         labels=list(dict.fromkeys(resolved("label", name) for name in settings.labels)),
         id_column=None if settings.id_column is None else resolved("ID", settings.id_column),
+        annotator=None if settings.annotator is None else resolved("annotator", settings.annotator),
+        item=None if settings.item is None else resolved("item", settings.item),
         group=None if settings.group is None else resolved("group", settings.group),
         trusted=None if settings.trusted is None else resolved("trusted", settings.trusted),
         ignore=[resolved("ignored", name) for name in settings.ignore],

@@ -167,7 +167,7 @@ class Partition:
         ):
             decided, decisions = decided_among(self.store.decided, target.column, positions)
             rows.all_labels[decided, number] = target.encode(pa.table({target.column: decisions["truth"]}))
-        return rows
+        return rows.with_commonest_vote() if self.settings.labels_are_votes else rows
 
     def encode(self, batch: pa.Table, positions: Array) -> Rows:
         return encode_rows(batch, row_ids(positions, self.settings), self.encoding, self.settings)

@@ -59,6 +59,17 @@ class Rows:
         probabilities = self.probabilities[:, classes] if self.probabilities.shape[1] else self.probabilities
         return replace(self, all_labels=labels, probabilities=probabilities)
 
+    def with_commonest_vote(self) -> Self:
+        """With the label that most of a row's label columns have in each of them. Ties are broken at random."""
+        rows, columns = np.nonzero(self.all_labels >= 0)
+        cells, votes = np.unique(np.c_[rows, self.all_labels[rows, columns]], axis=0, return_counts=True)
+        draws = hashing.uniform(self.ids[cells[:, 0]] + cells[:, 1].astype(np.uint64), "ties")
+        ranked = cells[np.lexsort((draws, -votes, cells[:, 0]))]
+        rows, labels = ranked[np.diff(ranked[:, 0], prepend=-1) > 0].T
+        all_labels = self.all_labels.copy()
+        all_labels[rows] = labels[:, None]
+        return replace(self, all_labels=all_labels)
+
     def about(self, target: int, *, fold_by_row: bool) -> Self:
         return replace(self, target=max(target, 0), keys=self.ids if fold_by_row else self.keys)
 

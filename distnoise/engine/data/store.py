@@ -127,7 +127,8 @@ class Drawn:
 def draw_sample(store: Store, settings: Settings, threads: int) -> list[Drawn]:
     """One table for each shard. Which rows are drawn depends on their positions alone, not on the pieces."""
     store = store.learnt_from or store
-    columns = [name for name in store.schema.names if name not in (*settings.ignore, settings.id_column)]
+    unread = {*settings.ignore, settings.id_column} - {settings.group}
+    columns = [name for name in store.schema.names if name not in unread]
     quota = store.weight * min(settings.sample_rows, SAMPLE_CELLS / _width(store, columns))
     # Past some size, reading all of the input to learn from a sliver of it would take longer than judging it.
     stripes = np.arange(store.first_row // STRIPE_ROWS, store.starts[-1] // STRIPE_ROWS + 1)

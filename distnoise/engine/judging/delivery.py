@@ -32,6 +32,7 @@ from distnoise.threads import in_threads
 
 VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
 VERDICT_NAMES |= {"action", "reason", "sampled", "cells", "runner_up", "region", "lean"}
+VERDICT_NAMES |= {"consensus_label", "consensus_probability", "item_number", "item_votes"}
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def _judge_batch(
     place = {"row": pa.array(row)}
     if read.source or destination.previewed:
         place["source"] = pa.repeat(read.source, len(row))
-    if (name := settings.id_column) is not None:
+    for name in (own for own in (settings.id_column, settings.item, settings.annotator) if own is not None):
         place[id_verdict_name(name)] = values.plain(batch[name])
 
     tables, totals, weights = [], {}, []
@@ -158,7 +159,7 @@ def id_verdict_name(id_column: str) -> str:
 def _interleave(tables: list[pa.Table]) -> pa.Table:
     """One verdict per (row, label column), row by row. Label columns of several types all become text."""
     if len({table["given_label"].type for table in tables}) > 1:
-        labels = ("given_label", "predicted_label")
+        labels = ("given_label", "predicted_label", "consensus_label")
         tables = [
             table.cast(pa.schema(own.with_type(pa.string()) if own.name in labels else own for own in table.schema))
             for table in tables

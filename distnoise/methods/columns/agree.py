@@ -11,7 +11,7 @@ from distnoise.engine.messages import Agreed, FoldByRow
 from distnoise.engine.replies import Counts, Flags, add
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns import leaks, markers, mismatches, refining, roles
-from distnoise.methods.columns.classes import agree_on_classes
+from distnoise.methods.columns.classes import agree_on_targets
 from distnoise.methods.columns.histograms import pooled_profiles
 from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection
 from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
@@ -35,9 +35,7 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
     labels = {name: (_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
-    targets = [
-        agree_on_classes(channel, name, traits, levels.rows, unlabelled) for name, (traits, levels) in labels.items()
-    ]
+    targets = agree_on_targets(channel, labels, unlabelled)
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
     traits = {name: _traits(kinds.values()) for name, kinds in pooled["columns"].items()}

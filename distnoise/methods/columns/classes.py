@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from distnoise.engine.job import Channel
+from distnoise.engine.replies import Levels, add
 from distnoise.errors import InputError, folded_name, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.methods.shared import privacy
@@ -26,6 +28,17 @@ def merge_spellings(rows: dict[str, int], of_classes: bool = False) -> list[tupl
         spellings[key].append(spelling)
         total[key] += rows[spelling]
     return [(spellings[key], count) for key, count in total.most_common()]
+
+
+def agree_on_targets(
+    channel: Channel, labels: dict[str, tuple[Traits, Levels]], unlabelled: Sequence[str] | None
+) -> list[Target]:
+    if not channel.shared_classes:
+        return [agree_on_classes(channel, name, own, rows.rows, unlabelled) for name, (own, rows) in labels.items()]
+    fullest = max(labels, key=lambda name: labels[name][0].present)
+    pooled = reduce(add, (rows for _, rows in labels.values()))
+    shared = agree_on_classes(channel, fullest, labels[fullest][0], pooled.rows, unlabelled)
+    return [Target(name, shared.classes, shared.blanks) for name in labels]
 
 
 def agree_on_classes(
