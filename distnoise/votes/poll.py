@@ -49,7 +49,7 @@ class Poll:
         """Publish all that judges the votes. There is a job for each label column, and all have the same classes."""
         first = jobs[0]
         require_within_limit(first.rows * len(jobs), len(first.classes))
-        learning = _FeaturesJob(**vars(first) | {"warnings": []})
+        learning = _FeaturesJob(**vars(replace(first, warnings=[])))
         features = self._learn_features(learning)
         if features.facts:
             first.narrowed_to(np.arange(len(first.classes)))
