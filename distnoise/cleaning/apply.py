@@ -19,8 +19,13 @@ from distnoise.cleaning.changelog import LOG_SUFFIX, write_log
 from distnoise.cleaning.changes import changes_in, frame_verdicts, removed_rows, stored_verdicts
 from distnoise.cleaning.files import FileCleaner
 from distnoise.cleaning.inputs import label_form, reopen_inputs
-from distnoise.cleaning.items import one_row_for_each_item
-from distnoise.cleaning.output import choose_output, staged
+from distnoise.cleaning.items import (
+    consensus_table,
+    has_column_for_each_annotator,
+    one_row_for_each_item,
+    write_consensus,
+)
+from distnoise.cleaning.output import choose_output, choose_table_output, staged
 from distnoise.cleaning.writing import OutputWriter
 from distnoise.engine.data.decisions import Decision
 from distnoise.engine.job import Progress, no_progress
@@ -77,6 +82,8 @@ def apply(
         data = scan.data if data is None and not scan.summary.get("inputs") else data
     else:
         opened = _from_folder(os.fspath(scan), storage_options)
+    if per_item and has_column_for_each_annotator(opened.summary):
+        return _tabulate_items(opened, out, decisions, data)
     opened = replace(opened, per_item=per_item)
     if opened.summary.get("inputs"):
         if out is None:
@@ -172,11 +179,26 @@ def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]
     return one_row_for_each_item(acceptance, summary, scan.verdicts()) if scan.per_item else acceptance, about
 
 
+def _paths(data: Any) -> list[Any]:
+    return [data] if isinstance(data, str | os.PathLike) else list(data or [])
+
+
+def _tabulate_items(scan: _Scan, out: Location | None, sheets: Sheets, data: Any) -> Any:
+    """A table with a column for each annotator has none for the consensus, so that gets a table of its own."""
+    summary, files = scan.summary, input_files(scan.summary)
+    acceptance, about = _review(scan, sheets, "safe", lambda: summary.get("data_version") or data_version(files, data))
+    table = consensus_table(acceptance, summary, scan.verdicts())
+    if out is None:
+        return table.to_pandas()
+    inputs = reopen_inputs(summary, _paths(data), scan.folder, scan.storage_options) if files else []
+    output = choose_table_output(os.fspath(out), inputs, scan.folder, scan.storage_options)
+    return write_consensus(table, output, {"job": summary["job"], **about})
+
+
 def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress) -> dict[str, Any]:
     summary, version = scan.summary, data_version(input_files(scan.summary))
     progress("open", None)
-    paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
-    files = reopen_inputs(summary, paths, scan.folder, scan.storage_options)
+    files = reopen_inputs(summary, _paths(data), scan.folder, scan.storage_options)
     acceptance, about = _review(scan, sheets, accept, lambda: version)
     output = choose_output(out, files, scan.folder, scan.storage_options)
     progress("apply", None)

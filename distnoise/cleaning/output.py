@@ -59,6 +59,30 @@ def choose_output(
     several = len(inputs) > 1 or "/" in inputs[0].source or is_table_folder
     is_folder = several or out.endswith(("/", os.sep)) or files.isdir(path)
     output = Output(without_credentials(out).rstrip("/"), files, path, is_folder)
+    _require_apart(output, out, inputs, scan, storage_options)
+    _require_fitting_name(output, inputs)
+    _require_replaceable(output)
+    return output
+
+
+def choose_table_output(
+    out: str, inputs: Sequence[InputFile], scan: str | None, storage_options: dict[str, Any] | None
+) -> Output:
+    """For one new table, whose format need not be the input's."""
+    require_clear_options([*(file.url for file in inputs), scan, out], storage_options)
+    output = Output(without_credentials(out).rstrip("/"), *locate(out, storage_options), is_folder=False)
+    _require_apart(output, out, inputs, scan, storage_options)
+    is_plain_file = not (_compression(output.path) or output.filesystem.isdir(output.path))
+    if FORMAT_OF_SUFFIX.get(suffix_of(output.path)) not in EXPORTED_FORMATS or not is_plain_file:
+        raise InputError(f"End --out with one of {', '.join(f'.{name}' for name in EXPORTED_FORMATS)}.")
+    _require_replaceable(output)
+    return output
+
+
+def _require_apart(
+    output: Output, out: str, inputs: Sequence[InputFile], scan: str | None, storage_options: dict[str, Any] | None
+) -> None:
+    files, path = output.filesystem, output.path
 
     def overlaps(url: str) -> bool:
         """Whether the output is at `url`, holds it or lies in it."""
@@ -70,9 +94,6 @@ def choose_output(
         raise InputError(f"Writing to {output.name} would replace the input {clash}. Choose another --out.")
     if scan is not None and any(overlaps(f"{scan}/{name}") for name in (SUMMARY, VERDICTS, REPORT, SHEET)):
         raise InputError(f"Writing to {output.name} would damage the scan. Choose another --out.")
-    _require_fitting_name(output, inputs)
-    _require_replaceable(output)
-    return output
 
 
 def _require_fitting_name(output: Output, inputs: Sequence[InputFile]) -> None:

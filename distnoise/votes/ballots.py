@@ -139,8 +139,10 @@ def _known_classes(table: pa.Table, items: Array, classes: list[str]) -> Array:
     )
     known = np.full(items.max() + 1, -1)
     settled, items = table.filter(is_known), items[is_known.to_numpy()]
-    truth = values.class_positions(values.plain(settled["predicted_label"]), classes)
-    weights = np.where(pc.equal(settled["reason"], TRUSTED).to_numpy(), 1, len(items) + 1) * (truth >= 0)
+    trusted = pc.equal(settled["reason"], TRUSTED).to_numpy()
+    decided = values.class_positions(values.plain(settled["predicted_label"]), classes)
+    truth = np.where(trusted, settled[LABEL].to_numpy(), decided)
+    weights = np.where(trusted, 1, len(items) + 1) * (truth >= 0)
     distinct, place = np.unique(items, return_inverse=True)
     support = np.zeros((len(classes), len(distinct)), np.int64)
     np.add.at(support, (truth.clip(0), place), weights)

@@ -1,6 +1,6 @@
 """A job on votes: the committee learns from the features, the votes are gathered and weighed, and then judged."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.messages import EVERY_TARGET, Fact, Spared
 from distnoise.engine.settings import Settings
 from distnoise.engine.verdicts import TRUSTED
-from distnoise.methods.base import Findings, Method, NoiseRange, cannot_judge
+from distnoise.methods.base import Findings, HiddenNoise, Method, NoiseRange, cannot_judge
+from distnoise.methods.committee.second_opinion import take_second_opinions
 from distnoise.methods.shared.checks import spare_tiny_classes
 from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import ScoreScale, logit, sigmoid
@@ -37,6 +38,7 @@ class _Features:
     facts: int = 0
     safe: Array | None = None
     noise_range: NoiseRange | None = None
+    hidden: list[HiddenNoise] = field(default_factory=list)
 
 
 class Poll:
@@ -71,7 +73,10 @@ class Poll:
         replace(first, target=EVERY_TARGET).publish(_judge(tally, features, first.sampled))
         ranges = [_noise_range(tally, features, tally.columns == column) for column in range(len(jobs))]
         noise_matrix = tally.consensus.confusion if len(jobs) == 1 else None
-        return [Findings(scores_are_probabilities=True, noise_matrix=noise_matrix, noise_range=own) for own in ranges]
+        return [
+            Findings(scores_are_probabilities=True, noise_matrix=noise_matrix, noise_range=own, hidden=features.hidden)
+            for own in ranges
+        ]
 
     def _learn_features(self, job: Job) -> _Features:
         if not (job.encoding.features and job.partitions):
@@ -80,7 +85,11 @@ class Poll:
         if not findings.judged:
             return _Features()
         *_, assessment = (fact for fact in job.facts if isinstance(fact, Assessment))
-        return _Features(len(job.facts), assessment.safe, findings.noise_range)
+        facts = len(job.facts)
+        # A column may hide an error from the committee, but not from the item's other votes.
+        if self._settings.item is None and not self._settings.labels_are_votes:
+            take_second_opinions(job, findings)
+        return _Features(facts, assessment.safe, findings.noise_range, findings.hidden)
 
     def _warn(self, job: Job, tally: Tally, features: _Features, of_committee: list[str]) -> None:
         # What the features cannot tell, further votes can.

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import distnoise
 from distnoise.cli import app
 from tests.tables import noisy_table
+from tests.votes.crowd import crowd
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -40,6 +41,7 @@ def names(tmp_path, monkeypatch):
     Path("exports").mkdir()
     for name, frame in {"orders.csv": orders, "exports/a.csv.gz": orders, "loans.csv": loans}.items():
         frame.to_csv(name, index=False)
+    (votes := crowd(100)[0]).to_csv("votes.csv", index=False)
     songs.join(moods).to_csv("songs.csv", index=False)
     orders.to_excel("orders.xlsx", sheet_name="2024", index=False)
     halves = (half for array in (songs, moods) for half in np.split(array.to_numpy(), 2))
@@ -47,6 +49,7 @@ def names(tmp_path, monkeypatch):
         "distnoise": distnoise,
         "orders": orders,
         "loans": loans,
+        "votes": votes,
         "X": orders.drop(columns="status"),
         "y": orders["status"],
         "north": loans[:200],

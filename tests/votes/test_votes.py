@@ -122,6 +122,33 @@ def test_a_column_for_each_annotator_gives_what_a_row_for_each_vote_gives(bare, 
     )
 
 
+def test_a_column_for_each_annotator_gives_a_table_of_the_consensus(bare, tmp_path):
+    wide, expected = by_column(BARE), bare.verdicts.groupby("tree")["consensus_label"].first()
+    frame = distnoise.apply(distnoise.scan(wide.assign(a=np.nan), annotator=["a", *ACCURACY], id="tree"), per_item=True)
+    assert frame["tree"].tolist() == wide["tree"].tolist()
+    assert frame["consensus_label"].tolist() == expected[frame["tree"]].tolist()
+
+    wide.to_csv(tmp_path / "wide.csv", index=False)
+    distnoise.scan(tmp_path / "wide.csv", annotator=list(ACCURACY), id="tree", out=tmp_path / "scan")
+    distnoise.apply(tmp_path / "scan", tmp_path / "items.csv", per_item=True)
+    assert pd.read_csv(tmp_path / "items.csv")["consensus_label"].tolist() == frame["consensus_label"].tolist()
+    sheet = read_review(tmp_path / "scan/review.xlsx").drop_duplicates("row", keep=False).iloc[0]
+    assert sheet["given_label"] != expected[sheet["tree"]]
+    decide(tmp_path / "scan/review.xlsx", {sheet["row"]: "keep"})
+    distnoise.apply(tmp_path / "scan", tmp_path / "items.csv", per_item=True)
+    assert pd.read_csv(tmp_path / "items.csv")["consensus_label"][sheet["row"]] == sheet["given_label"]
+    with pytest.raises(distnoise.InputError, match="would replace the input"):
+        distnoise.apply(tmp_path / "scan", tmp_path / "wide.csv", per_item=True)
+
+
+def test_single_votes_still_get_a_second_opinion():
+    frame, wrong = noisy_table(3000, noise=0.12, gap=6)
+    leak = frame["label"].map({"ash": 0, "birch": 1, "cedar": 2}) + np.random.default_rng(1).normal(0, 0.1, 3000)
+    found = distnoise.scan(frame.assign(leak=leak, who=frame.index % 5), "label", annotator="who")
+    assert [own["column"] for own in found.summary["second_opinions"]] == ["leak"]
+    assert np.mean(found.verdicts["action"][wrong] != "keep") > 0.8
+
+
 def test_an_items_votes_may_lie_in_several_files_or_partitions_and_on_a_cluster(result, bare, start_cluster, tmp_path):
     for part in range(3):
         VOTES[part * 400 : (part + 1) * 400].to_parquet(tmp_path / f"{part}.parquet", index=False)
