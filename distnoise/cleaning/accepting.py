@@ -1,6 +1,6 @@
 """Which verdicts `apply` carries out: those that decisions leave open, calibrated by them, as far as accepted."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from distnoise.models.noise.overlap import ScoreScale
 from distnoise.results.shown import about_label
 from distnoise.results.summary import Summary
 from distnoise.review.choices import classes_of
+from distnoise.review.matching import at_places
 from distnoise.threads import one_native_thread
 
 ACCEPTED = ("none", "safe", "flagged")
@@ -29,6 +30,8 @@ class Acceptance:
     decisions: Sequence[Decision] = field(default_factory=list)
     calibration: Calibration | None = None
     """If the decisions are more than the scan had."""
+    unsure: Set[Place] = frozenset()
+    """Labels that a reviewer could not decide, which stay as they are."""
 
     def __post_init__(self) -> None:
         if self.accept not in ACCEPTED:
@@ -50,6 +53,10 @@ class Acceptance:
             spared = pc.starts_with(verdicts["reason"], SPARED[1])
             open_flag = pc.and_not(pc.and_(verdicts["is_label_issue"], pc.equal(action, "review")), spared)
             action = pc.if_else(pc.and_(open_flag, differs), "relabel", action)
+        if self.unsure:
+            places, held = at_places(verdicts, [row for _, _, row in self.unsure]), np.zeros(len(verdicts), bool)
+            held[[position for position, place in places if place in self.unsure]] = True
+            action = pc.if_else(held, "review", action)
         return verdicts.set_column(verdicts.column_names.index("action"), "action", action)
 
 

@@ -26,11 +26,11 @@ from distnoise.engine.job import Progress, no_progress
 from distnoise.engine.judging.delivery import id_verdict_name
 from distnoise.engine.judging.review import Review
 from distnoise.errors import InputError
-from distnoise.results.folder import SHEET, SUMMARY, VERDICTS
+from distnoise.results.folder import JOURNAL, SHEET, SUMMARY, VERDICTS
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import FORMAT_VERSION, Summary
 from distnoise.review.choices import classes_of
-from distnoise.review.decisions import Sheets, read_sheets, sheet_names
+from distnoise.review.decisions import Sheets, read_sheets, sheet_names, sheets_in
 from distnoise.review.matching import Matcher, find_rows
 from distnoise.review.stamp import data_version, input_files
 from distnoise.table.sources import arrow_frames, frames
@@ -41,7 +41,7 @@ Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class _Scan:
+class OpenedScan:
     summary: Summary
     verdicts: Callable[[], Iterator[pa.Table]]
     folder: str | None
@@ -72,7 +72,7 @@ def apply(
         opened = _from_result(scan, storage_options)
         data = scan.data if data is None and not scan.summary.get("inputs") else data
     else:
-        opened = _from_folder(os.fspath(scan), storage_options)
+        opened = open_scan_folder(os.fspath(scan), storage_options)
     if opened.summary.get("inputs"):
         if out is None:
             raise InputError("Name the file or folder to write with `out`.")
@@ -88,7 +88,7 @@ def apply(
     return _clean_frame(opened, data, decisions, accept, scan)
 
 
-def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
+def open_scan_folder(folder: str, storage_options: dict[str, Any] | None) -> OpenedScan:
     files, path = locate(folder, storage_options)
     name = without_credentials(folder).rstrip("/")
     if not files.isfile(f"{path}/{SUMMARY}"):
@@ -107,7 +107,7 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
     if not files.exists(f"{path}/{VERDICTS}"):
         remedy = "Run apply at each site, on its own folder of this job." if summary["sites"] else "Scan again."
         raise InputError(f"{name} holds no verdicts. {remedy}")
-    return _Scan(
+    return OpenedScan(
         summary,
         lambda: stored_verdicts(files, f"{path}/{VERDICTS}", labels, _id_name(summary)),
         folder.rstrip("/"),
@@ -115,9 +115,9 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
     )
 
 
-def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> _Scan:
+def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> OpenedScan:
     if result.out is not None:
-        scan = _from_folder(result.out, storage_options)
+        scan = open_scan_folder(result.out, storage_options)
         if scan.summary["job"] != result.summary["job"]:
             raise InputError(f"{result.out} now holds another scan than this result's. Pass the folder instead.")
         return scan
@@ -125,19 +125,24 @@ def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> 
         raise InputError("Sites clean their own data. Scan with `out`, and apply each site's own folder.")
     labels = result.summary["labels"]
     read = cleaned_frames.partition_verdicts if frames.is_dask(result.data) else frame_verdicts
-    return _Scan(result.summary, lambda: read(result.verdicts, labels, _id_name(result.summary)), None, storage_options)
+    return OpenedScan(
+        result.summary, lambda: read(result.verdicts, labels, _id_name(result.summary)), None, storage_options
+    )
 
 
 def _id_name(summary: Summary) -> str | None:
     return None if summary.get("id_column") is None else id_verdict_name(summary["id_column"])
 
 
-def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]) -> tuple[Acceptance, dict[str, Any]]:
+def reviewed(
+    scan: OpenedScan, sheets: Sheets, accept: str, version: Callable[[], str]
+) -> tuple[Acceptance, dict[str, Any]]:
     """Add the sheets' decisions to those of the scan. Also return the entries about them for the result and log."""
     summary, names = scan.summary, sheet_names(sheets)
     if (is_own := not names) and scan.folder is not None:
-        files, path = locate(f"{scan.folder}/{SHEET}", scan.storage_options)
-        names = [f"{scan.folder}/{SHEET}"] * files.exists(path)
+        names = sheets_in(scan.folder, [SHEET], scan.storage_options)
+    if scan.folder is not None:
+        names += sheets_in(scan.folder, [JOURNAL], scan.storage_options)
     lines, warnings = read_sheets(names, scan.storage_options, summary.get("id_column"))
     known = msgspec.convert(summary.get("decisions", []), list[Decision])
     classes = {label: classes_of(summary, label) for label in summary["labels"]}
@@ -163,15 +168,18 @@ def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]
         "warnings": [*([] if is_own and not typed else warnings), *lost, *review.warnings],
     }
     # Folders of format 1 lack the evidence that a calibration needs to change their actions.
-    return Acceptance(accept, review.decisions, review.calibration if summary["format_version"] > 1 else None), about
+    calibration = review.calibration if summary["format_version"] > 1 else None
+    return Acceptance(accept, review.decisions, calibration, matcher.unsure), about
 
 
-def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress) -> dict[str, Any]:
+def _clean_files(
+    scan: OpenedScan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress
+) -> dict[str, Any]:
     summary, version = scan.summary, data_version(input_files(scan.summary))
     progress("open", None)
     paths = [data] if isinstance(data, str | os.PathLike) else list(data or [])
     files = reopen_inputs(summary, paths, scan.folder, scan.storage_options)
-    acceptance, about = _review(scan, sheets, accept, lambda: version)
+    acceptance, about = reviewed(scan, sheets, accept, lambda: version)
     output = choose_output(out, files, scan.folder, scan.storage_options)
     progress("apply", None)
     with staged(output) as (target, log), TemporaryFile() as changes:
@@ -186,10 +194,10 @@ def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, 
     return {"out": output.name, "log": output.name + LOG_SUFFIX, **done}
 
 
-def _clean_frame(scan: _Scan, data: Any, sheets: Sheets, accept: str, given: Location | ScanResult) -> Any:
+def _clean_frame(scan: OpenedScan, data: Any, sheets: Sheets, accept: str, given: Location | ScanResult) -> Any:
     labels, scanned = scan.summary["labels"], scan.summary.get("data_version")
     form, version = label_form(scan.summary), cache(lambda: scanned or data_version([], data))
-    acceptance, about = _review(scan, sheets, accept, version)
+    acceptance, about = reviewed(scan, sheets, accept, version)
     if isinstance(given, ScanResult) and frames.is_dask(data):
         return cleaned_frames.cleaned_dask_frame(data, given.verdicts, labels, acceptance, form)
     if arrow_frames.is_arrow_frame(data):

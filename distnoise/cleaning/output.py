@@ -12,7 +12,7 @@ from typing import Any
 
 from distnoise.cleaning.changelog import LOG_SUFFIX, read_heading, sha256_of
 from distnoise.errors import DistnoiseError, InputError
-from distnoise.results.folder import REPORT, SHEET, SUMMARY, VERDICTS
+from distnoise.results.folder import JOURNAL, REPORT, SHEET, SHORTLIST, SUMMARY, VERDICTS
 from distnoise.table.formats.export import EXPORTED_FORMATS
 from distnoise.table.sources.files import InputFile
 from distnoise.table.storage.atomic import (
@@ -68,7 +68,8 @@ def choose_output(
     read = dict.fromkeys(url for file in inputs for url in (file.url, file.delta_table) if url)
     if clash := next(filter(overlaps, read), None):
         raise InputError(f"Writing to {output.name} would replace the input {clash}. Choose another --out.")
-    if scan is not None and any(overlaps(f"{scan}/{name}") for name in (SUMMARY, VERDICTS, REPORT, SHEET)):
+    entries = (SUMMARY, VERDICTS, REPORT, SHEET, SHORTLIST, JOURNAL)
+    if scan is not None and any(overlaps(f"{scan}/{name}") for name in entries):
         raise InputError(f"Writing to {output.name} would damage the scan. Choose another --out.")
     _require_fitting_name(output, inputs)
     _require_replaceable(output)

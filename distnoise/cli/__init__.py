@@ -11,7 +11,7 @@ from distnoise.cli.app import app
 from distnoise.cli.text import printable
 from distnoise.errors import DistnoiseError, InputError
 
-for _commands in ("scan", "apply", "rate", "demo", "sites"):
+for _commands in ("scan", "review", "apply", "rate", "demo", "sites"):
     import_module(f"{__name__}.{_commands}")
 
 

@@ -8,12 +8,14 @@ import typer
 from distnoise.cli import options as o
 from distnoise.cli.app import app
 from distnoise.cli.text import say, warn
+from distnoise.errors import InputError
 
 
 @app.command()
 def apply(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A scan's folder.")],
-    out: Annotated[str, o.option("FILE", "The cleaned file; a folder if the scan read several files.")],
+    out: Annotated[str | None, o.option("FILE", "The cleaned file; a folder if the scan read several files.")] = None,
+    preview: Annotated[str | None, o.option("XLSX", "In place of --out: only list the changes in this sheet.")] = None,
     decisions: Annotated[
         list[str] | None, o.option("SHEET", "A review sheet. Repeats. The default is DIR/review.xlsx.")
     ] = None,
@@ -28,6 +30,13 @@ def apply(
     from distnoise.cleaning.apply import apply as apply_scan
     from distnoise.cli import display
 
+    if (out is None) == (preview is None):
+        raise InputError("Name the cleaned file with --out, or else a sheet of the changes with --preview.")
+    if preview is not None:
+        from distnoise.cleaning.preview import write_preview
+
+        count = write_preview(folder, preview, decisions, o.storage(storage_options), accept, data or [])
+        return say(json.dumps({"changes": count}) if as_json else f"Changes that apply would make: {count:,}")
     with display.progress_bar() as progress:
         done = apply_scan(
             folder, out, decisions, o.storage(storage_options), accept=accept, data=data, progress=progress

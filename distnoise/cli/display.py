@@ -151,5 +151,5 @@ def _show_next_steps(out: str, has_rows: bool) -> None:
     say()
     say(f"Report  {out}/report.html")
     if has_rows:
-        say(f"Review  {out}/review.xlsx")
+        say(f"Review  distnoise review {shlex.quote(out)}, or open {out}/review.xlsx")
         say(f"Clean   distnoise apply {shlex.quote(out)} --out FILE")

@@ -45,6 +45,10 @@ class Judge(Fact, frozen=True):
         """Judge one batch. A row's verdict must not depend on which other rows are in the batch."""
         raise NotImplementedError
 
+    def reasons(self, partition: "Partition", rows: "Rows", other: Array) -> Array | str:
+        """For each row, the evidence on the class `other` against its label, whatever the verdict. May be empty."""
+        return ""
+
 
 class Agreed(Fact, frozen=True):
     """The encoding of columns and classes that all partitions share."""

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from distnoise.engine.judging.delivery import Destination
 from distnoise.errors import DistnoiseError, InputError
@@ -33,7 +34,8 @@ from distnoise.table.storage.locations import is_file, is_local, lies_within, lo
 from distnoise.table.storage.stored_file import without_credentials
 
 VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
-_ENTRIES = (VERDICTS, REPORT, SHEET, SUMMARY)
+SHORTLIST, JOURNAL = "shortlist.parquet", "decisions.json"
+_ENTRIES = (VERDICTS, REPORT, SHEET, SHORTLIST, SUMMARY)
 _STAGING = re.compile(r"\.distnoise-[0-9a-f]{8}")
 _STARTED, _SWAPPING, _EARLIER = "started", "swapping", "earlier-"
 
@@ -60,7 +62,8 @@ class ScanFolder:
             from distnoise.review.sheet import write_sheet
 
             write_sheet(summary, shortlist, sheet := io.BytesIO())
-            written[SHEET] = sheet.getvalue()
+            pq.write_table(shortlist, listed := pa.BufferOutputStream())
+            written |= {SHEET: sheet.getvalue(), SHORTLIST: listed.getvalue().to_pybytes()}
         self.filesystem.invalidate_cache()
         if not self.filesystem.exists(f"{self.staging}/{_STARTED}"):
             raise DistnoiseError(f"Another scan finished in {self.path} meanwhile. Give each its own --out.")
@@ -139,13 +142,13 @@ def _require_replaceable(files: Any, path: str) -> None:
     killed_in_swap = any(files.exists(f"{path}/{name}/{_SWAPPING}") for name in leftovers)
     if not (_is_summary(files, f"{path}/{SUMMARY}") if SUMMARY in names else killed_in_swap):
         raise InputError(f"{path} is not empty and holds no earlier scan. Choose another --out.")
-    if SHEET in names:
+    for name in sorted(names & {SHEET, JOURNAL}):
         from distnoise.review.decisions import holds_decisions
 
-        if holds_decisions(io.BytesIO(files.cat_file(f"{path}/{SHEET}"))):
+        if holds_decisions(io.BytesIO(files.cat_file(f"{path}/{name}"))):
             raise InputError(
-                f"{path}/{SHEET} holds decisions, which a new scan would replace. "
-                "Choose another --out, or move the sheet away."
+                f"{path}/{name} holds decisions, which a new scan would replace. "
+                "Choose another --out, or move that file away."
             )
 
 

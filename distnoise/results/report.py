@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 from distnoise.results.shown import (
     about_label,
     as_texts,
+    content_first,
     counted,
     is_known,
     judged,
@@ -22,6 +23,7 @@ from distnoise.results.shown import (
     range_advice,
     shortened,
     suspects,
+    text_columns,
     user_columns,
 )
 from distnoise.results.summary import Summary
@@ -123,6 +125,11 @@ def _row_table(summary: Summary, rows: pa.Table, shown: int) -> dict[str, Any]:
     if len(summary.get("inputs", [])) > 1:
         columns.append(("source", "text", as_texts(rows["source"])))
     columns += map(_user_column, identifier.items())
+    first, cells = content_first(cells, as_texts(rows["reason"]))
+    prose = text_columns(first)
+    columns += [
+        (own[0], "content", as_texts(own[1])) if own[0] in prose else _user_column(own) for own in first.items()
+    ]
     if len(summary["labels"]) > 1:
         columns.append(("label", "text", as_texts(rows["label"])))
     columns += [

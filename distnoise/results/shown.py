@@ -1,5 +1,7 @@
 """The rows and figures that the report, the sheet, a notebook and a terminal all show."""
 
+import re
+from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -8,9 +10,11 @@ import pyarrow.compute as pc
 from distnoise.errors import folded_name
 from distnoise.results.summary import Summary
 from distnoise.table import values
+from distnoise.table.features.texts import prose_columns
 
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
+FIRST_COLUMNS, REASONS_READ = 3, 100
 NARROW_WIDTH = 0.03
 SETTLED_WIDTH = 0.2
 """A hundred sampled decisions leave a narrower range than this; a few hand-picked ones do not."""
@@ -53,6 +57,23 @@ def user_columns(summary: Summary, shortlist: pa.Table) -> tuple[dict[str, Any],
         # It follows `row` and `source`, also where the table is too wide for `cells` to hold it.
         first[identifier] = shortlist.column(2 if shortlist.column_names[1] == "source" else 1)
     return _renamed(first), _renamed(columns)
+
+
+def text_columns(cells: dict[str, Any]) -> list[str]:
+    return prose_columns(pa.table(cells))
+
+
+def is_named_in(column: str, reason: str) -> bool:
+    return (
+        column in reason and re.search(rf"(^|[ (]){re.escape(column)} ([<>=]|!=|is |in |not in )", reason) is not None
+    )
+
+
+def content_first(cells: dict[str, Any], reasons: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What a reviewer needs to see first, and the rest. That is the free text, or the columns that reasons name most."""
+    named = Counter(name for reason in reasons[:REASONS_READ] for name in cells if is_named_in(name, reason))
+    first = text_columns(cells)[:FIRST_COLUMNS] or [name for name, _ in named.most_common(FIRST_COLUMNS)]
+    return {name: cells[name] for name in first}, {name: own for name, own in cells.items() if name not in first}
 
 
 def _renamed(columns: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +119,7 @@ def noise_range(summary: Summary) -> str:
 def range_advice(summary: Summary, has_sheet: bool) -> str:
     """What the range rests on, and what would narrow it."""
     where = "review.xlsx" if has_sheet else "each site's review.xlsx" if summary["sites"] else "a scan's review.xlsx"
-    decide = f"decide the sampled rows in {where}"
+    decide = f"decide the sampled rows, with `distnoise review` or in {where}"
     if summary["noise_rate_range"] is None:
         return f"To measure it, {decide}."
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])

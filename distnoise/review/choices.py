@@ -5,9 +5,15 @@ from distnoise.results.shown import about_label, as_texts
 from distnoise.results.summary import Summary
 from distnoise.table.values import ClassFinder
 
-KEEP, REMOVE = "keep", "remove"
+KEEP, REMOVE, ACCEPT, UNSURE = "keep", "remove", "accept", "unsure"
 CLASS_PREFIX = "class: "
 ROW_SUFFIX = " this row"
+IN_FULL = {
+    KEEP: KEEP + ROW_SUFFIX,
+    ACCEPT: "accept the suggestion",
+    REMOVE: REMOVE + ROW_SUFFIX,
+    UNSURE: "unsure of this row",
+}
 
 
 def classes_of(summary: Summary, label: str) -> list[str]:
@@ -15,16 +21,22 @@ def classes_of(summary: Summary, label: str) -> list[str]:
 
 
 def drop_down(classes: list[str]) -> list[str]:
-    """Where a class is itself called `keep` or `remove`, both meanings get longer names."""
-    taken = {folded_name(name) for name in classes} & {KEEP, REMOVE}
-    words = [word + ROW_SUFFIX if word in taken else word for word in (KEEP, REMOVE)]
+    """Where a class is itself called like one of the words, both meanings get longer names."""
+    taken = {folded_name(name) for name in classes} & IN_FULL.keys()
+    words = [longer if word in taken else word for word, longer in IN_FULL.items()]
     return words + [CLASS_PREFIX + name if folded_name(name) in taken else name for name in classes]
+
+
+def in_full(word: str, new_label: str | None) -> str:
+    """A decision in the long form, which no class's name can be mistaken for."""
+    return IN_FULL[word] if word in (KEEP, REMOVE, UNSURE) else f"{CLASS_PREFIX}{new_label}"
 
 
 def meanings(decision: str, classes: ClassFinder) -> list[tuple[str, str | None]]:
     """Each (action, class) that a typed decision could stand for."""
     key = folded_name(decision)
-    found: list[tuple[str, str | None]] = [(word, None) for word in (KEEP, REMOVE) if key in (word, word + ROW_SUFFIX)]
+    found: list[tuple[str, str | None]] = [(word, None) for word in IN_FULL if key in (word, IN_FULL[word])]
     if (name := classes.find(key) or classes.find(key.removeprefix(CLASS_PREFIX.strip()))) is not None:
-        found.append(("relabel", name))
+        # Sheets of format 1 have neither word, so there `accept` and `unsure` can only have meant the class.
+        found = [*(own for own in found if own[0] in (KEEP, REMOVE)), ("relabel", name)]
     return found

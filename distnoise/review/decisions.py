@@ -1,14 +1,17 @@
 """A reviewer's decisions, read back from a review sheet."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import IO, Any
 
 from distnoise.engine.data.decisions import Place
 from distnoise.errors import InputError, folded_name, nearest
-from distnoise.results.shown import users_title
+from distnoise.results.folder import JOURNAL, SHEET
+from distnoise.results.shown import OWN_COLUMNS, users_title
+from distnoise.review.journal import read_journal
 from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
 from distnoise.review.workbook import Grid, read_grids
 from distnoise.table.storage.locations import locate
@@ -35,6 +38,7 @@ class Line:
     """How many rows of its worksheet are marked as sampled."""
     among_skipped: bool
     """Whether many of its worksheet's other rows were left blank on the way down."""
+    from_page: bool = False
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -88,27 +92,65 @@ def read_sheets(
     sheets: Sheets, storage_options: dict[str, Any] | None, id_column: str | None
 ) -> tuple[list[Line], list[str]]:
     """The lines of all the sheets, and warnings."""
-    lines, warnings = [], []
-    for sheet in sheet_names(sheets):
+    lines: list[Line] = []
+    warnings: list[str] = []
+    empty: list[str] = []
+    for sheet in _with_journals(sheet_names(sheets), storage_options):
         name, (files, path) = without_credentials(sheet), locate(sheet, storage_options)
         if not files.isfile(path):
             raise InputError(f"{name}: there is no such review sheet.")
         lines += (own := _lines(files.cat_file(path), name, id_column))
         if not any(line.decided for line in own):
-            warnings.append(f"{name} holds no decisions. Was it saved?")
+            empty += [] if PurePath(path).name == JOURNAL else [name]
         elif not any(line.stamp or not line["row"] for line in own if line.decided):
             warnings.append(f"{name} has no column `scan`, so it could not be tied to this version of the data.")
-    return lines, warnings
+    on_page = any(line.from_page for line in lines)
+    unsaved = [name for name in empty if not (on_page and PurePath(name).name == SHEET)]
+    return _with_samples_as_asked(lines), [f"{name} holds no decisions. Was it saved?" for name in unsaved] + warnings
+
+
+def sheets_in(folder: str, names: Sequence[str], storage_options: dict[str, Any] | None) -> list[str]:
+    files, path = locate(folder, storage_options)
+    return [f"{folder.rstrip('/')}/{name}" for name in names if files.isfile(f"{path}/{name}")]
+
+
+def _with_journals(sheets: list[str], storage_options: dict[str, Any] | None) -> list[str]:
+    """A scan's folder, or its own sheet, also stands for the decisions of its page. Each file is named once."""
+    found: dict[str, str] = {}
+    for sheet in sheets:
+        files, path = locate(sheet, storage_options)
+        own = sheets_in(sheet, [SHEET, JOURNAL], storage_options) if files.isdir(path) else []
+        if PurePath(sheet).name == SHEET:
+            own = [sheet, *sheets_in(sheet.removesuffix(SHEET) or ".", [JOURNAL], storage_options)]
+        found |= {locate(name, storage_options)[1]: name for name in own or [sheet]}
+    return list(found.values())
+
+
+def _with_samples_as_asked(lines: list[Line]) -> list[Line]:
+    """The page asks in random order and lets no row be skipped, so the rows that it asked about are a whole sample.
+
+    That does not hold once a sheet has decided a part of the same sample.
+    """
+    asked = Counter(line.sample for line in lines if line.from_page and line.sample)
+    in_sheets = {line.sample for line in lines if asked and line.decided and not line.from_page}
+
+    def resized(line: Line) -> Line:
+        if not line.from_page or line.sample in ("", *in_sheets) or line.stamp is None:
+            return line
+        return replace(line, cells=line.cells | {"scan": str(line.stamp._replace(sampled=str(asked[line.sample])))})
+
+    return list(map(resized, lines))
 
 
 def _lines(content: bytes, name: str, id_column: str | None) -> list[Line]:
+    if content.startswith(b"{"):
+        decided = enumerate(read_journal(content, name), 1)
+        return [Line(name, f"{name}, decision {n}", cells, False, 0, False, from_page=True) for n, cells in decided]
     try:
         grids = read_grids(content)
     except ValueError as error:
         raise InputError(f"{name} cannot be read as a review sheet: {error}. Save it as xlsx or CSV.") from None
-    titles = {
-        title: title for title in ("source", "row", "label", "decision", "given_label", "sampled", "scan", "skimmed")
-    }
+    titles = {title: title for title in (*OWN_COLUMNS, "skimmed")}
     titles |= {} if id_column is None else {"id": folded_name(users_title(id_column))}
     columns = {tab: _columns(grid, titles) for tab, grid in grids.items()}
     reviews = [tab for tab, own in columns.items() if "decision" in own and own.keys() & {"row", "id"}]

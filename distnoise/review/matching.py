@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,11 +15,14 @@ from distnoise.engine.data.decisions import Decision, Place
 from distnoise.engine.data.store import Store
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.results.shown import as_texts, counted
-from distnoise.review.choices import CLASS_PREFIX, KEEP, REMOVE, ROW_SUFFIX, drop_down, meanings
+from distnoise.review.choices import ACCEPT, CLASS_PREFIX, KEEP, REMOVE, ROW_SUFFIX, UNSURE, drop_down, meanings
 from distnoise.review.decisions import Line, label_of, place_of
 from distnoise.review.stamp import Files
 from distnoise.table import values
 from distnoise.table.values import ClassFinder
+
+
+CHOICES = "keep, accept, remove, unsure or a class"
 
 
 class Row(NamedTuple):
@@ -68,6 +72,33 @@ def find_in_store(labels: Sequence[str], id_column: str | None, store: Store, wa
     return find_rows(batches(), wanted)
 
 
+class _Problems:
+    """What is wrong with each line, so that a reviewer can correct them all in one go."""
+
+    def __init__(self) -> None:
+        self._found: list[tuple[Line, str]] = []
+
+    @contextmanager
+    def noted(self, line: Line) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if not str(error).startswith(line.where):  # It is about the whole sheet.
+                raise
+            self._found.append((line, str(error).removeprefix(f"{line.where}: ")))
+
+    def raise_all(self) -> None:
+        if len(self._found) == 1:
+            raise self._found[0][0].error(self._found[0][1])
+        alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for line, problem in self._found:
+            sheet, _, number = line.where.rpartition(" ")
+            alike[sheet, problem.replace(f" for row {line['row'].strip()} ", " ")].append(number)
+        listed = [f"{sheet}{'s' * (len(own) > 1)} {', '.join(own)}: {what}" for (sheet, what), own in alike.items()]
+        if listed:
+            raise InputError(f"{len(self._found):,} lines need correcting. {' '.join(listed)}")
+
+
 @dataclass(frozen=True)
 class Matcher:
     files: Files
@@ -78,6 +109,8 @@ class Matcher:
     has_ids: bool
     classes: dict[str, list[str]] = field(default_factory=dict)
     """By label column, any that the data itself may lack, as at a site."""
+    unsure: set[Place] = field(default_factory=set)
+    """Filled in by `decisions`: the labels that a reviewer looked at and left open."""
 
     def decisions(self, lines: Sequence[Line], earlier: Sequence[Decision] = ()) -> tuple[list[Decision], list[str]]:
         """The `earlier` decisions with those of the lines, and warnings. What was typed overrides what was carried."""
@@ -85,29 +118,38 @@ class Matcher:
         if not lines and not earlier:
             return [], []
         version = self.version() if any(line.stamp for line in lines) else ""
-        keys = [self._key(line, version) for line in lines]
-        by_key, classes = self._look_up([*keys, *(own.place for own in earlier)])
+        problems, keyed = _Problems(), []
+        for line in lines:
+            with problems.noted(line):
+                keyed.append((line, self._key(line, version)))
+        by_key, classes = self._look_up([*(key for _, key in keyed), *(own.place for own in earlier)])
         decisions = {
             own.place: _respelt(own, by_key[own.place], classes[own.label]) for own in earlier if own.row is not None
         }
         typed: dict[Place, Line] = {}
         lost = 0
-        for line, key in zip(lines, keys, strict=True):
-            rows, by_id = by_key[key], len(key) == 2
-            if len(rows) > 1:
-                raise line.error(f"{len(rows):,} rows now have this ID, so the decision cannot follow it.")
-            if not rows and not by_id:
-                raise line.error(f"the scan has no row {line['row'].strip()}.")
-            if not rows or (decision := _decide(line, rows[0], classes[rows[0].place[1]], by_id)) is None:
-                lost += 1
-                continue
-            before, place = decisions.get(decision.place, decision), decision.place
-            if place in typed and before.truth != decision.truth:
-                raise line.error(f"row {place[2]} has another decision in {typed[place].where}. Keep one of them.")
-            typed |= {} if line.earlier else {place: line}
-            decisions[place] = replace(
-                decision, seen=before.seen, sample=before.sample or decision.sample, judged=before.judged
-            )
+        for line, key in keyed:
+            with problems.noted(line):
+                rows, by_id = by_key[key], len(key) == 2
+                if len(rows) > 1:
+                    raise line.error(f"{len(rows):,} rows now have this ID, so the decision cannot follow it.")
+                if not rows and not by_id:
+                    raise line.error(f"the scan has no row {line['row'].strip()}.")
+                if rows and meanings(line.decision, classes[rows[0].place[1]]) == [(UNSURE, None)]:
+                    self.unsure.add(rows[0].place)
+                    continue
+                if not rows or (decision := _decide(line, rows[0], classes[rows[0].place[1]], by_id)) is None:
+                    lost += 1
+                    continue
+                before, place = decisions.get(decision.place, decision), decision.place
+                if place in typed and before.truth != decision.truth:
+                    raise line.error(f"row {place[2]} has another decision in {typed[place].where}. Keep one of them.")
+                typed |= {} if line.earlier else {place: line}
+                decisions[place] = replace(
+                    decision, seen=before.seen, sample=before.sample or decision.sample, judged=before.judged
+                )
+        problems.raise_all()
+        self.unsure.difference_update(decisions)
         gone = [own for own in earlier if own.row is None]
         warning = f"{counted(lost, 'decision')} could not be followed: no row has that ID and label any more."
         return [*(decisions[place] for place in sorted(decisions)), *gone], [warning] * bool(lost)
@@ -180,11 +222,19 @@ def _decide(line: Line, row: Row, classes: ClassFinder, by_id: bool) -> Decision
 
 def _truth(line: Line, seen: str, classes: ClassFinder) -> str | None:
     row = line["row"].strip()
-    distinct = {seen if action == KEEP else name for action, name in meanings(line.decision, classes)}
+    meant = meanings(line.decision, classes)
+    if meant == [(ACCEPT, None)]:
+        return _suggested(line, seen, classes)
+    distinct = {seen if action == KEEP else name for action, name in meant}
     if not distinct:
         choices = drop_down(list(classes.names.values()))
+        if folded_name(line.decision) in ("yes", "y", "no", "n", "ok", "x"):
+            raise line.error(
+                f"the decision {line.decision!r} for row {row} could mean either label. "
+                "Write keep for given_label, or accept for predicted_label."
+            )
         hint = "Save the sheet as xlsx or UTF-8." if "\ufffd" in line.decision else nearest(line.decision, choices)
-        raise line.error(f"the decision {line.decision!r} for row {row} is not keep, remove or a class. {hint}")
+        raise line.error(f"the decision {line.decision!r} for row {row} is not {CHOICES}. {hint}")
     if len(distinct) > 1:
         word = folded_name(line.decision)
         raise line.error(
@@ -192,6 +242,16 @@ def _truth(line: Line, seen: str, classes: ClassFinder) -> str | None:
             f"Write {word + ROW_SUFFIX!r} or {CLASS_PREFIX + word!r}."
         )
     return distinct.pop()
+
+
+def _suggested(line: Line, seen: str, classes: ClassFinder) -> str | None:
+    """What the sheet itself suggests, which is what the reviewer saw."""
+    suggested = classes.find(line["predicted_label"])
+    if line["action"] == REMOVE and suggested in (None, seen):
+        return None
+    if suggested is None:
+        raise line.error("there is no predicted_label to accept. Write the class.")
+    return suggested
 
 
 def at_places(verdicts: pa.Table, rows: Sequence[int]) -> Iterator[tuple[int, Place]]:

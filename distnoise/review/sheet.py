@@ -1,6 +1,7 @@
 """review.xlsx: the rows that a person should look at, with a drop-down for each decision."""
 
 import math
+from collections.abc import Sequence
 from typing import IO, Any
 
 import msgspec
@@ -10,9 +11,9 @@ import xlsxwriter
 
 from distnoise.engine.data.decisions import Decision
 from distnoise.models.kernel import Array
-from distnoise.results.shown import as_texts, shortened, user_columns, users_title
+from distnoise.results.shown import as_texts, content_first, shortened, text_columns, user_columns, users_title
 from distnoise.results.summary import Summary
-from distnoise.review.choices import CLASS_PREFIX, KEEP, REMOVE, ROW_SUFFIX, classes_of, drop_down
+from distnoise.review.choices import KEEP, REMOVE, classes_of, drop_down, in_full
 from distnoise.review.decisions import EARLIER_SHEET
 from distnoise.review.stamp import stamp_of
 
@@ -20,10 +21,14 @@ REVIEW, GUIDE, CHOICES = "Review", "How to review", "Choices"
 LONGEST_CELL = 32_000
 EXACT_INTEGERS = 10**15
 SUSPECTS_FIRST = 20
+WIDEST, WRAPPED_WIDTH = 32, 50
+LINE_HEIGHT, MOST_LINES = 15, 12
 HOW_TO_REVIEW = (
     "Fill in the column `decision` of the first sheet, save, and run: distnoise apply DIR --out FILE",
     "keep: the given label is right.",
+    "accept: the row gets the predicted label.",
     "remove: leave the row out.",
+    "unsure: the row stays as it is, and counts as neither right nor wrong.",
     "A class: the row gets that label.",
     "Empty: what the column `action` says is done. Rows marked `review` or `keep` stay as they are.",
     "Rows with `sampled` = yes were drawn at random. Decide them all, the right ones too: they calibrate the scan.",
@@ -36,7 +41,7 @@ def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
     book = xlsxwriter.Workbook(file, {"in_memory": True})
     review = book.add_worksheet(REVIEW)
     columns = _columns(summary, rows)
-    _write_table(book, review, columns)
+    _write_table(book, review, columns, wrapped=[*text_columns(user_columns(summary, rows)[1]), "reason"])
 
     guide = book.add_worksheet(GUIDE)
     guide.set_column(0, 0, 110)
@@ -49,7 +54,7 @@ def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
     listed.hide()
     decision = list(columns).index("decision")
     rule = {"validate": "list", "source": f"={CHOICES}!$A$1:$A${len(choices)}", "error_type": "warning"}
-    rule["error_message"] = "A decision is keep, remove or a class."
+    rule["error_message"] = "A decision is keep, accept, remove, unsure or a class."
     review.data_validation(1, decision, max(rows.num_rows, 1), decision, rule)
 
     if earlier := [own for own in msgspec.convert(summary["decisions"], list[Decision]) if own.row is not None]:
@@ -68,6 +73,7 @@ def _review_order(shortlist: pa.Table) -> Array:
 
 def _columns(summary: Summary, rows: pa.Table) -> dict[str, list[Any]]:
     identifier, cells = user_columns(summary, rows)
+    first, cells = content_first(cells, as_texts(rows["reason"]))
     several = len(summary["labels"]) > 1
     labels = rows["label"].to_pylist() if several else summary["labels"] * rows.num_rows
     sample = f"{summary['job']}/{rows['sampled'].to_numpy().sum()}"
@@ -77,14 +83,15 @@ def _columns(summary: Summary, rows: pa.Table) -> dict[str, list[Any]]:
         "source": rows["source"].to_pylist() if "source" in rows.column_names else blank,
         "row": rows["row"].to_pylist(),
         **{name: _cells(column) for name, column in identifier.items()},
+        **{name: _cells(column) for name, column in first.items()},
         **({"label": labels} if several else {}),
         "given_label": as_texts(rows["given_label"]),
         "predicted_label": as_texts(rows["predicted_label"]),
         "decision": blank,
+        "reason": rows["reason"].to_pylist(),
         "noise_score": rows["noise_score"].to_pylist(),
         "action": rows["action"].to_pylist(),
         "sampled": ["yes" if sampled else "no" for sampled in rows["sampled"].to_pylist()],
-        "reason": rows["reason"].to_pylist(),
         **{name: _cells(column) for name, column in cells.items()},
         "scan": [stamps[label] for label in labels],
     }
@@ -106,10 +113,7 @@ def _decided_earlier(summary: Summary, decisions: list[Decision]) -> dict[str, l
 
 
 def _as_typed(decision: Decision) -> str:
-    """In the long forms, which no class's name can be mistaken for."""
-    if decision.truth is None:
-        return REMOVE + ROW_SUFFIX
-    return CLASS_PREFIX + decision.truth if decision.was_wrong else KEEP + ROW_SUFFIX
+    return in_full(REMOVE if decision.truth is None else "relabel" if decision.was_wrong else KEEP, decision.truth)
 
 
 def _cells(column: pa.ChunkedArray) -> list[Any]:
@@ -123,21 +127,27 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
     return as_texts(column)
 
 
-def _write_table(book: Any, sheet: Any, columns: dict[str, list[Any]]) -> None:
+def _write_table(book: Any, sheet: Any, columns: dict[str, list[Any]], wrapped: Sequence[str] = ()) -> None:
     heading = book.add_format({"bold": True, "bg_color": "#E9EDF1", "bottom": 1})
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
+        **{name: {"text_wrap": True} for name in wrapped},
         # As text, or a spreadsheet would read the class 007 as 7, 1-2 as a date and =x as a formula.
-        "decision": book.add_format({"num_format": "@", "bg_color": "#FFF6D6", "border": 1, "border_color": "#D9CFA8"}),
-        "noise_score": book.add_format({"num_format": "0.000"}),
-        "scan": book.add_format({"font_color": "#8A929B"}),
+        "decision": {"num_format": "@", "bg_color": "#FFF6D6", "border": 1, "border_color": "#D9CFA8"},
+        "noise_score": {"num_format": "0.000"},
+        "scan": {"font_color": "#8A929B"},
     }
     for number, (name, cells) in enumerate(columns.items()):
         longest = max((len(str(cell)) for cell in cells[:50]), default=0)
         width = {"decision": 18, "noise_score": 14}.get(name, max(len(name) + 4, longest + 2))
-        sheet.set_column(number, number, min(width, 70 if name == "reason" else 32), styles.get(name))
+        style = book.add_format({"valign": "top"} | styles.get(name, {}))
+        sheet.set_column(number, number, WRAPPED_WIDTH if name in wrapped else min(width, WIDEST), style)
         _write_cells(sheet, 0, number, [name], heading)
         _write_cells(sheet, 1, number, cells, None)
-    sheet.freeze_panes(1, list(columns).index("decision") + 1 if "decision" in columns else 0)
+    # A spreadsheet fits each row to its text, which for a long one would fill the screen.
+    for row, texts in enumerate(zip(*(columns[name] for name in wrapped), strict=True), 1):
+        if max(len(text) / WRAPPED_WIDTH + text.count("\n") for text in texts) > MOST_LINES:
+            sheet.set_row(row, MOST_LINES * LINE_HEIGHT)
+    sheet.freeze_panes(1, list(columns).index("row") + 1)
     sheet.autofilter(0, 0, len(columns["row"]), len(columns) - 1)
     sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
 

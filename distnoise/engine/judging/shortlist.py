@@ -19,14 +19,18 @@ def shortlist_batch(verdicts: pa.Table, positions: Array, draws: Array, batch: p
     `draws` are sampled, and one whose draw is infinite is never listed.
     """
     chosen, sampled = _choose(verdicts, positions, draws)
-    shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
-    cells = batch.select(shown[:SHOWN_COLUMNS]).take(rows[chosen])
-    struct = pa.StructArray.from_arrays([values.plain(column) for column in cells.columns], cells.column_names)
+    struct = shown_cells(batch, rows[chosen])
     added = {"sampled": sampled, "cells": struct, "_position": positions[chosen], "_draw": draws[chosen]}
     table = verdicts.take(chosen)
     for name, column in added.items():
         table = table.append_column(name, [column])
     return table
+
+
+def shown_cells(batch: pa.Table, rows: Array) -> pa.StructArray:
+    shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
+    cells = batch.select(shown[:SHOWN_COLUMNS]).take(rows)
+    return pa.StructArray.from_arrays([values.plain(column) for column in cells.columns], cells.column_names)
 
 
 def merge_shortlists(shortlists: list[pa.Table]) -> pa.Table:

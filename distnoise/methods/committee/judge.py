@@ -34,6 +34,9 @@ class CommitteeJudge(Judge, frozen=True):
         columns |= {"runner_up": runner_up.astype(np.int16), "region": regions(partition, rows)}
         return Verdicts(predicted, scores, scores > 0.5, actions, reasons, columns)
 
+    def reasons(self, partition: Partition, rows: Rows, other: Array) -> Array:
+        return explain(partition, rows, other, np.ones(len(rows), bool), sampled=self.sampled)
+
     def _noise_at(self, partition: Partition) -> Array:
         blocks = weighed(partition)[:4]
         if not blocks:

@@ -1,0 +1,1 @@
+"""The page on which a reviewer decides one row at a time."""
