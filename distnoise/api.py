@@ -40,6 +40,7 @@ def scan(
     group: Hashable = None,
     ignore: Names = (),
     pred_probs: Any = None,
+    embed: Location | None = None,
     label_origin: str | None = None,
     decisions: Any = None,
     trusted: Hashable = None,
@@ -101,6 +102,7 @@ def scan(
         pred_probs,
         plan.unlabelled,
         splits_labels=kit is None and not isinstance(data, Mapping),
+        embed=None if embed is None else os.fspath(embed),
     )
     where = Where(client, scheduler, workers)
     if kit is None and not isinstance(data, Mapping):
@@ -109,8 +111,8 @@ def scan(
         result = _scan_own_data(data, plan, settings, reading, where, out, decisions)
         return replace(result, data=passed, table=data) if arrow_frames.is_arrow_frame(passed) else result
 
-    if where != Where() or pred_probs is not None:
-        raise InputError("Sites take no cluster or probabilities from the analyst.")
+    if where != Where() or pred_probs is not None or embed is not None:
+        raise InputError("Sites take no cluster or probabilities, and no --embed, from the analyst.")
     if decisions and (kit is not None or not isinstance(decisions, Mapping)):
         raise InputError(
             "Decisions stay at their site. Its owner names them with `distnoise site --decisions`; "
@@ -140,6 +142,8 @@ def _scan_own_data(
     with open_session(data, settings, reading, where) as session:
         files, settings = session.input.files, session.input.settings
         decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
+        if reading.embed is not None:
+            session.embed(reading.embed, plan.progress)
         session.follow(decided)
         urls = [file.url for file in files]
         with nullcontext() if out is None else scan_folder(out, urls, reading.storage_options) as folder:

@@ -35,7 +35,8 @@ def test_the_declared_dependencies_are_the_imported_ones():
     providers = packages_distributions()
     imported = {providers[module][0].lower().replace("_", "-") for module in outside}
     project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
-    declared = project["dependencies"] + [project["optional-dependencies"][extra][0] for extra in ("delta", "spss")]
+    extras = project["optional-dependencies"]
+    declared = project["dependencies"] + [line for extra in ("delta", "embed", "spss") for line in extras[extra]]
     assert imported == {re.match(r"[\w-]+", line)[0].lower() for line in declared}
 
 

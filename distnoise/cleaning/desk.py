@@ -30,8 +30,8 @@ from distnoise.review.page.similar import SimilarRows
 from distnoise.review.stamp import data_version, input_files
 from distnoise.table.piece import cells_per_row
 from distnoise.table.sources.files import InputFile
-from distnoise.table.storage.listing import suffix_of
 from distnoise.table.storage.locations import is_local, locate
+from distnoise.table.storage.stored_file import COMPRESSED_SUFFIX
 
 COMPARED_ROWS, COMPARED_CELLS = 30_000, 3_000_000
 """Similar rows are sought among about this many, so that finding them takes no time that one notices."""
@@ -208,7 +208,7 @@ class Desk:
             chosen: Array = np.isin(rows, listed) | (hashing.uniform(rows, "similar", source) < share)
             return chosen
 
-        batches = list(rows_of(files, wanted))
+        batches = list(rows_of(summary, files, wanted))
         places = [(source, row) for source, rows, _ in batches for row in rows.tolist()]
         roles = [summary.get(f"{role}_column") for role in ("id", "group", "trusted")]
         no_features = {*summary["labels"], *roles, *summary["ignored_columns"], *summary.get("left_out", [])}
@@ -234,5 +234,5 @@ def _cleaned_name(scan: OpenedScan, folder: Path) -> str:
     sources = [file.source for file in input_files(scan.summary)]
     if len(sources) != 1 or "/" in sources[0]:
         return f"{folder.name}-clean"
-    stem, dot, rest = sources[0].rpartition(suffix_of(sources[0]) or "\0")
-    return f"{stem.rstrip('.')}-clean.{(dot + rest).lstrip('.')}" if dot else f"clean-{sources[0]}"
+    stem = Path(COMPRESSED_SUFFIX.sub("", sources[0])).stem
+    return f"{stem}-clean{sources[0].removeprefix(stem)}"

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from distnoise.cleaning.apply import Location, OpenedScan, open_scan_folder, reviewed
 from distnoise.cleaning.changes import changes_in
-from distnoise.cleaning.inputs import reopen_inputs
+from distnoise.cleaning.inputs import label_form, reopen_inputs
 from distnoise.engine.judging.shortlist import shown_cells
 from distnoise.engine.verdicts import CORRECTED
 from distnoise.errors import InputError
 from distnoise.models.kernel import Array
+from distnoise.results.summary import Summary
 from distnoise.review.decisions import Sheets
 from distnoise.review.stamp import data_version, input_files
 from distnoise.table.sources.files import InputFile
@@ -52,8 +53,9 @@ def preview(scan: OpenedScan, files: Sequence[InputFile], sheets: Sheets, accept
         raise InputError(f"There are {changes.num_rows:,} changes, more than a sheet holds. See verdicts.parquet.")
     sources, rows = changes["source"].to_numpy(), changes["row"].to_numpy()
     changed = {file.source: rows[sources == file.source] for file in files}
-    found = [files[0].contents.schema.empty_table()]
-    for source, numbers, batch in rows_of(files, lambda source, numbers: np.isin(numbers, changed[source])):
+    schema, form = files[0].contents.schema, label_form(scan.summary)
+    found = [(schema if form is None else form.schema(schema)).empty_table()]
+    for source, numbers, batch in rows_of(scan.summary, files, lambda source, rows: np.isin(rows, changed[source])):
         # With several label columns, one row can have several changes.
         found.append(batch.take(np.searchsorted(numbers, changed[source][np.isin(changed[source], numbers)])))
     cells, by_reviewer = pa.concat_tables(found), pc.equal(changes["by"], "reviewer")
@@ -73,11 +75,18 @@ def preview(scan: OpenedScan, files: Sequence[InputFile], sheets: Sheets, accept
     return sheet.getvalue(), changes.num_rows
 
 
-def rows_of(files: Sequence[InputFile], wanted: Callable[[str, Array], Array]) -> Iterator[tuple[str, Array, pa.Table]]:
-    """Batches of the rows whose source and numbers are `wanted`, with those."""
+def rows_of(
+    summary: Summary, files: Sequence[InputFile], wanted: Callable[[str, Array], Array]
+) -> Iterator[tuple[str, Array, pa.Table]]:
+    """Batches of the rows whose source and numbers are `wanted`, with those. Labels are as the scan saw them."""
+    form = label_form(summary)
     for piece in (piece for file in files for piece in file.pieces):
         start = piece.first_row
         for batch in piece.batches():
             numbers = np.arange(start, start := start + batch.num_rows)
             if (chosen := wanted(piece.source, numbers)).any():
-                yield piece.source, numbers[chosen], batch.filter(chosen)
+                yield (
+                    piece.source,
+                    numbers[chosen],
+                    batch.filter(chosen) if form is None else form.read(batch.filter(chosen)),
+                )

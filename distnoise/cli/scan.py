@@ -22,6 +22,7 @@ def scan(
     probabilities: Annotated[
         str | None, o.option("FILE", "Your own out-of-fold probabilities, a column per class.")
     ] = None,
+    embed: Annotated[str | None, o.option("MODEL", "Embed free text with this Hugging Face model or folder.")] = None,
     label_origin: Annotated[
         str | None,
         o.option("ORIGIN", "judged: someone chose each label. observed: each records an event, such as churn."),
@@ -37,6 +38,7 @@ def scan(
     """Judge every label of a table, and write verdicts, a report and a review sheet."""
     keywords: dict[str, Any] = shared.keywords() | {
         "label_origin": label_origin,
+        "embed": embed,
         "trusted": trusted,
         "certain": certain,
     }

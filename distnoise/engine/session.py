@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.inputs import Input, Reading, open_input
 from distnoise.engine.data.store import Store
+from distnoise.engine.job import Progress
 from distnoise.engine.judging.delivery import Destination
 from distnoise.engine.messages import Fact
 from distnoise.engine.runners.base import EmbeddedRunner, OwnDataRunner, Runner
@@ -47,6 +48,12 @@ class Session:
         )
         tables = [table] * len(stores)
         return map_on(self._workers, "decisions", partial(_on_partition, function), stores, tables, partitions)
+
+    def embed(self, model: str, progress: Progress) -> None:
+        """Call it before `start`."""
+        from distnoise.engine.data.embedded import with_embeddings
+
+        self.input = with_embeddings(self.input, model, self.map_stores, None if self._workers else progress)
 
     def follow(self, decisions: list[Decision]) -> None:
         """Call it before `start`."""

@@ -61,11 +61,11 @@ class Ngrams:
         scales: Array = 1 / np.sqrt(KINDS * np.maximum(lengths, 1))
         return scales
 
-    def sums(self, amounts: Array, groups: Array, n_groups: int) -> Array:
-        """(n_groups, KINDS, buckets): the total of the whole (KINDS, rows) `amounts` of the texts that have each."""
-        cells, shape = (groups, np.arange(len(groups))), (n_groups, len(groups))
-        members = (sparse.csr_array((own, cells), shape) for own in amounts)
-        return np.stack([(left @ own).toarray() for left, own in zip(members, self.by_kind, strict=True)], axis=1)
+    def add_to(self, sums: Array, amounts: Array, groups: Array) -> None:
+        """Add each text's (KINDS, rows) `amounts` to its group's buckets in the (groups, KINDS, buckets) `sums`."""
+        for kind, (own, amount) in enumerate(zip(self.by_kind, amounts, strict=True)):
+            starts, lengths = (groups.astype(np.int64) * KINDS + kind) * own.shape[1], np.diff(own.indptr)
+            np.add.at(sums.reshape(-1), starts.repeat(lengths) + own.indices, amount.repeat(lengths))
 
     def scores(self, rarity: Array, weights: Array, folds: Array) -> Array:
         """(rows, classes) log-likelihoods, each by its fold's part of the (KINDS, folds, buckets, classes) weights."""

@@ -70,7 +70,7 @@ def is_named_in(column: str, reason: str) -> bool:
 
 
 def content_first(cells: dict[str, Any], reasons: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a reviewer needs to see first, and the rest. That is the free text, or the columns that reasons name most."""
+    """The free text, or else the columns that reasons name most; and the rest."""
     named = Counter(name for reason in reasons[:REASONS_READ] for name in cells if is_named_in(name, reason))
     first = text_columns(cells)[:FIRST_COLUMNS] or [name for name, _ in named.most_common(FIRST_COLUMNS)]
     return {name: cells[name] for name in first}, {name: own for name, own in cells.items() if name not in first}

@@ -77,6 +77,7 @@ def describe_input(files: Sequence[InputFile], settings: Settings, reading: Read
         "id_column": settings.id_column,
         "group_column": settings.group,
         "trusted_column": settings.trusted,
+        "embed": reading.embed,
         "left_out": settings.ignore,
         "ignore": settings.only_shown,
         "label_form": msgspec.to_builtins(settings.label_form),

@@ -21,7 +21,6 @@ from distnoise.review.stamp import Files
 from distnoise.table import values
 from distnoise.table.values import ClassFinder
 
-
 CHOICES = "keep, accept, remove, unsure or a class"
 
 

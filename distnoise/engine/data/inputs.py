@@ -44,6 +44,8 @@ class Reading:
     unlabelled: list[str] | None = None
     splits_labels: bool = False
     """Whether sets of tags and one-hot columns may be scanned as other label columns than the table has."""
+    embed: str | None = None
+    """A model that gives each free text a vector."""
 
 
 @dataclass(frozen=True)

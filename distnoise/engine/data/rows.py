@@ -11,7 +11,8 @@ from distnoise.engine.settings import PROBABILITIES, Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.features.encoding import UNKNOWN_CLASS, Encoding, Target
+from distnoise.table.features.encoding import UNKNOWN_CLASS, Encoding, Target, TextColumn
+from distnoise.table.features.texts import Texts
 
 BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted")
 """The fields of `Rows` that have an entry for each row."""
@@ -32,6 +33,8 @@ class Rows:
     trusted: Array
     """Whether the row's labels are known to be right."""
     target: int = 0
+    texts: Texts | None = None
+    """The free text, if there is any and this is no site."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -41,7 +44,8 @@ class Rows:
         return np.ascontiguousarray(self.all_labels[:, self.target])
 
     def take(self, chosen: Array | slice) -> Self:
-        return replace(self, **{name: getattr(self, name)[chosen] for name in BY_ROW})
+        texts = None if self.texts is None else self.texts[chosen]
+        return replace(self, texts=texts, **{name: getattr(self, name)[chosen] for name in BY_ROW})
 
     def folds(self, count: int, *purpose: object) -> Array:
         """Each row's fold. Copies and groups share one, in whichever partition they lie."""
@@ -73,9 +77,9 @@ def encode_rows(table: pa.Table, ids: Array, encoding: Encoding, settings: Setti
         has_group = groups.is_valid().to_numpy(zero_copy_only=False)
         keys[has_group] = np.array(named, np.uint64)[groups.indices.drop_null().to_numpy()]
     labels = np.column_stack([target.encode(table) for target in encoding.targets])
-    return Rows(
-        codes, labels, ids, keys, _probabilities(table, encoding.targets[0]), trusted_rows(table, settings.trusted)
-    )
+    prose = [column.name for column in encoding.columns if isinstance(column, TextColumn) and not settings.site]
+    probabilities, trusted = _probabilities(table, encoding.targets[0]), trusted_rows(table, settings.trusted)
+    return Rows(codes, labels, ids, keys, probabilities, trusted, texts=Texts.of(table, prose) if prose else None)
 
 
 def _probabilities(table: pa.Table, target: Target) -> Array:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,9 @@ from distnoise.table.piece import Piece, cells_per_row, text_sizes
 from distnoise.table.sources.dask_partitions import FramePiece
 from distnoise.table.sources.probabilities import Probabilities
 from distnoise.threads import in_threads
+
+if TYPE_CHECKING:
+    from distnoise.table.sources.embeddings import Embedder
 
 SHARD_ABOVE_ROWS = 100_000
 SHARDS = 4
@@ -45,6 +48,7 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
+    embedder: "Embedder | None" = None
     label_form: LabelForm | None = None
     """How the pieces hold the label columns of `schema`, unless they are plain columns."""
     learnt_from: "Store | None" = None
@@ -90,6 +94,8 @@ class Store:
 
     def read(self, piece: Piece, columns: list[str] | None) -> Iterator[pa.Table]:
         """A piece's batches with plain label columns, and without probabilities."""
+        if self.embedder is not None:
+            return self.embedder.beside(partial(replace(self, embedder=None).read, piece), columns)
         form = self.label_form
         if form is None or (columns is not None and set(columns).isdisjoint(form.labels)):
             return piece.batches(columns)

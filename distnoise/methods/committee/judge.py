@@ -9,7 +9,8 @@ from distnoise.engine.messages import Judge
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.methods.committee.noise import weighed
-from distnoise.methods.shared.reasons import explain, regions
+from distnoise.methods.committee.text import word_reasons
+from distnoise.methods.shared.reasons import NO_RULE, explain, regions
 from distnoise.models.kernel import Array
 from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
 from distnoise.models.noise.overlap import ScoreScale
@@ -23,19 +24,26 @@ class CommitteeJudge(Judge, frozen=True):
     noise: Array
     sampled: bool
     costs: Array | None = None
+    names_words: bool = False
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
         noise = partition.memo("noise", lambda: self._noise_at(partition)) if partition.settings.site else self.noise
         parts = in_blocks(rows, partition.n_classes, at_least=partition.threads)
         blocks = partition.map(lambda part: self._decide(partition, part, noise), parts)
         predicted, runner_up, scores, actions, priority = map(np.concatenate, zip(*blocks, strict=True))
-        reasons = explain(partition, rows, predicted, (actions != KEEP) & (rows.labels >= 0), sampled=self.sampled)
+        wanted, reasons = (actions != KEEP) & (rows.labels >= 0), np.full(len(rows), "", object)
+        reasons[wanted] = self.reasons(partition, rows.take(wanted), predicted[wanted])
         columns = {} if self.costs is None else {"review_priority": priority}
         columns |= {"runner_up": runner_up.astype(np.int16), "region": regions(partition, rows)}
         return Verdicts(predicted, scores, scores > 0.5, actions, reasons, columns)
 
     def reasons(self, partition: Partition, rows: Rows, other: Array) -> Array:
-        return explain(partition, rows, other, np.ones(len(rows), bool), sampled=self.sampled)
+        """The words, if they speak for `other` on the whole. Else a rule, if one tells; else the words after all."""
+        words, leads = np.full(len(rows), "", object), np.zeros(len(rows))
+        if self.names_words and len(rows):
+            words, leads = word_reasons(partition, rows, other)
+        rules = explain(partition, rows, other, leads <= 0, sampled=self.sampled)
+        return np.where((leads > 0) | ((rules == NO_RULE) & (words != "")), words, rules)
 
     def _noise_at(self, partition: Partition) -> Array:
         blocks = weighed(partition)[:4]

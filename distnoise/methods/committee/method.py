@@ -14,6 +14,7 @@ from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
 from distnoise.methods.committee.overlap import MeasureCommitteeOverlap
 from distnoise.methods.committee.ridge import pool_ridge
+from distnoise.methods.committee.text import pool_text
 from distnoise.methods.shared.assessment import assess, request_terms
 from distnoise.methods.shared.checks import SMALLEST_CLASS, beats_chance, spare_tiny_classes
 from distnoise.methods.shared.costs import CostTable, cost_matrix
@@ -28,6 +29,8 @@ from distnoise.table.values import spelling_keys
 
 TREES_LAG_BY = 0.1
 """Where the forest is this far behind ridge in accuracy, as on embeddings, boosting is not worth its time."""
+TEXT_LAGS_BY = 0.05
+"""Where the text member is this far behind the forest, other columns decide, and its words would mislead."""
 ONE_WAY_SHARE = 0.2
 """A confusion that the fit did not confirm still orders the doubtful rows, so it keeps this much weight."""
 CHEAP_BOOSTING_ROWS = 10_000
@@ -75,12 +78,13 @@ class Committee(Method, frozen=True):
         job.publish(Emphasis(emphasis))
         pool_forests(job, [effort.forest, short_rules(job)])
         ridges = pool_ridge(job, feature_importance(job), hyperplanes=effort.hyperplanes, most_rows=effort.ridge_rows)
-        members = 1 + ridges + users_members
+        texts = pool_text(job)
+        members = 1 + ridges + texts + users_members
         anchors = find_anchors(job, members)
-        (of_forest,), of_ridges, of_users = np.split(anchors.accuracies, [1, 1 + ridges])
+        (of_forest,), of_ridges, of_text, of_users = np.split(anchors.accuracies, np.cumsum([1, ridges, texts]))
         if job.runner.probability_classes and of_users[0] > IN_SAMPLE_ACCURACY > of_forest + IN_SAMPLE_LEAD:
             job.warn("The probabilities agree with every label. If they are not out-of-fold, they hide the wrong ones.")
-        trees_lag = of_ridges.max() - of_forest > TREES_LAG_BY
+        trees_lag = max([*of_ridges, *of_text]) - of_forest > TREES_LAG_BY
         boosting = None if trees_lag and rows > CHEAP_BOOSTING_ROWS else effort.boosting
         weights = starting_weights(members + (boosting is not None), emphasis.max())
         start = starting_model(anchors.counts, anchors.labels, weights, emphasis)
@@ -93,7 +97,8 @@ class Committee(Method, frozen=True):
 
         noise = _at_least(model.matrices[0], one_way, ONE_WAY_SHARE)
         noise_range = assess(job, MeasureCommitteeOverlap(*request_terms(job, noise), model), scales_scores=True)
-        job.publish(CommitteeJudge(model, noise, job.sampled, costs))
+        names_words = bool(texts and of_text[0] > of_forest - TEXT_LAGS_BY)
+        job.publish(CommitteeJudge(model, noise, job.sampled, costs, names_words))
         return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit), noise_range=noise_range)
 
     def _add_users_members(self, job: Job) -> int:

@@ -114,7 +114,7 @@ def _union(samples: Iterable[Rows]) -> Rows:
 
 def _joined(parts: list[Rows]) -> Rows:
     joined: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in BY_ROW}
-    return replace(parts[0], **joined)
+    return replace(parts[0], texts=None, **joined)
 
 
 class StoreRequest(Request[Reply], frozen=True):

@@ -10,10 +10,13 @@ from distnoise.methods.shared import forests
 from distnoise.models.kernel import Array
 from distnoise.models.noise.calibration import REGION_TREES, pack_regions
 from distnoise.models.trees.explaining import RuleBook
-from distnoise.models.trees.tree import Forest
+from distnoise.models.trees.tree import Condition, Forest
 from distnoise.table.features.wording import RuleWriter, describe_counts
 
 SHORT_RULES = "short rules"
+NO_RULE = "no short rule speaks against the label by itself"
+TELLING_ODDS, STANDARD_ERRORS = 2, 2
+"""A rule is a reason only if it doubles or halves a class's odds, by more than chance would."""
 
 
 def short_rules(job: Job) -> forests.ForestPlan:
@@ -43,20 +46,41 @@ def explain(partition: Partition, rows: Rows, predicted: Array, wanted: Array, *
     book = partition.model("short rules", lambda: RuleBook(forest, pooled.cells, pooled.counts, len(classes)))
     texts: dict[int, str] = partition.model("short rules' texts", dict)
     given, other = rows.labels[wanted], predicted[wanted].astype(np.int32)
-    nodes, writer = book.strongest(rows.codes[wanted], given, other), rule_writer(partition)
-    # Where no short rule has the predicted class in the majority, how rare the given one is says more.
-    named = np.where(2 * book.counts[nodes, other] >= book.rows[nodes], other, given)
+    nodes = book.strongest(rows.codes[wanted], given, other)
+    common, rare = _departure(book, nodes, other) > 0, _departure(book, nodes, given) < 0
+    # Where the predicted class is not in the majority, how rare the given one is says more.
+    named = np.where(common & (~rare | (2 * book.counts[nodes, other] >= book.rows[nodes])), other, given)
     causes = np.zeros(len(rows), np.int64)
-    causes[wanted] = nodes * len(classes) + named
+    causes[wanted] = np.where(common | rare, nodes * len(classes) + named, -1)
 
     def describe(cause: int) -> str:
+        if cause < 0:
+            return NO_RULE
         if cause not in texts:
             node, label = divmod(cause, len(classes))
-            rule, hits = writer.describe(book.conditions(node)), int(book.counts[node, label])
+            rule, hits = _in_words(partition, book.conditions(node)), int(book.counts[node, label])
             texts[cause] = describe_counts(rule, classes[label], hits, int(book.rows[node]), sampled=sampled)
         return texts[cause]
 
     return reasons_for(causes, wanted, describe)
+
+
+def _departure(book: RuleBook, nodes: Array, classes: Array) -> Array:
+    """1 or -1 where a class is clearly commoner or rarer under a rule than among all rows, and otherwise 0."""
+    rows, hits, share = book.rows[nodes], book.counts[nodes, classes], book.counts[0, classes] / max(book.rows[0], 1)
+    beyond_chance = (hits - rows * share) ** 2 > STANDARD_ERRORS**2 * rows * share * (1 - share)
+    within, overall = hits * (1 - share), (rows - hits) * share
+    departure: Array = beyond_chance * (1 * (within >= TELLING_ODDS * overall) - (overall >= TELLING_ODDS * within))
+    return departure
+
+
+def _in_words(partition: Partition, conditions: list[Condition]) -> str:
+    """A bound on one axis of a vector means nothing to a reader, except that the rows within it are alike."""
+    columns = [partition.encoding.features[own.feature][0] for own in conditions]
+    vectors = dict.fromkeys(column.name for column in columns if getattr(column, "kind", "") == "vector")
+    plain = [own for own, column in zip(conditions, columns, strict=True) if column.name not in vectors]
+    clauses = [rule_writer(partition).describe(plain)] * bool(plain or not vectors)
+    return " and ".join([*(f"rows with a similar {name}" for name in vectors), *clauses])
 
 
 def regions(partition: Partition, rows: Rows) -> Array:

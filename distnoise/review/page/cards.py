@@ -71,7 +71,7 @@ class Cards:
         return {
             "source": source,
             "row": str(row),
-            **{"id": column[number] for column in self._identifier.values()},
+            **dict(zip(["id"], (column[number] for column in self._identifier.values()), strict=False)),
             "label": label,
             "given_label": self._given[number],
             "decision": in_full(word, new_label),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from distnoise.errors import InputError
+from distnoise.errors import InputError, extra
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.threads import in_threads, usable_cores
@@ -39,6 +39,16 @@ class Embedder:
         vector = pa.list_(pa.float32(), _load(self.model).width)
         return [pa.field(name + EMBEDDED, vector) for name in self.columns]
 
+    def beside(
+        self, read: Callable[[list[str] | None], Iterator[pa.Table]], columns: list[str] | None
+    ) -> Iterator[pa.Table]:
+        """The batches that `read` gives for some columns or all, with the vectors among `columns` added."""
+        wanted = {name + EMBEDDED: name for name in self.columns if columns is None or name + EMBEDDED in columns}
+        for batch in read(columns and list(dict.fromkeys(wanted.get(name, name) for name in columns))):
+            for name, text in wanted.items():
+                batch = batch.append_column(name, self.vectors(values.plain(batch[text])))
+            yield batch if columns is None else batch.select(columns)
+
     def vectors(self, cells: pa.Array, on_share: Callable[[float], None] = lambda share: None) -> pa.Array:
         """`on_share` is told how much of the work is done."""
         model, coded = _load(self.model), values.texts(cells).fill_null("").dictionary_encode()
@@ -61,8 +71,9 @@ class Embedder:
 
 class _Model:
     def __init__(self, tokenizer: Path, network: Path, pooling: Path | None) -> None:
-        import onnxruntime
-        from tokenizers import Tokenizer, Truncation
+        with extra("embed", "--embed runs an ONNX model"):
+            import onnxruntime
+            from tokenizers import Tokenizer, Truncation
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -91,12 +102,12 @@ def _load(model: str) -> _Model:
         tokenizer = _model_file(model, "tokenizer.json")
         network = tokenizer and next(filter(None, (_model_file(model, name) for name in NETWORKS)), None)
         if tokenizer is None or network is None:
-            raise InputError(f"--embed needs a model with tokenizer.json and onnx/model.onnx, which {model!r} lacks.")
+            raise InputError(
+                f"--embed needs a model with tokenizer.json and onnx/model.onnx, and found none at {model!r}."
+            )
         return _Model(tokenizer, network, _model_file(model, "1_Pooling/config.json"))
     except InputError:
         raise
-    except ImportError as error:
-        raise InputError(f"--embed needs {error.name}. Install it with: pip install 'distnoise[embed]'") from None
     except Exception as error:  # The three libraries have no common error.
         raise InputError(f"The model {model!r} cannot be loaded: {str(error).strip().splitlines()[0]}") from None
 
@@ -104,7 +115,8 @@ def _load(model: str) -> _Model:
 def _model_file(model: str, name: str) -> Path | None:
     if Path(model).is_dir():
         return path if (path := Path(model, name)).is_file() else None
-    from huggingface_hub import errors, hf_hub_download
+    with extra("embed", "--embed fetches a model from Hugging Face"):
+        from huggingface_hub import errors, hf_hub_download
 
     try:
         return Path(hf_hub_download(model, name))
