@@ -1,31 +1,18 @@
 """report.html, in a real browser."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import distnoise
 from distnoise.results.report import render_report
+from tests.browser import browser  # noqa: F401
 from tests.scans import AWKWARD, Abstaining, awkward_table, scanned
 from tests.tables import noisy_table
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("no Chromium is installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
-
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(browser, tmp_path):  # noqa: F811
     """Opens a page at the width of a phone. It must load nothing, raise nothing and not scroll sideways."""
     context = browser.new_context(viewport={"width": 360, "height": 700}, offline=True)
     page, trouble = context.new_page(), []

@@ -14,6 +14,7 @@ from distnoise.methods.shared.reasons import NO_RULE, explain, regions
 from distnoise.models.kernel import Array
 from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
 from distnoise.models.noise.overlap import ScoreScale
+from distnoise.table.features.encoding import TextColumn
 
 CLEARLY_AHEAD = 0.6
 """The probability that one other class needs for a row to be relabelled."""
@@ -38,12 +39,14 @@ class CommitteeJudge(Judge, frozen=True):
         return Verdicts(predicted, scores, scores > 0.5, actions, reasons, columns)
 
     def reasons(self, partition: Partition, rows: Rows, other: Array) -> Array:
-        """The words, if they speak for `other` on the whole. Else a rule, if one tells; else the words after all."""
+        """The words that count. A rule stands in where they do not speak for `other`, and other columns may."""
         words, leads = np.full(len(rows), "", object), np.zeros(len(rows))
         if self.names_words and len(rows):
             words, leads = word_reasons(partition, rows, other)
-        rules = explain(partition, rows, other, leads <= 0, sampled=self.sampled)
-        return np.where((leads > 0) | ((rules == NO_RULE) & (words != "")), words, rules)
+        only_text = all(isinstance(column, TextColumn) for column in partition.encoding.columns)
+        by_rule = (words == "") | ((leads <= 0) & (not only_text))
+        rules = explain(partition, rows, other, by_rule, sampled=self.sampled)
+        return np.where(by_rule & ((rules != NO_RULE) | (words == "")), rules, words)
 
     def _noise_at(self, partition: Partition) -> Array:
         blocks = weighed(partition)[:4]
