@@ -21,7 +21,7 @@ from distnoise.engine.data.inputs import Input
 from distnoise.engine.data.store import Store
 from distnoise.models.kernel import Array
 from distnoise.results.shown import counted
-from distnoise.review.choices import KEEP, REMOVE, meanings
+from distnoise.review.choices import ACCEPT, KEEP, REMOVE, UNSURE, meanings
 from distnoise.review.decisions import Line, Sheets, read_sheets
 from distnoise.review.matching import Found, Matcher, find_in_store
 from distnoise.review.stamp import data_version
@@ -71,11 +71,13 @@ def _lacking(lines: list[Line], carried: list[Decision]) -> int:
 
     def kind_typed(line: Line) -> str:
         actions = meanings(line.decision or KEEP, ClassFinder([line["given_label"]]))
-        return "changed" if not actions else REMOVE if actions[0][0] == REMOVE else KEEP
+        if not actions or (actions[0][0] == ACCEPT and line["predicted_label"] != line["given_label"]):
+            return "changed"
+        return actions[0][0] if actions[0][0] in (REMOVE, UNSURE) else KEEP
 
     typed = {(line["source"], line["row"], line["label"], line["removed"]): line for line in lines if line.decided}
     known = Counter(REMOVE if own.truth is None else "changed" if own.was_wrong else KEEP for own in carried)
-    return (Counter(map(kind_typed, typed.values())) - known).total()
+    return (Counter(kind for kind in map(kind_typed, typed.values()) if kind != UNSURE) - known).total()
 
 
 def carried_out(decisions: Sequence[Decision], leaving: Array) -> list[Decision]:

@@ -129,7 +129,7 @@ def noise_range(summary: Summary) -> str:
 def range_advice(summary: Summary, has_sheet: bool) -> str:
     """What the range rests on, and what would narrow it."""
     where = "review.xlsx" if has_sheet else "each site's review.xlsx" if summary["sites"] else "a scan's review.xlsx"
-    decide = f"decide the sampled rows, with `distnoise review` or in {where}"
+    decide = f"decide the sampled rows, with distnoise review or in {where}"
     if summary["noise_rate_range"] is None:
         return f"To measure it, {decide}."
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])

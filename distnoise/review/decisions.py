@@ -11,7 +11,7 @@ from typing import IO, Any
 from distnoise.engine.data.decisions import Place, sample_sizes
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.results.folder import JOURNAL, SHEET
-from distnoise.results.shown import users_title
+from distnoise.results.shown import OWN_COLUMNS, users_title
 from distnoise.review.choices import CLASS_PREFIX, ROW_SUFFIX
 from distnoise.review.journal import read_journal
 from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
@@ -22,7 +22,7 @@ from distnoise.table.storage.stored_file import without_credentials
 EARLIER_SHEET = "Decided earlier"
 EARLIER_SHEETS = (EARLIER_SHEET, "Confirmed earlier")
 """The second is format 1's, whose rows have no `decision` and were all kept."""
-READ_COLUMNS = ("source", "row", "label", "decision", "given_label", "sampled", "scan", "skimmed", "removed")
+READ_COLUMNS = (*OWN_COLUMNS, "skimmed", "removed")
 THOROUGH_SHARE = 0.8
 """A reviewer who decides fewer of the rows, down to the last one decided, has picked some out."""
 Sheets = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
@@ -66,7 +66,7 @@ class Line:
     @property
     def skimmed(self) -> bool:
         """A list that was made by hand, or from which rows were deleted, does not show what was passed over."""
-        if self.earlier:
+        if self.earlier or self.from_page:
             return self["skimmed"] == "yes"
         if self.stamp is None:
             return self.among_skipped or not self.sample
@@ -154,7 +154,8 @@ def _with_samples_as_asked(lines: list[Line]) -> list[Line]:
     def resized(line: Line) -> Line:
         if not line.from_page or line.sample in ("", *in_sheets) or line.stamp is None:
             return line
-        return replace(line, cells=line.cells | {"scan": str(line.stamp._replace(sampled=str(asked[line.sample])))})
+        stamp = line.stamp._replace(sampled=f"{asked[line.sample]}of{sample_sizes(line.sample)[1]}")
+        return replace(line, cells=line.cells | {"scan": str(stamp)})
 
     return list(map(resized, lines))
 

@@ -14,7 +14,7 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.batch import as_reviewed, carry_out_decisions, judge_rows
 from distnoise.engine.judging.calibration import lean_of
-from distnoise.engine.judging.doubts import with_doubts
+from distnoise.engine.judging.kept_reasons import with_kept_reasons
 from distnoise.engine.judging.shortlist import merge_shortlists, shortlist_batch
 from distnoise.engine.judging.totals import Totals, totals_of
 from distnoise.engine.messages import Spared
@@ -149,7 +149,7 @@ def _judge_batch(
     # An exponential race: the lowest draws are a sample in proportion to the weights, however the rows are split.
     with np.errstate(divide="ignore"):
         draws = -np.log(hashing.uniform(order, settings.seed, settings.site, "review")) / np.ravel(weights, "F")
-    shortlist = with_doubts(shortlist_batch(table, order, draws, cells, own_row), partition, encoded, positions)
+    shortlist = with_kept_reasons(shortlist_batch(table, order, draws, cells, own_row), partition, encoded, positions)
     return table, Delivery(totals, shortlist, schema=table.schema)
 
 

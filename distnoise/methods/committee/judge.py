@@ -9,12 +9,11 @@ from distnoise.engine.messages import Judge
 from distnoise.engine.verdicts import KEEP, RELABEL, REVIEW, Verdicts
 from distnoise.methods.committee.members import all_evidence, first_votes, in_blocks
 from distnoise.methods.committee.noise import weighed
-from distnoise.methods.committee.text import word_reasons
+from distnoise.methods.committee.text import is_only_text, word_reasons
 from distnoise.methods.shared.reasons import NO_RULE, explain, regions
 from distnoise.models.kernel import Array
 from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
 from distnoise.models.noise.overlap import ScoreScale
-from distnoise.table.features.encoding import TextColumn
 
 CLEARLY_AHEAD = 0.6
 """The probability that one other class needs for a row to be relabelled."""
@@ -43,8 +42,7 @@ class CommitteeJudge(Judge, frozen=True):
         words, leads = np.full(len(rows), "", object), np.zeros(len(rows))
         if self.names_words and len(rows):
             words, leads = word_reasons(partition, rows, other)
-        only_text = all(isinstance(column, TextColumn) for column in partition.encoding.columns)
-        by_rule = (words == "") | ((leads <= 0) & (not only_text))
+        by_rule = (words == "") | ((leads <= 0) & (not is_only_text(partition.encoding)))
         rules = explain(partition, rows, other, by_rule, sampled=self.sampled)
         return np.where(by_rule & ((rules != NO_RULE) | (words == "")), rules, words)
 

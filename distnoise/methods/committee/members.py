@@ -8,7 +8,7 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.messages import Fact
 from distnoise.methods.committee.boosting import BoostingEnd, boosting_votes
-from distnoise.methods.committee.ridge import ridge_votes
+from distnoise.methods.committee.ridge import RidgeWeights, ridge_votes
 from distnoise.methods.committee.text import text_votes
 from distnoise.methods.shared.forests import Rules, emphasis_of, forest_votes
 from distnoise.models.kernel import Array
@@ -32,7 +32,8 @@ class UsersLearner(Fact, frozen=True):
 def first_votes(partition: Partition, rows: Rows) -> Array:
     """(members, classes, rows) votes of all members but boosting, which starts from a noise matrix that these give."""
     forests = [fact.plan.name for fact in partition.facts(Rules) if fact.plan.name == "rules"]
-    votes = [*(forest_votes(partition, rows, name) for name in forests), *ridge_votes(partition, rows)]
+    votes = [forest_votes(partition, rows, name) for name in forests]
+    votes += list(ridge_votes(partition, rows)) if partition.facts(RidgeWeights) else []
     votes += text_votes(partition, rows)
     if rows.probabilities.shape[1]:
         votes.append(rows.probabilities)

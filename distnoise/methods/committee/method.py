@@ -14,7 +14,7 @@ from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
 from distnoise.methods.committee.overlap import MeasureCommitteeOverlap
 from distnoise.methods.committee.ridge import pool_ridge
-from distnoise.methods.committee.text import pool_text
+from distnoise.methods.committee.text import is_only_text, pool_text
 from distnoise.methods.shared.assessment import assess, request_terms
 from distnoise.methods.shared.checks import SMALLEST_CLASS, beats_chance, spare_tiny_classes
 from distnoise.methods.shared.costs import CostTable, cost_matrix
@@ -77,15 +77,18 @@ class Committee(Method, frozen=True):
         emphasis = class_emphasis(job.class_counts)
         job.publish(Emphasis(emphasis))
         pool_forests(job, [effort.forest, short_rules(job)])
-        ridges = pool_ridge(job, feature_importance(job), hyperplanes=effort.hyperplanes, most_rows=effort.ridge_rows)
-        texts = pool_text(job)
+        texts, ridges = pool_text(job), 0
+        # On text alone, ridge and boosting see only the commonest words, and mostly learn the errors from them.
+        if not (text_alone := texts and is_only_text(job.encoding)):
+            importance = feature_importance(job)
+            ridges = pool_ridge(job, importance, hyperplanes=effort.hyperplanes, most_rows=effort.ridge_rows)
         members = 1 + ridges + texts + users_members
         anchors = find_anchors(job, members)
         (of_forest,), of_ridges, of_text, of_users = np.split(anchors.accuracies, np.cumsum([1, ridges, texts]))
         if job.runner.probability_classes and of_users[0] > IN_SAMPLE_ACCURACY > of_forest + IN_SAMPLE_LEAD:
             job.warn("The probabilities agree with every label. If they are not out-of-fold, they hide the wrong ones.")
         trees_lag = max([*of_ridges, *of_text]) - of_forest > TREES_LAG_BY
-        boosting = None if trees_lag and rows > CHEAP_BOOSTING_ROWS else effort.boosting
+        boosting = None if text_alone or (trees_lag and rows > CHEAP_BOOSTING_ROWS) else effort.boosting
         weights = starting_weights(members + (boosting is not None), emphasis.max())
         start = starting_model(anchors.counts, anchors.labels, weights, emphasis)
         one_way = one_way_confusion(anchors.counts)

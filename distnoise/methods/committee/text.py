@@ -15,8 +15,7 @@ from distnoise.engine.replies import Sums, from_fixed, to_fixed
 from distnoise.errors import InputError
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
-from distnoise.models.noise.model import normalised
-from distnoise.table.features.encoding import TextColumn
+from distnoise.table.features.encoding import Encoding, TextColumn
 
 if TYPE_CHECKING:
     from distnoise.models.ngrams import Ngrams
@@ -27,10 +26,13 @@ MOST_SUMS = 4_000_000
 FEWEST_BUCKETS, MOST_BUCKETS, BUCKETS_A_ROW = 1024, 2**17, 64
 MOST_ROWS = 100_000
 BLOCK_ROWS = 4096
-PRIOR_MASS = 3.0
-"""From 1 to 10 rank the labels of `benchmarks.text` about equally well."""
-SHARPNESS = 0.5
-"""Naive Bayes counts a word again in each of its n-grams, so its odds are tempered."""
+PRIOR_MASS = 1.0
+"""From 1 to 3 rank the labels of `benchmarks.text` about equally well."""
+SHARPNESS = 1.2
+"""Naive Bayes's log-odds grow with the logarithm of the number of classes, and are scaled by this over it.
+
+They must stay above the noise model's floor on votes, or an unlikely label would count like an impossible one.
+"""
 NAMED_WORDS = 3
 WEAKEST_WORD = 0.25
 """A word is named if it counts this much of what the text's strongest word does."""
@@ -86,6 +88,10 @@ class SumNgrams(Request[Sums], frozen=True):
         return Sums(counts, sums, np.arange(self.folds) * partition.n_classes)
 
 
+def is_only_text(encoding: Encoding) -> bool:
+    return all(isinstance(column, TextColumn) for column in encoding.columns)
+
+
 def pool_text(job: Job) -> int:
     """Fit and publish the member where it applies, and return how many members that adds."""
     rows, n_classes = int(job.class_counts.sum()), len(job.classes)
@@ -112,12 +118,12 @@ def _for_scoring(partition: Partition, rows: Rows) -> tuple["Ngrams", tuple[Arra
 
 
 def text_votes(partition: Partition, rows: Rows) -> list[Array]:
-    """(rows, classes) probabilities, if there is such a member."""
+    """(rows, classes) votes from 0 to 1, if there is such a member."""
     if not partition.facts(TextWeights):
         return []
     ngrams, model = _for_scoring(partition, rows)
-    odds = SHARPNESS * ngrams.scores(*model).T
-    return [normalised(np.exp(odds - odds.max(axis=0))).T]
+    odds = SHARPNESS / np.log2(2 * partition.n_classes) * ngrams.scores(*model)
+    return [np.exp(odds - odds.max(axis=1, keepdims=True))]
 
 
 def word_reasons(partition: Partition, rows: Rows, other: Array) -> tuple[Array, Array]:

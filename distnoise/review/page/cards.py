@@ -80,7 +80,7 @@ class Cards:
         }
 
     def _reason(self, number: int) -> str:
-        return str(self._cell("reason", number) or self._cell("_doubt", number) or "")
+        return str(self._cell("reason", number) or self._cell("_evidence", number) or "")
 
     def _cell(self, column: str, number: int) -> Any:
         return self.shortlist[column][number].as_py() if column in self.shortlist.column_names else None

@@ -1,4 +1,4 @@
-// Users' text is only ever set as `textContent`, so it cannot become markup.
+// Users' text is only ever set as text nodes, so it cannot become markup.
 const byId = (id) => document.getElementById(id);
 const LONG_TEXT = 280;
 const LISTED_CLASSES = 200;
@@ -11,6 +11,12 @@ const decidedHere = [];
 
 function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className, dir: "auto" });
+}
+
+// A long name such as card_payment_fee may break after each underscore.
+function breakable(node, name) {
+  node.replaceChildren(...name.split(/(?<=_)/).flatMap((part) => [part, document.createElement("wbr")]));
+  return node;
 }
 
 function say(id, text) {
@@ -63,8 +69,8 @@ function show(next) {
     }));
   }
   byId("content").scrollTop = 0;
-  say("given", card.given);
-  say("suggested", card.suggested ?? "none");
+  breakable(byId("given"), card.given);
+  breakable(byId("suggested"), card.suggested ?? "none");
   byId("accept").disabled = card.suggested === null;
   say("reason", card.reason);
   byId("similar").replaceChildren();
@@ -131,7 +137,7 @@ function listClasses() {
   const rank = (name) => (folded(name) === typed ? 0 : folded(name).startsWith(typed) ? 1 : 2);
   const names = classes[card.label].filter((name) => typed.split(" ").every((word) => folded(name).includes(word)));
   byId("classes").replaceChildren(...names.sort((a, b) => rank(a) - rank(b)).slice(0, LISTED_CLASSES).map((name, place) => (
-    Object.assign(element("li", name), { role: "option", id: `class-${place}`, onclick: () => choose(name) })
+    Object.assign(breakable(element("li", ""), name), { role: "option", id: `class-${place}`, onclick: () => choose(name) })
   )));
   highlight(byId("classes").firstChild);
 }

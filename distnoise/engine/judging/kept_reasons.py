@@ -11,9 +11,9 @@ from distnoise.engine.messages import Judge, LearntClasses
 from distnoise.models.kernel import Array
 
 
-def with_doubts(shortlist: pa.Table, partition: Partition, encoded: Rows, positions: Array) -> pa.Table:
-    """Add `_doubt`: for a row without a reason, the evidence on its runner-up and its label."""
-    doubts, n_labels = np.full(shortlist.num_rows, "", object), len(partition.settings.labels)
+def with_kept_reasons(shortlist: pa.Table, partition: Partition, encoded: Rows, positions: Array) -> pa.Table:
+    """Add `_evidence`: for a row without a reason, the evidence on its runner-up and its label."""
+    reasons, n_labels = np.full(shortlist.num_rows, "", object), len(partition.settings.labels)
     position, label = np.divmod(shortlist["_position"].to_numpy(), n_labels)
     for number in range(n_labels if "runner_up" in shortlist.column_names else 0):
         about, runner_up = replace(partition, target=number), shortlist["runner_up"].fill_null(-1).to_numpy()
@@ -23,5 +23,5 @@ def with_doubts(shortlist: pa.Table, partition: Partition, encoded: Rows, positi
             own &= np.isin(runner_up, learnt.numbers)
             runner_up = np.searchsorted(learnt.numbers, runner_up)
         if own.any():
-            doubts[own] = about.fact(Judge).reasons(about, rows.take(own), runner_up[own])
-    return shortlist.append_column("_doubt", pa.array(doubts, pa.string()))
+            reasons[own] = about.fact(Judge).reasons(about, rows.take(own), runner_up[own])
+    return shortlist.append_column("_evidence", pa.array(reasons, pa.string()))
