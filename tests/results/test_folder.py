@@ -20,7 +20,7 @@ import distnoise
 from distnoise import DistnoiseError, InputError
 from distnoise.results import folder as module
 
-ENTRIES = ["report.html", "review.xlsx", "summary.json", "verdicts.parquet"]
+ENTRIES = ["report.html", "review.xlsx", "shortlist.parquet", "summary.json", "verdicts.parquet"]
 
 
 def scan(data, out, **options):

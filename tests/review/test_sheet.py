@@ -7,13 +7,16 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import distnoise
 from distnoise import InputError
+from distnoise.cli import app
 from distnoise.review.decisions import holds_decisions
 from distnoise.review.workbook import read_grids
 from tests.scans import AWKWARD, Abstaining, awkward_table, decide, read_log, read_review, scanned
 from tests.tables import noisy_table
+from tests.tickets import tickets
 
 
 @pytest.fixture
@@ -64,23 +67,23 @@ def test_users_text_stays_text(tmp_path):
     assert {line[header.index(AWKWARD[0])] for line in lines} == set(AWKWARD)
     assert {line[header.index("Row (data)")] for line in lines} == {str(2**60)}
     assert header.count("decision") == 1
-    assert sorted(drop_down(sheet)[2:]) == sorted(AWKWARD[:4])
+    assert sorted(drop_down(sheet)[4:]) == sorted(AWKWARD[:4])
 
-    row = next(int(line[1]) for line in lines if line[2] != AWKWARD[0])
+    row = next(int(line[1]) for line in lines if line[header.index("given_label")] != AWKWARD[0])
     assert by_reviewer(tmp_path, decide(sheet, {row: AWKWARD[0]})) == {row: AWKWARD[0]}
 
 
 def test_the_drop_down_holds_a_thousand_classes(tmp_path):
     classes = [f"class {number:04d}, of many" for number in range(1000)]
     scanned(tmp_path, pd.DataFrame({"x": np.arange(3000) % 7, "label": classes * 3}), method=Abstaining())
-    assert drop_down(tmp_path / "scan" / "review.xlsx") == ["keep", "remove", *classes]
+    assert drop_down(tmp_path / "scan" / "review.xlsx") == ["keep", "accept", "remove", "unsure", *classes]
 
 
 def test_classes_called_keep_and_remove(tmp_path):
     frame, _ = noisy_table(20, classes=2)
     scanned(tmp_path, frame.assign(label=["keep", "remove"] * 10), method=Abstaining())
     sheet = tmp_path / "scan" / "review.xlsx"
-    assert drop_down(sheet) == ["keep this row", "remove this row", "class: keep", "class: remove"]
+    assert drop_down(sheet) == ["keep this row", "accept", "remove this row", "unsure", "class: keep", "class: remove"]
     typed = {0: "class: remove", 1: "keep this row", 2: "remove this row", 3: "class: keep", 4: "keep"}
     assert by_reviewer(tmp_path, decide(sheet, typed)) == {0: "remove", 2: None, 3: "keep"}
     with pytest.raises(InputError, match="row 6 is unclear"):
@@ -238,3 +241,54 @@ def test_a_sheet_without_decisions_confirms_nothing_in_the_cleaned_file(tmp_path
     distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv")
     again = distnoise.scan(tmp_path / "clean.csv", "label", decisions=tmp_path / "scan" / "review.xlsx")
     assert again.summary["confirmed"] == []
+
+
+def test_the_text_comes_first_and_is_wrapped(tmp_path):
+    frame = tickets()[0].assign(priority=np.arange(600) % 3)[["priority", "label", "message"]]
+    scanned(tmp_path, frame)
+    header, first, *_ = openpyxl.load_workbook(tmp_path / "scan" / "review.xlsx").worksheets[0].iter_rows()
+    assert [cell.value for cell in header[2:7]] == ["message", "given_label", "predicted_label", "decision", "reason"]
+    assert (first[2].alignment.wrap_text, first[6].alignment.wrap_text) == (True, True)
+
+
+def test_accept_takes_the_suggestion_and_unsure_holds_the_row(tmp_path):
+    scanned(tmp_path)
+    review = read_review(sheet := tmp_path / "scan" / "review.xlsx").set_index("row")
+    (accepted, unsure, other), kept = review.query("action == 'relabel'").index[:3], review.query("action == 'keep'")
+    decide(sheet, {accepted: "Accept", unsure: "unsure", kept.index[0]: "accept"})
+    assert by_reviewer(tmp_path, sheet) == {accepted: review["predicted_label"][accepted]}
+    heading, changes = read_log(tmp_path / "clean.csv")
+    assert {change["row"] for change in changes} & {unsure, other} == {other}
+    assert heading["decisions"] == 2
+
+
+def test_a_class_called_accept_is_still_meant(tmp_path):
+    scanned(tmp_path, noisy_table(20)[0].assign(label=["accept", "unsure"] * 10), method=Abstaining())
+    sheet = tmp_path / "scan" / "review.xlsx"
+    assert drop_down(sheet)[:4] == ["keep", "accept the suggestion", "remove", "unsure of this row"]
+    typed = {0: "unsure", 1: "accept", 2: "unsure of this row"}
+    assert by_reviewer(tmp_path, decide(sheet, typed)) == {0: "unsure", 1: "accept"}
+
+
+def test_all_bad_cells_are_named_at_once(tmp_path, sheet):
+    rows = read_review(sheet)["row"]
+    decide(sheet, {rows[0]: "yes", rows[1]: "keep", rows[2]: "bich", rows[5]: "yes"})
+    with pytest.raises(InputError, match=r"3 lines .* lines 2, 7: .*'yes'.*keep.*accept.* line 4: .*mean 'birch'"):
+        by_reviewer(tmp_path, sheet)
+
+
+def test_a_preview_lists_every_change_and_takes_decisions(tmp_path):
+    frame, _ = noisy_table(8000, noise=0.2)
+    scanned(tmp_path, frame.assign(key=frame.index + 5), id="key")
+    command = ["apply", str(tmp_path / "scan"), "--preview", str(preview := tmp_path / "changes.xlsx")]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    assert isinstance(CliRunner().invoke(app, command).exception, InputError)
+    listed = read_review(preview).sort_values("row")
+    distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv")
+    changes = {change["row"]: change["new_label"] for change in read_log(tmp_path / "clean.csv")[1]}
+    assert len(changes) > 1000
+    assert dict(zip(listed["row"], listed["predicted_label"], strict=True)) == changes
+    assert listed["girth"].astype(float).tolist() == frame["girth"][listed["row"]].tolist()
+    assert (listed["key"].astype(int) == listed["row"] + 5).all()
+    done = distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv", decide(preview, {min(changes): "keep"}))
+    assert done["relabelled"] == len(changes) - 1

@@ -10,7 +10,7 @@ import numpy as np
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.job import Job
-from distnoise.engine.messages import Fact, Request
+from distnoise.engine.messages import Fact, FoldByRow, Request
 from distnoise.engine.replies import Sums, from_fixed, to_fixed
 from distnoise.errors import InputError
 from distnoise.models import hashing
@@ -50,6 +50,14 @@ def _ngrams(rows: Rows, buckets: int) -> "Ngrams":
     return rows.texts.ngrams(buckets)
 
 
+def _folds(partition: Partition, rows: Rows, ngrams: "Ngrams", count: int) -> Array:
+    """Folds go by row where many rows agree in their common words. This member would still recognise a copy."""
+    if not partition.facts(FoldByRow):
+        return rows.folds(count, "text")
+    words = ngrams.by_kind[0]
+    return hashing.buckets(words @ hashing.buckets(np.arange(words.shape[1]), 2**30).astype(np.int64), count, "text")
+
+
 def _blocks(partition: Partition, share: float, buckets: int) -> list[tuple[Rows, "Ngrams"]]:
     def count() -> list[tuple[Rows, "Ngrams"]]:
         used = np.flatnonzero(hashing.uniform(partition.sample.ids, "n-grams") < share)
@@ -82,7 +90,7 @@ class SumNgrams(Request[Sums], frozen=True):
         n_groups = self.folds * partition.n_classes
         counts, sums = np.zeros(n_groups, np.int64), np.zeros((n_groups, *self.rarity.shape), np.int64)
         for rows, ngrams in _blocks(partition, self.share, self.rarity.shape[1]):
-            groups = rows.folds(self.folds, "text") * partition.n_classes + rows.labels
+            groups = _folds(partition, rows, ngrams, self.folds) * partition.n_classes + rows.labels
             counts += np.bincount(groups, minlength=n_groups)
             ngrams.add_to(sums, to_fixed(ngrams.scales(self.rarity)), groups)
         return Sums(counts, sums, np.arange(self.folds) * partition.n_classes)
@@ -114,7 +122,8 @@ def pool_text(job: Job) -> int:
 def _for_scoring(partition: Partition, rows: Rows) -> tuple["Ngrams", tuple[Array, Array, Array]]:
     fact = partition.fact(TextWeights)
     weights = partition.model("text weights", lambda: fact.by_fold.astype(np.int32, order="C"))
-    return _ngrams(rows, weights.shape[2]), (fact.rarity, weights, rows.folds(weights.shape[1], "text"))
+    ngrams = _ngrams(rows, weights.shape[2])
+    return ngrams, (fact.rarity, weights, _folds(partition, rows, ngrams, weights.shape[1]))
 
 
 def text_votes(partition: Partition, rows: Rows) -> list[Array]:
