@@ -165,7 +165,7 @@ def test_on_an_object_store_a_scan_is_replaced_whole_or_not_at_all(folder, s3_op
             scan(folder / "0.parquet", url, storage_options=s3_options)
     assert stored() == before
     assert len(scan(folder / "0.parquet", url, storage_options=s3_options).verdicts) == 500
-    assert len(stored()) == 4
+    assert len(stored()) == 5
 
 
 PAUSED_SCAN = """

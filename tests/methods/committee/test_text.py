@@ -89,7 +89,7 @@ def test_sites_count_no_ngrams():
     result = distnoise.scan(
         sites,
         "label",
-        policy={site: {"text_columns": ["message"]} for site in sites},
+        policy=distnoise.Policy(text_columns=["message"]),
         progress=lambda s, _: stages.append(s),
     )
     assert result.summary["flagged"]
