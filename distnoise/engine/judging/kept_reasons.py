@@ -17,7 +17,7 @@ def with_kept_reasons(shortlist: pa.Table, partition: Partition, encoded: Rows, 
     position, label = np.divmod(shortlist["_position"].to_numpy(), n_labels)
     for number in range(n_labels if "runner_up" in shortlist.column_names else 0):
         about, runner_up = replace(partition, target=number), shortlist["runner_up"].fill_null(-1).to_numpy()
-        rows = about.for_method(encoded.take(np.searchsorted(positions, position)))
+        rows = about.for_method(encoded.take(np.searchsorted(positions, np.asarray(position))))
         own = (label == number) & (shortlist["reason"].to_numpy() == "") & (runner_up >= 0) & (rows.labels >= 0)
         for learnt in about.facts(LearntClasses)[-1:]:
             own &= np.isin(runner_up, learnt.numbers)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 MOST_CHARACTERS = 2000
 """Of each cell. The start of a long text tells its class about as well as all of it."""
+LEAST_DISTINCT = 0.2
+"""A column with a smaller share of different cells is a category."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ def prose_columns(table: pa.Table) -> list[str]:
     """The columns that, going by these rows, mostly hold phrases that differ from each other."""
 
     def is_prose(cells: pa.ChunkedArray) -> bool:
-        own = measure(values.plain(cells), 1.0)
-        return own.phrases > own.present / 2 > max(own.dates) and own.repeated < 0.8 * own.present
+        texts = values.texts(values.plain(cells)).drop_null()
+        if len(texts.unique()) <= LEAST_DISTINCT * len(texts):
+            return False
+        own = measure(texts, 1.0)
+        return own.phrases > own.present / 2 > max(own.dates)
 
     return [own.name for own in table.schema if values.kind_of(own.type) == "text" and is_prose(table[own.name])]
