@@ -46,6 +46,7 @@ def scan(
     annotator: Names = (),
     item: Hashable = None,
     pred_probs: Any = None,
+    embed: Location | None = None,
     label_origin: str | None = None,
     decisions: Any = None,
     trusted: Hashable = None,
@@ -111,6 +112,7 @@ def scan(
         pred_probs,
         plan.unlabelled,
         splits_labels=not (at_sites or has_votes) and (plan.method.takes_classes or len(settings.labels) == 1),
+        embed=None if embed is None else os.fspath(embed),
     )
     where = Where(client, scheduler, workers)
     if not at_sites:
@@ -124,8 +126,8 @@ def scan(
             "--by does not work across sites, since the names and sizes of slices would leave them. "
             "A site's owner can scan its own table with --by."
         )
-    if where != Where() or pred_probs is not None:
-        raise InputError("Sites take no cluster or probabilities from the analyst.")
+    if where != Where() or pred_probs is not None or embed is not None:
+        raise InputError("Sites take no cluster or probabilities, and no --embed, from the analyst.")
     if decisions and (kit is not None or not isinstance(decisions, Mapping)):
         raise InputError(
             "Decisions stay at their site. Its owner names them with `distnoise site --decisions`; "
@@ -158,6 +160,8 @@ def _scan_own_data(
         if (poll := open_poll(session.input, plan.method)) is not None:
             plan = replace(plan, origin=plan.origin or "judged", weigh_votes=poll.weigh)
         decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
+        if reading.embed is not None:
+            session.embed(reading.embed, plan.progress)
         session.follow(decided)
         if isinstance(settings.label_form, Tags):  # which has dealt with the marks for no label
             plan = replace(plan, unlabelled=[])

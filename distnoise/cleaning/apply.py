@@ -32,11 +32,11 @@ from distnoise.engine.job import Progress, no_progress
 from distnoise.engine.judging.delivery import id_verdict_name
 from distnoise.engine.judging.review import Review
 from distnoise.errors import InputError
-from distnoise.results.folder import SHEET, SUMMARY, VERDICTS
+from distnoise.results.folder import JOURNAL, SHEET, SUMMARY, VERDICTS
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import FORMAT_VERSION, Summary
 from distnoise.review.choices import classes_of
-from distnoise.review.decisions import Sheets, read_sheets, sheet_names
+from distnoise.review.decisions import Sheets, read_sheets, sheet_names, sheets_in
 from distnoise.review.matching import Matcher, find_rows
 from distnoise.review.stamp import data_version, input_files
 from distnoise.table.sources import arrow_frames, frames
@@ -47,7 +47,7 @@ Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class _Scan:
+class OpenedScan:
     summary: Summary
     verdicts: Callable[[], Iterator[pa.Table]]
     folder: str | None
@@ -81,7 +81,7 @@ def apply(
         opened = _from_result(scan, storage_options)
         data = scan.data if data is None and not scan.summary.get("inputs") else data
     else:
-        opened = _from_folder(os.fspath(scan), storage_options)
+        opened = open_scan_folder(os.fspath(scan), storage_options)
     if per_item and has_column_for_each_annotator(opened.summary):
         return _tabulate_items(opened, out, decisions, data)
     opened = replace(opened, per_item=per_item)
@@ -100,7 +100,7 @@ def apply(
     return _clean_frame(opened, data, decisions, accept, scan)
 
 
-def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
+def open_scan_folder(folder: str, storage_options: dict[str, Any] | None) -> OpenedScan:
     files, path = locate(folder, storage_options)
     name = without_credentials(folder).rstrip("/")
     if not files.isfile(f"{path}/{SUMMARY}"):
@@ -119,7 +119,7 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
     if not files.exists(f"{path}/{VERDICTS}"):
         remedy = "Run apply at each site, on its own folder of this job." if summary["sites"] else "Scan again."
         raise InputError(f"{name} holds no verdicts. {remedy}")
-    return _Scan(
+    return OpenedScan(
         summary,
         lambda: stored_verdicts(files, f"{path}/{VERDICTS}", labels, _id_name(summary)),
         folder.rstrip("/"),
@@ -127,9 +127,9 @@ def _from_folder(folder: str, storage_options: dict[str, Any] | None) -> _Scan:
     )
 
 
-def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> _Scan:
+def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> OpenedScan:
     if result.out is not None:
-        scan = _from_folder(result.out, storage_options)
+        scan = open_scan_folder(result.out, storage_options)
         if scan.summary["job"] != result.summary["job"]:
             raise InputError(f"{result.out} now holds another scan than this result's. Pass the folder instead.")
         return scan
@@ -137,19 +137,24 @@ def _from_result(result: ScanResult, storage_options: dict[str, Any] | None) -> 
         raise InputError("Sites clean their own data. Scan with `out`, and apply each site's own folder.")
     labels = result.summary["labels"]
     read = cleaned_frames.partition_verdicts if frames.is_dask(result.data) else frame_verdicts
-    return _Scan(result.summary, lambda: read(result.verdicts, labels, _id_name(result.summary)), None, storage_options)
+    return OpenedScan(
+        result.summary, lambda: read(result.verdicts, labels, _id_name(result.summary)), None, storage_options
+    )
 
 
 def _id_name(summary: Summary) -> str | None:
     return None if summary.get("id_column") is None else id_verdict_name(summary["id_column"])
 
 
-def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]) -> tuple[Acceptance, dict[str, Any]]:
+def reviewed(
+    scan: OpenedScan, sheets: Sheets, accept: str, version: Callable[[], str]
+) -> tuple[Acceptance, dict[str, Any]]:
     """Add the sheets' decisions to those of the scan. Also return the entries about them for the result and log."""
     summary, names = scan.summary, sheet_names(sheets)
     if (is_own := not names) and scan.folder is not None:
-        files, path = locate(f"{scan.folder}/{SHEET}", scan.storage_options)
-        names = [f"{scan.folder}/{SHEET}"] * files.exists(path)
+        names = sheets_in(scan.folder, [SHEET], scan.storage_options)
+    if scan.folder is not None:
+        names += sheets_in(scan.folder, [JOURNAL], scan.storage_options)
     lines, warnings = read_sheets(names, scan.storage_options, summary.get("id_column"))
     known = msgspec.convert(summary.get("decisions", []), list[Decision])
     classes = {label: classes_of(summary, label) for label in summary["labels"]}
@@ -175,7 +180,8 @@ def _review(scan: _Scan, sheets: Sheets, accept: str, version: Callable[[], str]
         "warnings": [*([] if is_own and not typed else warnings), *lost, *review.warnings],
     }
     # Folders of format 1 lack the evidence that a calibration needs to change their actions.
-    acceptance = Acceptance(accept, review.decisions, review.calibration if summary["format_version"] > 1 else None)
+    calibration = review.calibration if summary["format_version"] > 1 else None
+    acceptance = Acceptance(accept, review.decisions, calibration, unsure=matcher.unsure)
     return one_row_for_each_item(acceptance, summary, scan.verdicts()) if scan.per_item else acceptance, about
 
 
@@ -183,10 +189,10 @@ def _paths(data: Any) -> list[Any]:
     return [data] if isinstance(data, str | os.PathLike) else list(data or [])
 
 
-def _tabulate_items(scan: _Scan, out: Location | None, sheets: Sheets, data: Any) -> Any:
+def _tabulate_items(scan: OpenedScan, out: Location | None, sheets: Sheets, data: Any) -> Any:
     """A table with a column for each annotator has none for the consensus, so that gets a table of its own."""
     summary, files = scan.summary, input_files(scan.summary)
-    acceptance, about = _review(scan, sheets, "safe", lambda: summary.get("data_version") or data_version(files, data))
+    acceptance, about = reviewed(scan, sheets, "safe", lambda: summary.get("data_version") or data_version(files, data))
     table = consensus_table(acceptance, summary, scan.verdicts())
     if out is None:
         return table.to_pandas()
@@ -195,11 +201,13 @@ def _tabulate_items(scan: _Scan, out: Location | None, sheets: Sheets, data: Any
     return write_consensus(table, output, {"job": summary["job"], **about})
 
 
-def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress) -> dict[str, Any]:
+def _clean_files(
+    scan: OpenedScan, out: str, sheets: Sheets, accept: str, data: Any, progress: Progress
+) -> dict[str, Any]:
     summary, version = scan.summary, data_version(input_files(scan.summary))
     progress("open", None)
     files = reopen_inputs(summary, _paths(data), scan.folder, scan.storage_options)
-    acceptance, about = _review(scan, sheets, accept, lambda: version)
+    acceptance, about = reviewed(scan, sheets, accept, lambda: version)
     output = choose_output(out, files, scan.folder, scan.storage_options)
     progress("apply", None)
     with staged(output) as (target, log), TemporaryFile() as changes:
@@ -214,10 +222,10 @@ def _clean_files(scan: _Scan, out: str, sheets: Sheets, accept: str, data: Any, 
     return {"out": output.name, "log": output.name + LOG_SUFFIX, **done}
 
 
-def _clean_frame(scan: _Scan, data: Any, sheets: Sheets, accept: str, given: Location | ScanResult) -> Any:
+def _clean_frame(scan: OpenedScan, data: Any, sheets: Sheets, accept: str, given: Location | ScanResult) -> Any:
     labels, scanned = scan.summary["labels"], scan.summary.get("data_version")
     form, version = label_form(scan.summary), cache(lambda: scanned or data_version([], data))
-    acceptance, about = _review(scan, sheets, accept, version)
+    acceptance, about = reviewed(scan, sheets, accept, version)
     if isinstance(given, ScanResult) and frames.is_dask(data):
         return cleaned_frames.cleaned_dask_frame(data, given.verdicts, labels, acceptance, form)
     if arrow_frames.is_arrow_frame(data):

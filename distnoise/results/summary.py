@@ -80,6 +80,7 @@ def describe_input(files: Sequence[InputFile], settings: Settings, reading: Read
         "group_column": settings.group,
         "by_columns": settings.by,
         "trusted_column": settings.trusted,
+        "embed": reading.embed,
         "ignore": settings.only_shown,
         "label_form": msgspec.to_builtins(settings.label_form),
         "read_options": {

@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import IO, Any
 
 from distnoise.engine.data.decisions import Place, sample_sizes
 from distnoise.errors import InputError, folded_name, nearest
-from distnoise.results.shown import users_title
+from distnoise.results.folder import JOURNAL, SHEET
+from distnoise.results.shown import OWN_COLUMNS, users_title
 from distnoise.review.choices import CLASS_PREFIX, ROW_SUFFIX
+from distnoise.review.journal import read_journal
 from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
 from distnoise.review.workbook import Grid, read_grids
 from distnoise.table.storage.locations import locate
@@ -19,7 +22,7 @@ from distnoise.table.storage.stored_file import without_credentials
 EARLIER_SHEET = "Decided earlier"
 EARLIER_SHEETS = (EARLIER_SHEET, "Confirmed earlier")
 """The second is format 1's, whose rows have no `decision` and were all kept."""
-READ_COLUMNS = ("source", "row", "label", "decision", "given_label", "sampled", "scan", "skimmed", "removed")
+READ_COLUMNS = (*OWN_COLUMNS, "skimmed", "removed")
 THOROUGH_SHARE = 0.8
 """A reviewer who decides fewer of the rows, down to the last one decided, has picked some out."""
 Sheets = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
@@ -38,6 +41,7 @@ class Line:
     """How many rows of its worksheet are marked as sampled."""
     among_skipped: bool
     """Whether many of its worksheet's rows of the same kind, sampled or not, were left blank on the way down."""
+    from_page: bool = False
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -62,7 +66,7 @@ class Line:
     @property
     def skimmed(self) -> bool:
         """A list that was made by hand, or from which rows were deleted, does not show what was passed over."""
-        if self.earlier:
+        if self.earlier or self.from_page:
             return self["skimmed"] == "yes"
         if self.stamp is None:
             return self.among_skipped or not self.sample
@@ -105,20 +109,61 @@ def read_sheets(
     sheets: Sheets, storage_options: dict[str, Any] | None, id_column: str | None
 ) -> tuple[list[Line], list[str]]:
     """The lines of all the sheets, and warnings."""
-    lines, warnings = [], []
-    for sheet in sheet_names(sheets):
+    lines: list[Line] = []
+    warnings: list[str] = []
+    empty: list[str] = []
+    for sheet in _with_journals(sheet_names(sheets), storage_options):
         name, (files, path) = without_credentials(sheet), locate(sheet, storage_options)
         if not files.isfile(path):
             raise InputError(f"{name}: there is no such review sheet.")
         lines += (own := _lines(files.cat_file(path), name, id_column))
         if not any(line.decided for line in own):
-            warnings.append(f"{name} holds no decisions. Was it saved?")
+            empty += [] if PurePath(path).name == JOURNAL else [name]
         elif not any(line.stamp or not line["row"] for line in own if line.decided):
             warnings.append(f"{name} has no column `scan`, so it could not be tied to this version of the data.")
-    return lines, warnings
+    on_page = any(line.from_page for line in lines)
+    unsaved = [name for name in empty if not (on_page and PurePath(name).name == SHEET)]
+    return _with_samples_as_asked(lines), [f"{name} holds no decisions. Was it saved?" for name in unsaved] + warnings
+
+
+def sheets_in(folder: str, names: Sequence[str], storage_options: dict[str, Any] | None) -> list[str]:
+    files, path = locate(folder, storage_options)
+    return [f"{folder.rstrip('/')}/{name}" for name in names if files.isfile(f"{path}/{name}")]
+
+
+def _with_journals(sheets: list[str], storage_options: dict[str, Any] | None) -> list[str]:
+    """A scan's folder, or its own sheet, also stands for the decisions of its page. Each file is named once."""
+    found: dict[str, str] = {}
+    for sheet in sheets:
+        files, path = locate(sheet, storage_options)
+        own = sheets_in(sheet, [SHEET, JOURNAL], storage_options) if files.isdir(path) else []
+        if PurePath(sheet).name == SHEET:
+            own = [sheet, *sheets_in(sheet.removesuffix(SHEET) or ".", [JOURNAL], storage_options)]
+        found |= {locate(name, storage_options)[1]: name for name in own or [sheet]}
+    return list(found.values())
+
+
+def _with_samples_as_asked(lines: list[Line]) -> list[Line]:
+    """The page asks in random order and lets no row be skipped, so the rows that it asked about are a whole sample.
+
+    That does not hold once a sheet has decided a part of the same sample.
+    """
+    asked = Counter(line.sample for line in lines if line.from_page and line.sample)
+    in_sheets = {line.sample for line in lines if asked and line.decided and not line.from_page}
+
+    def resized(line: Line) -> Line:
+        if not line.from_page or line.sample in ("", *in_sheets) or line.stamp is None:
+            return line
+        stamp = line.stamp._replace(sampled=f"{asked[line.sample]}of{sample_sizes(line.sample)[1]}")
+        return replace(line, cells=line.cells | {"scan": str(stamp)})
+
+    return list(map(resized, lines))
 
 
 def _lines(content: bytes, name: str, id_column: str | None) -> list[Line]:
+    if content.startswith(b"{"):
+        decided = enumerate(read_journal(content, name), 1)
+        return [Line(name, f"{name}, decision {n}", cells, False, 0, False, from_page=True) for n, cells in decided]
     try:
         grids = read_grids(content)
     except ValueError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,9 @@ from distnoise.table.piece import Piece, cells_per_row, text_sizes
 from distnoise.table.sources.dask_partitions import FramePiece
 from distnoise.table.sources.probabilities import Probabilities
 from distnoise.threads import in_threads
+
+if TYPE_CHECKING:
+    from distnoise.table.sources.embeddings import Embedder
 
 SHARD_ABOVE_ROWS = 100_000
 SHARDS = 4
@@ -45,6 +48,7 @@ class Store:
     mixed: bool = True
     """Whether it is the whole input, so that its partitions are fair samples however the rows were sorted."""
     probabilities: Probabilities | None = None
+    embedder: "Embedder | None" = None
     learnt_from: "Store | None" = None
     """Other rows that stand in for these in the sample, as a site's snapshot does."""
     decided: pa.Table | None = None
@@ -87,9 +91,13 @@ class Store:
                 yield batch, np.arange(start, start + batch.num_rows)
             start += batch.num_rows
 
+    def read(self, piece: Piece, columns: list[str] | None) -> Iterator[pa.Table]:
+        """A piece's batches with any embeddings, and without probabilities."""
+        return piece.batches(columns) if self.embedder is None else self.embedder.beside(piece.batches, columns)
+
     def _tables(self, piece: int, columns: list[str] | None) -> Iterator[pa.Table]:
         own = columns and [name for name in columns if not name.startswith(PROBABILITIES)]
-        batches = self.pieces[piece].batches(own)
+        batches = self.read(self.pieces[piece], own)
         if self.probabilities is None or (columns is not None and own == columns):
             yield from batches
             return

@@ -21,9 +21,7 @@ def shortlist_batch(verdicts: pa.Table, positions: Array, draws: Array, batch: p
     `draws` are sampled, and one whose draw is infinite is never listed.
     """
     chosen, sampled = _choose(verdicts, positions, draws)
-    shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
-    cells = batch.select(shown[:SHOWN_COLUMNS]).take(rows[chosen])
-    struct = pa.StructArray.from_arrays(list(map(_shortened, cells.columns)), cells.column_names)
+    struct = shown_cells(batch, rows[chosen])
     added = {"sampled": sampled, "cells": struct, "_position": positions[chosen], "_draw": draws[chosen]}
     table = verdicts.take(chosen)
     for name, column in added.items():
@@ -35,6 +33,12 @@ def _shortened(column: pa.ChunkedArray) -> pa.Array:
     cells = values.plain(column)
     is_long = cells.type in (pa.string(), pa.large_string()) and values.is_long_text(cells)
     return pc.utf8_slice_codeunits(cells, 0, SHOWN_CHARACTERS) if is_long else cells
+
+
+def shown_cells(batch: pa.Table, rows: Array) -> pa.StructArray:
+    shown = [field.name for field in batch.schema if values.kind_of(field.type) not in ("vector", "other")]
+    cells = batch.select(shown[:SHOWN_COLUMNS]).take(rows)
+    return pa.StructArray.from_arrays(list(map(_shortened, cells.columns)), cells.column_names)
 
 
 def merge_shortlists(shortlists: list[pa.Table]) -> pa.Table:

@@ -95,7 +95,7 @@ def contribution_of(
     """`offered` are the features and labels. Without a `folder` nothing is frozen."""
     own, current = opened.settings, opened.stores[0]
     offered = sorted({*offered, *filter(None, [own.trusted])})
-    if (reviewed := current.with_decisions(decisions)).decided or current.label_form:
+    if (reviewed := current.with_decisions(decisions)).decided or own.label_form:
         pieces = enumerate(current.pieces)
         current = Store(
             [_CorrectedRows("", 0, piece.rows, reviewed, number) for number, piece in pieces], current.schema

@@ -122,7 +122,6 @@ class ScanAlone(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     origin: str | None
     unlabelled: list[str] | None
     certain: list[str]
-    unlabelled: list[str] | None = None
     warnings: list[str]
 
 
