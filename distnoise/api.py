@@ -84,7 +84,7 @@ def scan(
     unlabelled = getattr(method, "unlabelled", None) if unlabelled is None else unlabelled
     blanks = None if unlabelled is None else _names(unlabelled, None)
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
-    annotators, at_sites = _names(annotator, data), kit is not None or isinstance(data, Mapping)
+    annotators = _names(annotator, data)
     if kit is None and label is None and len(annotators) < 2:
         raise InputError("Name the label column with --label.")
     passed = data
@@ -94,6 +94,7 @@ def scan(
         from distnoise.table.sources.matrices import with_labels
 
         data, label = with_labels(data, label)
+    at_sites = kit is not None or isinstance(data, Mapping)
     settings = Settings(
         labels=_names(label, data),
         id_column=None if id is None else str(id),

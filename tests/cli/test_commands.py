@@ -32,6 +32,8 @@ def test_a_scan_writes_its_folder_and_fails_a_pipeline_that_is_too_noisy(tmp_pat
         "summary.json",
         "report.html",
         "review.xlsx",
+        "shortlist.parquet",
+        "model.bin",
     }
     verdicts = pd.read_parquet(out / "verdicts.parquet")
     assert verdicts.loc[7, ["row", "source", "tag"]].tolist() == [7, "trees.csv", "0007"]

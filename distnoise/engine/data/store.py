@@ -162,7 +162,7 @@ def _width(store: Store, columns: list[str]) -> int:
     kinds = {name: values.kind_of(store.schema.field(name).type) for name in columns}
     vectors = [name for name in columns if kinds[name] == "vector"]
     texts = [name for name in columns if kinds[name] == "text"]
-    batches = (batch for piece in store.pieces if vectors or texts for batch in piece.batches(vectors + texts))
+    batches = (batch for piece in store.pieces if vectors or texts for batch in store.read(piece, vectors + texts))
     if (first := next(batches, None)) is None:
         return len(columns)
     means = (text_sizes(first[name]).mean() for name in texts if first.num_rows)

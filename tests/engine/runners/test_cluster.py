@@ -198,7 +198,7 @@ def test_workers_read_and_write_object_storage(client, folder, expected, s3_opti
     result = scan("s3://lake/trees", client=client, out="s3://lake/scan/", storage_options=s3_options)
     assert_frame_equal(result.verdicts, expected["partitioning"], check_exact=True)
     s3.invalidate_cache()
-    assert len(s3.ls("lake/scan")) == 4
+    assert len(s3.ls("lake/scan")) == 6
     with pytest.raises(DistnoiseError) as caught:
         scan("s3://lake/trees", client=client, out="s3://no-such-bucket/scan", storage_options=s3_options)
     assert not s3.exists("no-such-bucket")

@@ -146,4 +146,5 @@ def test_an_adaptive_cluster_grows_from_nothing_to_its_maximum(start_cluster, fo
         client.cluster.adapt(minimum=0, maximum=3, interval="200ms", target_duration="500ms", wait_count=100)
         summary = scan(frame, client=client).summary
     assert len({worker for name, worker in traffic.ran if name == "distnoise-judge"}) == 3
-    assert summary | {"job": ""} == scan(frame).summary | {"job": ""}
+    # Copies are counted by row, so without a folder they do not come back from a cluster.
+    assert summary | {"job": ""} == scan(frame).summary | {"job": "", "duplicates": None}

@@ -207,7 +207,7 @@ def test_many_classes():
 
 def test_a_few_mistyped_labels_do_not_hide_the_wrong_ones():
     frame, wrong = noisy_table(3000, classes=4, gap=3)
-    frame.loc[:7, "label"] = [f"{name}{mark}" for name in CLASSES[:4] for mark in ".?"]
+    frame.loc[:7, "label"] = [f"{name}{mark}" for name in CLASSES[:4] for mark in "!?"]
     costs = pd.DataFrame(1 - np.eye(12), *[sorted(set(frame["label"]))] * 2)
     for options in ({}, {"costs": costs}, {"pred_probs": pd.DataFrame(1 / 12, frame.index, costs.index)}):
         result = distnoise.scan(frame, "label", **options)
