@@ -22,6 +22,7 @@ from distnoise.methods.run import Plan, run_job
 from distnoise.results.copies import about_copies
 from distnoise.results.folder import VERDICTS, scan_folder
 from distnoise.results.result import ScanResult
+from distnoise.results.saving import as_the_model_read, model_of, open_model, with_model
 from distnoise.results.summary import describe_input, new_job_name, summarise
 from distnoise.review.stamp import data_version
 from distnoise.table.labels.forms import Tags
@@ -39,6 +40,7 @@ def scan(
     *,
     method: Any = "committee",
     out: Location | None = None,
+    model: Any = None,
     id: Hashable = None,
     group: Hashable = None,
     ignore: Names = (),
@@ -85,6 +87,9 @@ def scan(
     blanks = None if unlabelled is None else _names(unlabelled, None)
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
     annotators = _names(annotator, data)
+    if model is not None:
+        plan = with_model(plan, saved := open_model(model, storage_options), pred_probs, bool(annotators or item))
+        label, embed = saved.label_columns if label is None else label, embed or saved.provenance.embed
     if kit is None and label is None and len(annotators) < 2:
         raise InputError("Name the label column with --label.")
     passed = data
@@ -115,6 +120,8 @@ def scan(
         splits_labels=not (at_sites or has_votes) and (plan.method.takes_classes or len(settings.labels) == 1),
         embed=None if embed is None else os.fspath(embed),
     )
+    if plan.model is not None and not at_sites:
+        settings, reading = as_the_model_read(plan.model, settings, reading)
     where = Where(client, scheduler, workers)
     if not at_sites:
         if policy is not None:
@@ -164,6 +171,9 @@ def _scan_own_data(
         if reading.embed is not None:
             session.embed(reading.embed, plan.progress)
         session.follow(decided)
+        if plan.model is not None:
+            features = list(filter(settings.is_feature, session.input.schema.names))
+            plan = replace(plan, model=plan.model.for_table(features, settings.labels))
         if isinstance(settings.label_form, Tags):  # which has dealt with the marks for no label
             plan = replace(plan, unlabelled=[])
         urls = [file.url for file in files]
@@ -174,16 +184,16 @@ def _scan_own_data(
             summary |= describe_input(files, settings, reading)
             summary |= {} if poll is None else poll.describe(summary)
             summary["warnings"][:0] = [*session.input.warnings, *warnings]
-            shortlist = session.shortlist()
+            shortlist, learnt = session.shortlist(), model_of(outcome, summary, settings)
             if folder is not None:
                 plan.progress("report", None)
                 summary["data_version"] = data_version(files, data)
-                folder.finish(summary, shortlist)
+                folder.finish(summary, shortlist, learnt)
         written = None if out is None else os.fspath(out)
         if not plan.method.judges:
             return ScanResult(summary, lambda: None)
         verdicts = session.verdicts(outcome.channel.facts, None if folder is None else f"{folder.path}/{VERDICTS}")
-        return ScanResult(summary, verdicts, written, shortlist, data=data)
+        return ScanResult(summary, verdicts, written, shortlist, data=data, model=learnt)
 
 
 def choose_method(method: Any, parameters: dict[str, Any]) -> Method:

@@ -18,6 +18,7 @@ def scan(
     shared: o.ScanOptions,
     out: o.Out = "distnoise-out",
     method: Annotated[str, typer.Option(metavar="NAME", help=", ".join(METHODS) + ".")] = "committee",
+    model: Annotated[str | None, o.option("DIR", "Judge with what this earlier scan learnt.")] = None,
     costs: Annotated[str | None, o.option("CSV", "True class by row, predicted by column.")] = None,
     probabilities: Annotated[
         str | None, o.option("FILE", "Your own out-of-fold probabilities, a column per class.")
@@ -46,6 +47,7 @@ def scan(
     keywords: dict[str, Any] = shared.keywords() | {
         "label_origin": label_origin,
         "embed": embed,
+        "model": model,
         "trusted": trusted,
         "by": by,
         "certain": certain,

@@ -14,14 +14,19 @@ from distnoise.models.kernel import Array
 from distnoise.table.features.encoding import Encoding
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from distnoise.engine.data.partition import Partition
     from distnoise.engine.data.rows import Rows
     from distnoise.engine.verdicts import Verdicts
 
 EVERY_TARGET = -1
+FAMILIAR = -1
 
 
 class Fact(msgspec.Struct, frozen=True, tag=True, kw_only=True):
+    is_learnt: ClassVar[bool] = True
+    """Whether it holds for later batches too, and so is part of a saved model."""
     target: int = EVERY_TARGET
     """The label column that this concerns. `Job` fills it in."""
 
@@ -54,6 +59,17 @@ class Doubts(Fact, frozen=True):
     """Adds to a method's verdicts on one batch."""
 
     def add_to(self, verdicts: "Verdicts", partition: "Partition", encoded: "Rows") -> None:
+        raise NotImplementedError
+
+
+class Familiarity(Fact, frozen=True):
+    """Tells the rows that are unlike those that a saved model learnt from. Nothing is fitted to them."""
+
+    def causes(self, partition: "Partition", batch: "pa.Table", codes: Array, labels: Array) -> Array:
+        """For each row FAMILIAR, or a number that says why it is not."""
+        raise NotImplementedError
+
+    def mark(self, verdicts: "Verdicts", partition: "Partition", causes: Array, labels: Array) -> None:
         raise NotImplementedError
 
 

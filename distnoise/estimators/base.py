@@ -7,12 +7,13 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from distnoise import api
 from distnoise.cleaning.frames import resampled_rows
 from distnoise.errors import InputError, folded_name
 from distnoise.models.kernel import Array
+from distnoise.results.saving import open_model
 from distnoise.table.sources import arrow_frames
 from distnoise.table.sources.frames import is_dask
 from distnoise.table.sources.matrices import is_sparse, with_labels
@@ -30,6 +31,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     ----------
     verdicts_ : DataFrame with one row for each row of X, as `scan` returns it.
     summary_ : dict, the scan's summary.
+    model_ : what the scan learnt, or None if the method cannot be saved.
     classes_ : array of the classes, as y has them.
     sample_indices_ : array of the positions of the rows that `fit_resample` returned.
     n_features_in_, feature_names_in_ : as in scikit-learn.
@@ -86,11 +88,28 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         if trusted is not None:
             data, options["trusted"] = _with_column(data, trusted, "trusted")
         result = api.scan(data, labels, method=self, tag_separator="none", **options)
-        self.verdicts_, self.summary_ = result.verdicts, result.summary
+        self.verdicts_, self.summary_, self.model_ = result.verdicts, result.summary, result.model
         self.classes_ = self._classes()
         return self
 
-    def _checked(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def _scan_unlabelled(self, X: Any, groups: Any, **options: Any) -> pd.DataFrame:
+        """The verdicts of the fitted model on rows without labels."""
+        check_is_fitted(self)
+        model = open_model(self, None)
+        data, _ = self._checked(X, "no_validation", reset=False)
+        if hasattr(self, "feature_names_in_") and not hasattr(data, "columns"):
+            data = pd.DataFrame(data, columns=self.feature_names_in_).infer_objects()
+        elif isinstance(data, pd.DataFrame) and not hasattr(self, "feature_names_in_"):
+            data = data.to_numpy()
+        blank = pd.Series([None] * data.shape[0], getattr(data, "index", None), dtype="str")
+        if model.provenance.group is not None:
+            has_column = groups is None and model.provenance.group in getattr(data, "columns", ())
+            cells = model.provenance.group if has_column else blank if groups is None else groups
+            data, options["group"] = _with_column(data, cells, "groups")
+        verdicts: pd.DataFrame = api.scan(data, blank, model=self, **options).verdicts
+        return verdicts
+
+    def _checked(self, X: Any, y: Any, reset: bool = True) -> tuple[Any, Any]:
         if is_dask(X) or is_dask(y):
             raise InputError("Estimators hold their verdicts in memory. Pass Dask frames to distnoise.scan.")
         if arrow_frames.is_arrow_frame(y):
@@ -100,10 +119,11 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         elif not isinstance(X, pd.DataFrame):
             if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
                 X = np.array(X, object)
-            X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, ensure_min_samples=2)
-        validate_data(
-            self, pd.DataFrame(columns=X.column_names) if isinstance(X, pa.Table) else X, y, skip_check_array=True
-        )
+            X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, ensure_min_samples=1 + reset)
+        named = pd.DataFrame(columns=X.column_names) if isinstance(X, pa.Table) else X
+        validate_data(self, named, y, reset=reset, skip_check_array=True)
+        if not reset:
+            return X, None
         if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
             y = y.iloc[:, 0]
         if isinstance(y, list | tuple):

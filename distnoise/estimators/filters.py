@@ -2,14 +2,20 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from distnoise.estimators.base import LabelFilter
+from distnoise.methods.committee.judge import PROBABILITY
+from distnoise.models.kernel import Array
+from distnoise.results.saving import open_model
 
 
 class CommitteeFilter(LabelFilter):
     """The default method. It relabels where it is sure, and never removes a row.
 
     `learner` is a scikit-learn classifier that joins the committee. `costs` is a DataFrame or a CSV file
-    with the true class by row and the predicted class by column.
+    with the true class by row and the predicted class by column. `class_probabilities` adds a column for each
+    class to the verdicts.
     """
 
     method_name = "committee"
@@ -19,6 +25,7 @@ class CommitteeFilter(LabelFilter):
         *,
         learner: Any = None,
         costs: Any = None,
+        class_probabilities: bool = False,
         label_origin: str | None = None,
         certain: Any = (),
         unlabelled: Any = None,
@@ -27,6 +34,7 @@ class CommitteeFilter(LabelFilter):
     ) -> None:
         self.learner = learner
         self.costs = costs
+        self.class_probabilities = class_probabilities
         self.label_origin, self.certain, self.accept, self.random_state = label_origin, certain, accept, random_state
         self.unlabelled = unlabelled
 
@@ -39,6 +47,24 @@ class CommitteeFilter(LabelFilter):
     ) -> tuple[Any, Any]:
         """X and y in their own types, with labels changed as each `action` says."""
         return self._resample(X, y, groups=groups, pred_probs=pred_probs, trusted=trusted)
+
+    def predict_proba(self, X: Any, groups: Any = None, pred_probs: Any = None) -> Array:
+        """The probability of each true class, in the order of `classes_`.
+
+        A row that `fit` saw gets it from models that did not see it; if that had `groups`, pass them again.
+        """
+        verdicts = self._scan_unlabelled(X, groups, pred_probs=pred_probs, class_probabilities=True)
+        if not self.summary_["judged"]:
+            rows = np.array([own["rows"] for own in self.summary_["by_class"]], float)
+            return np.tile(rows / rows.sum(), (len(verdicts), 1))
+        names = [PROBABILITY + name for name in open_model(self, None).encoding.targets[0].classes]
+        probabilities = verdicts.reindex(columns=names, fill_value=0).to_numpy(np.float64)
+        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+
+    def predict(self, X: Any, groups: Any = None, pred_probs: Any = None) -> Array:
+        """The likeliest true class of each row."""
+        likeliest = self.predict_proba(X, groups, pred_probs).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
 
 
 class PartitioningFilter(LabelFilter):

@@ -1,5 +1,6 @@
 """What each method asks, and what a partition does for it."""
 
+import pkgutil
 from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,12 @@ def method_class(name: str) -> "type[Method]":
     module, _, attribute = METHODS[name].rpartition(".")
     found: type[Method] = getattr(import_module(f"{__name__}.{module}"), attribute)
     return found
+
+
+def import_every_method() -> None:
+    """Define every message's class, which a site must do before it can read messages."""
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        import_module(module.name)
 
 
 def make_method(method: "str | type[Method]", parameters: Mapping[str, Any]) -> "Method":

@@ -27,6 +27,10 @@ class NoiseRange(NamedTuple):
     """The pairs of classes that cannot be told apart."""
     if_random: float = 0.0
     """The rate if errors ignore the features."""
+    margin: float | None = None
+    """If a saved model's decisions calibrate the scores: the range is their mean, give or take this."""
+    unjudged: float = 0.0
+    """The share of the labels that a saved model cannot judge. They may all be wrong."""
 
 
 class HiddenNoise(NamedTuple):

@@ -1,7 +1,7 @@
 """One job from start to end, the same on every runner."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from distnoise.errors import InputError, listing, nearest
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.columns.agree import Agreement, agree_on_columns
 from distnoise.methods.columns.classes import warn_of_unknown_classes
+from distnoise.methods.saved.model import SavedModel
+from distnoise.methods.shared.checks import SMALLEST_CLASS
 from distnoise.methods.slices.columns import agree_on_slices
 from distnoise.table.features.encoding import TextColumn
 from distnoise.table.values import ClassFinder
@@ -40,6 +42,8 @@ class Plan:
     counts_copies: bool = False
     weigh_votes: Callable[[list[Job]], list[Findings]] | None = None
     """Where labels are annotators' votes, it learns in the method's place, for all label columns at once."""
+    model: SavedModel | None = None
+    """Judge with it, and learn nothing."""
 
 
 @dataclass
@@ -59,6 +63,8 @@ def run_job(runner: Runner, plan: Plan) -> Outcome:
     with one_native_thread():
         if plan.sliced:
             agree_on_slices(channel, plan.date_order)
+        if plan.model is not None:
+            return _run_saved(channel, plan.model, plan)
         return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
 
 
@@ -69,12 +75,30 @@ def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
             findings = [_learn(plan.method, job) for job in agreement.jobs]
         else:
             findings = plan.weigh_votes(agreement.jobs)
-        review = channel.runner.review(channel.facts)
-        if review.calibration is not None:
-            channel.publish(review.calibration)
-        if plan.counts_copies and (register := register_for(agreement.jobs[0].encoding, agreement.jobs[0].rows)):
-            channel.publish(register)
-        totals = _deliver(channel, agreement.jobs) if plan.method.judges else {}
+        return _finish(channel, agreement, findings, plan)
+
+
+def _run_saved(channel: Channel, model: SavedModel, plan: Plan) -> Outcome:
+    from distnoise.methods.saved.batch import judge_batch
+    from distnoise.methods.saved.columns import agree_on_batch
+
+    jobs, comparison = agree_on_batch(channel, model.encoding, plan.date_order, plan.unlabelled)
+    _say_what_is_known(jobs, replace(plan, origin=plan.origin or model.all(Assessment)[0].origin))
+    findings = judge_batch(jobs, model, comparison, plan.method)
+    for job in jobs:
+        _spare_certain_classes(job)
+    return _finish(channel, Agreement(jobs, {}), findings, plan)
+
+
+def _finish(channel: Channel, agreement: Agreement, findings: list[Findings], plan: Plan) -> Outcome:
+    review = channel.runner.review(channel.facts)
+    if review.calibration is not None:
+        channel.publish(review.calibration)
+    if plan.counts_copies and (register := register_for(agreement.jobs[0].encoding, agreement.jobs[0].rows)):
+        channel.publish(register)
+    # In a batch, all the rows of a class may well be one or two wrong labels.
+    fewest_spared = 1 if plan.model is None else SMALLEST_CLASS
+    totals = _deliver(channel, agreement.jobs, fewest_spared) if plan.method.judges else {}
     return Outcome(plan.method, channel, agreement.jobs, findings, agreement.ignored, totals, review)
 
 
@@ -105,12 +129,16 @@ def _learn(method: Method, job: Job) -> Findings:
 
         findings.noise_range = findings.noise_range or assess_by_small_committee(job)
         take_second_opinions(job, findings)
-    if job.certain:
-        job.publish(Spared({job.classes.index(name): TRUSTED for name in job.certain}))
+    _spare_certain_classes(job)
     return findings
 
 
-def _deliver(channel: Channel, jobs: list[Job]) -> Totals:
+def _spare_certain_classes(job: Job) -> None:
+    if job.certain:
+        job.publish(Spared({job.classes.index(name): TRUSTED for name in job.certain}))
+
+
+def _deliver(channel: Channel, jobs: list[Job], fewest_spared: int) -> Totals:
     def judge_all() -> Totals:
         done = 0
 
@@ -127,14 +155,15 @@ def _deliver(channel: Channel, jobs: list[Job]) -> Totals:
     for own in totals.values():
         warn_of_unknown_classes(channel, list(own["unknown_classes"].rows))
     # Only the totals can show that a class would vanish. It is rare, so judging again beats a dry run each time.
-    spared = [_spare_emptied_classes(job, totals) for job in jobs if len(jobs) == 1 or not job.shared_classes]
+    alone = [job for job in jobs if len(jobs) == 1 or not job.shared_classes]
+    spared = [_spare_emptied_classes(job, totals, fewest_spared) for job in alone]
     return judge_all() if any(spared) else totals
 
 
-def _spare_emptied_classes(job: Job, pooled: Totals) -> bool:
+def _spare_emptied_classes(job: Job, pooled: Totals, fewest_rows: int) -> bool:
     by_class = pooled[job.encoding.targets[job.target].column]["by_class"]
     leaving = verdict_sums(by_class).may_leave
-    emptied = np.flatnonzero((leaving == by_class.rows) & (leaving > 0)).tolist()
+    emptied = np.flatnonzero((leaving == by_class.rows) & (leaving >= fewest_rows)).tolist()
     if emptied:
         reason = "disputed, like every row of its class; a class is never emptied"
         job.publish(Spared(dict.fromkeys(emptied, reason), review=True, still_flagged=True))

@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 
 from distnoise.engine.judging.delivery import Destination
 from distnoise.errors import DistnoiseError, InputError
+from distnoise.methods.saved.model import SavedModel
 from distnoise.results.summary import FORMAT_VERSION, Summary
 from distnoise.table.storage.atomic import (
     MOUNT_ENTRY,
@@ -34,8 +35,8 @@ from distnoise.table.storage.locations import is_file, is_local, lies_within, lo
 from distnoise.table.storage.stored_file import without_credentials
 
 VERDICTS, SUMMARY, REPORT, SHEET = "verdicts.parquet", "summary.json", "report.html", "review.xlsx"
-SHORTLIST, JOURNAL = "shortlist.parquet", "decisions.json"
-_ENTRIES = (VERDICTS, REPORT, SHEET, SHORTLIST, SUMMARY)
+SHORTLIST, JOURNAL, MODEL = "shortlist.parquet", "decisions.json", "model.bin"
+_ENTRIES = (VERDICTS, REPORT, SHEET, SHORTLIST, MODEL, SUMMARY)
 _STAGING = re.compile(r"\.distnoise-[0-9a-f]{8}")
 _STARTED, _SWAPPING, _EARLIER = "started", "swapping", "earlier-"
 
@@ -50,7 +51,7 @@ class ScanFolder:
     def destination(self) -> Destination:
         return Destination(self.filesystem, f"{self.staging}/{VERDICTS}", shortlist=True, scratch=self.staging)
 
-    def finish(self, summary: Summary, shortlist: pa.Table | None) -> None:
+    def finish(self, summary: Summary, shortlist: pa.Table | None, model: SavedModel | None) -> None:
         """Write the rest beside the verdicts, and put it all in place. No shortlist means only totals."""
         from distnoise.results.report import render_report
 
@@ -58,6 +59,8 @@ class ScanFolder:
             SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
             REPORT: render_report(summary, shortlist).encode(),
         }
+        if model is not None:
+            written[MODEL] = model.to_bytes()
         if shortlist is not None:
             from distnoise.review.sheet import write_sheet
 
@@ -71,7 +74,7 @@ class ScanFolder:
             self.filesystem.pipe_file(f"{self.staging}/{name}", content)
         # A reviewer may have saved decisions while the scan ran.
         _require_replaceable(self.filesystem, self.path)
-        self._swap([name for name in _ENTRIES if shortlist is not None or name in written])
+        self._swap([name for name in _ENTRIES if name in written or (name == VERDICTS and shortlist is not None)])
         for name in filter(_STAGING.fullmatch, _names_in(self.filesystem, self.path)):
             remove(self.filesystem, f"{self.path}/{name}")
 

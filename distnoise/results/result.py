@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from distnoise.errors import DistnoiseError
+from distnoise.methods.saved.model import SavedModel
 from distnoise.results.shown import suspects
 from distnoise.results.summary import Summary
 
@@ -30,6 +31,8 @@ class ScanResult:
     """What was scanned, as it was passed; `apply` cleans a frame from it."""
     table: Any = None
     """The rows that were scanned, if `data` gave them through Arrow."""
+    model: SavedModel | None = None
+    """What the scan learnt, if its method can be saved. Pass the result as another scan's `model`."""
 
     @cached_property
     def verdicts(self) -> Any:

@@ -119,6 +119,10 @@ def is_settled(summary: Summary) -> bool:
     low, high = summary["noise_rate_range"]
     if _is_measured(summary):
         return bool(high - low <= SETTLED_WIDTH and summary["measured"]["added_share"] <= SETTLED_ADDED)
+    if _of_batch(summary, "unfamiliar_share") > SETTLED_ADDED:
+        return False
+    if _of_batch(summary, "calibrated"):
+        return bool(high - low <= SETTLED_WIDTH)
     return summary["label_origin"] is not None and not hiding_columns(summary)
 
 
@@ -126,6 +130,11 @@ def hiding_columns(summary: Summary) -> list[str]:
     """The columns without which a second opinion found more noise."""
     found = (own for label in summary["labels"] for own in about_label(summary, label).get("second_opinions", []))
     return list(dict.fromkeys(own["column"] for own in found))
+
+
+def _of_batch(summary: Summary, detail: str) -> float:
+    """What judging with a saved model found, at its highest over the label columns."""
+    return float(max(about_label(summary, label)["details"].get(detail, 0) for label in summary["labels"]))
 
 
 def _is_measured(summary: Summary) -> bool:
@@ -147,6 +156,10 @@ def range_advice(summary: Summary, has_sheet: bool) -> str:
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])
     if _is_measured(summary):
         return f"About {estimate}, by {counted(summary['measured']['reviewed'], 'decision')}. To narrow it, {decide}."
+    if _of_batch(summary, "unfamiliar_share") > SETTLED_ADDED:
+        return f"The model cannot judge some rows; see the warning. To find out, {decide}."
+    if _of_batch(summary, "calibrated"):
+        return f"About {estimate}, by the decisions behind the model. To narrow it, {decide}."
     if hiding := hiding_columns(summary):
         return f"Wrong labels may be hidden by {listing(hiding)}; see the warning. To find out, {decide}."
     if high - low <= NARROW_WIDTH:

@@ -22,6 +22,7 @@ from distnoise.engine.settings import Settings
 from distnoise.engine.verdicts import ACTIONS, typed_classes
 from distnoise.methods.base import Findings
 from distnoise.methods.run import Outcome
+from distnoise.methods.saved.model import Provenance
 from distnoise.models.kernel import Array
 from distnoise.results.slices import about_slices
 from distnoise.table.sources.files import InputFile
@@ -48,6 +49,7 @@ def summarise(outcome: Outcome, name: str, schema: pa.Schema | None = None) -> S
         "method": method.name,
         "parameters": msgspec.json.decode(msgspec.json.encode(method, enc_hook=repr)),
         "seed": outcome.channel.seed,
+        "model": next((fact.job for fact in outcome.channel.facts if isinstance(fact, Provenance)), None),
         "labels": labels,
         "label_origin": jobs[0].origin,
         "certain": sorted({name for job in jobs for name in job.certain}),
@@ -166,12 +168,11 @@ def _rate_and_range(by_verdicts: float, findings: Findings, measured: Interval |
     rate, bounds = by_verdicts if findings.noise_rate is None else findings.noise_rate, findings.noise_range
     if bounds is None:
         return {"estimated_noise_rate": rate, "noise_rate_range": None}
+    low, high = bounds[:2] if bounds.margin is None else (max(0.0, rate - bounds.margin), rate + bounds.margin)
+    low, high = low * (1 - bounds.unjudged), min(1.0, high + bounds.unjudged * (1 - high))
     if bounds.estimate is not None:
-        rate = round(min(rate if findings.scores_are_probabilities else bounds.estimate, bounds.high), 6)
-    return {
-        "estimated_noise_rate": rate,
-        "noise_rate_range": [min(round(bounds.low, 6), rate), max(round(bounds.high, 6), rate)],
-    }
+        rate = round(min(rate if findings.scores_are_probabilities else bounds.estimate, high), 6)
+    return {"estimated_noise_rate": rate, "noise_rate_range": [min(round(low, 6), rate), max(round(high, 6), rate)]}
 
 
 def _over_labels(by_label: list[Summary], review: Review) -> Summary:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from distnoise.engine import packing
 from distnoise.methods import METHODS
 from distnoise.sites.guard.audit import AuditLog, Sent
 from distnoise.sites.guard.audit_view import exchanges
-from distnoise.sites.messages import wire
 from distnoise.sites.messages.protocol import Answer
 from distnoise.sites.network.comms import TESTED_VERSIONS
 from tests.tables import CLASSES, noisy_table
@@ -61,7 +61,7 @@ def released_during(folder, job):
 
 
 def body_of(answer):
-    return wire.unpack(answer, Answer).body
+    return packing.unpack(answer, Answer).body
 
 
 def require_tested_distributed():

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 import distnoise
 from benchmarks.consortium import DISTNOISE, Consortium
 from benchmarks.patients import patients
+from distnoise.engine import packing
+from distnoise.engine.catalogue import seal
 from distnoise.methods.columns.requests import DescribeColumns
 from distnoise.sites.guard.audit import AuditLog
 from distnoise.sites.guard.audit_view import exchanges
 from distnoise.sites.identity.kit import ANALYST, SITE, Kit
 from distnoise.sites.identity.signing import Identity
-from distnoise.sites.messages import wire
-from distnoise.sites.messages.catalogue import seal
 from distnoise.sites.messages.protocol import Ask, Call, Hello, Masked, Terms
 from distnoise.sites.network.link import Link
 from tests.sites.planted import body_of, released_during, require_tested_distributed
@@ -65,7 +65,7 @@ def scan(service, **options):
 
 def released(service, summary):
     """All that site a released but its greeting, without the masks."""
-    return wire.encode(released_during(service.folder / "a", summary["job"])[1:])
+    return packing.encode(released_during(service.folder / "a", summary["job"])[1:])
 
 
 def test_one_persons_six_rows_with_a_rare_category_leave_nowhere(service):
@@ -92,16 +92,16 @@ def test_a_site_that_is_asked_something_else_spoils_the_total_and_reveals_nothin
     with Link(Kit.load(service.analyst, ANALYST)) as link:
 
         def ask(sites, call):
-            asked = {"op": "round", "sites": list(sites), "message": wire.pack(call), "pool": False, "timeout": 180}
+            asked = {"op": "round", "sites": list(sites), "message": packing.pack(call), "pool": False, "timeout": 180}
             return [body_of(answer) for _, answer in sorted(link.call(asked, 60)["answers"].items())]
 
         call = replace(call, roster=ask("abc", call), action=Ask(seal(DescribeColumns())))
         a, b, c = ask("abc", call)
         # A field that no request has changes the question, and leaves the true answer as it was.
-        other = replace(call.action.request, fields=msgspec.Raw(wire.encode({"type": "DescribeColumns", "x": 1})))
+        other = replace(call.action.request, fields=msgspec.Raw(packing.encode({"type": "DescribeColumns", "x": 1})))
         (odd,) = ask("c", replace(call, action=Ask(other)))
     first, second = [own.reply for own in exchanges(AuditLog(service.folder / "c"), call.job)[0]][1:]
-    assert wire.encode(first) == wire.encode(second)
+    assert packing.encode(first) == packing.encode(second)
     assert int(a.plus(b).plus(c).as_reply()["rows"]) == 1801
     for numbers in (a.plus(b).plus(odd).sums, a.plus(b).sums, odd.sums, odd.sums - c.sums):
         assert np.abs(numbers.view(np.int64)).min() > 10**9

@@ -12,6 +12,7 @@ import pytest
 
 import distnoise
 from benchmarks.consortium import DISTNOISE
+from distnoise.engine import packing
 from distnoise.engine.replies import Sketch, add
 from distnoise.sites.guard.audit import AuditLog
 from distnoise.sites.guard.audit_view import exchanges, parts_of
@@ -102,7 +103,7 @@ def numbers_in(value):
 def test_no_marker_is_in_anything_that_a_site_sent(job, service):
     bodies = released_during(service.folder / "a", job[1]["job"])
     sent = list(map(body_of, sent_during(service.folder / "a", job[1]["job"])))
-    expanded = wire.encode([own.outline if isinstance(own, Masked) else own for own in sent] + bodies).lower()
+    expanded = packing.encode([own.outline if isinstance(own, Masked) else own for own in sent] + bodies).lower()
     assert b"loam" in expanded, "common levels do leave, so this search can find a name"
     assert [word for word in WORDS if word.encode() in expanded] == []
     assert not any(isinstance(part, Sketch) for body in bodies for _, part in parts_of(body))

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import distnoise
 from distnoise.cli import app
+from distnoise.engine import catalogue
 from distnoise.engine.messages import Fact
-from distnoise.sites.messages import catalogue
 from distnoise.votes import options
 from distnoise.votes.ballots import Gathering
 from distnoise.votes.judge import VoteJudge

@@ -20,7 +20,7 @@ from distnoise.table.features.slicing import SOURCE
 from distnoise.table.formats.base import Hints
 from distnoise.table.formats.typed import as_scanned, file_schema
 from distnoise.table.labels.finding import FormFinder, about_form
-from distnoise.table.labels.forms import OneHot
+from distnoise.table.labels.forms import LabelForm, OneHot
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import in_pieces
 from distnoise.table.sources import arrow_frames, frames
@@ -117,7 +117,9 @@ def _with_plain_labels(opened: Input, reading: Reading, workers: "Workers | None
     # Probabilities are those of the sets as classes.
     splits = reading.splits_labels and (reading.probabilities is None or len(settings.labels) > 1)
     finder = FormFinder(opened.schema, settings.labels, splits, reading.options.tag_separator, reading.unlabelled)
-    if opened.dask is not None:
+    if settings.label_form is not None:  # a saved model's
+        form: LabelForm | None = settings.label_form
+    elif opened.dask is not None:
         form = finder.in_census(opened.dask.census())
     else:
         form = finder.among_pieces(opened.stores[0].pieces, opening_map(workers if opened.files else None))

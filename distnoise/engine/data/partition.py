@@ -12,7 +12,7 @@ from distnoise.engine.data.decisions import decided_among
 from distnoise.engine.data.rows import Rows, encode_rows
 from distnoise.engine.data.slices import SlicedBy, slice_cells
 from distnoise.engine.data.store import Drawn, Store, draw_sample, row_ids
-from distnoise.engine.messages import EVERY_TARGET, Agreed, Fact, FoldByRow, LearntClasses, View
+from distnoise.engine.messages import EVERY_TARGET, FAMILIAR, Agreed, Fact, Familiarity, FoldByRow, LearntClasses, View
 from distnoise.engine.settings import Settings
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -137,18 +137,25 @@ class Partition:
         return shards[self.shard]
 
     @property
+    def encoded(self) -> Rows:
+        """The sample with all of its label columns, and its rows without a label."""
+        return self.memo("encoded", replace(self, target=EVERY_TARGET)._encode_sample, all_targets=True)
+
+    @property
     def sample(self) -> Rows:
         """The labelled rows to learn from: all of them in a small table, a seeded share in a large one."""
         if self.narrowed is not None:
             return self.narrowed
 
         def labelled() -> Rows:
-            rows = self.memo("encoded", replace(self, target=EVERY_TARGET)._encode_sample, all_targets=True)
+            rows = self.encoded
             for view in self.facts(View):
                 rows = rows.take(hashing.uniform(rows.ids, "view") < view.share)
             rows = self.for_method(rows)
             # At a site, a class of very few rows stays out of every sum.
             usable = (rows.labels >= 0) & self.shareable(rows.labels - rows.labels.min(initial=0))
+            if rows.unfamiliar.size:
+                usable &= rows.unfamiliar[:, rows.target] == FAMILIAR
             return rows if usable.all() else rows.take(usable)
 
         return self.memo(("sample", len(self.facts(FoldByRow)), len(self.facts(LearntClasses))), labelled)
@@ -180,7 +187,14 @@ class Partition:
 
     def encode(self, batch: pa.Table, positions: Array) -> Rows:
         slices = slice_cells(self.facts(SlicedBy), batch, positions, self.store)
-        return encode_rows(batch, row_ids(positions, self.settings), slices, self.encoding, self.settings)
+        rows = encode_rows(batch, row_ids(positions, self.settings), slices, self.encoding, self.settings)
+        if not (tests := [fact for fact in self.published if isinstance(fact, Familiarity)]):
+            return rows
+        causes = np.full(rows.all_labels.shape, FAMILIAR)
+        for fact in tests:
+            about, labels = replace(self, target=fact.target), rows.all_labels[:, fact.target]
+            causes[:, fact.target] = fact.causes(about, batch, rows.codes, labels)
+        return replace(rows, unfamiliar=causes)
 
     def shareable(self, groups: Array) -> Array:
         """Which rows lie in a group that is large enough to be summed."""

@@ -14,7 +14,7 @@ from distnoise.table import values
 from distnoise.table.features.encoding import FIRST_LEVEL, UNKNOWN_CLASS, Encoding, Target, TextColumn
 from distnoise.table.features.texts import Texts
 
-BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted", "slices")
+BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted", "slices", "unfamiliar")
 """The fields of `Rows` that have an entry for each row."""
 
 
@@ -34,6 +34,8 @@ class Rows:
     """Whether the row's labels are known to be right."""
     slices: Array
     """(rows, `--by` columns) cells, which are never evidence."""
+    unfamiliar: Array
+    """(rows, label columns) causes from `Familiarity`; no columns unless a saved model judges."""
     target: int = 0
     texts: Texts | None = None
     """The free text, if there is any and this is no site."""
@@ -106,9 +108,8 @@ def encode_rows(table: pa.Table, ids: Array, slices: Array, encoding: Encoding, 
     labels = np.column_stack([target.encode(table) for target in encoding.targets])
     prose = [column.name for column in encoding.columns if isinstance(column, TextColumn) and not settings.site]
     probabilities, trusted = _probabilities(table, encoding.targets[0]), trusted_rows(table, settings.trusted)
-    return Rows(
-        codes, labels, ids, keys, probabilities, trusted, slices, texts=Texts.of(table, prose) if prose else None
-    )
+    texts, unfamiliar = Texts.of(table, prose) if prose else None, np.empty((len(ids), 0), np.int64)
+    return Rows(codes, labels, ids, keys, probabilities, trusted, slices, unfamiliar, texts=texts)
 
 
 def _probabilities(table: pa.Table, target: Target) -> Array:

@@ -15,6 +15,7 @@ from distnoise.table.features.slicing import FIRST_CELL, OTHER, Slicing
 class SlicedBy(Fact, frozen=True):
     """One for each `--by` column, in order."""
 
+    is_learnt = False
     slicing: Slicing
 
 

@@ -9,7 +9,7 @@ from distnoise.engine.data.rows import Rows
 from distnoise.engine.judging.assessment import Assessment
 from distnoise.engine.judging.calibration import Calibration
 from distnoise.engine.judging.review import is_reference
-from distnoise.engine.messages import Doubts, Judge, LearntClasses, Spared
+from distnoise.engine.messages import Doubts, Familiarity, Judge, LearntClasses, Spared
 from distnoise.engine.verdicts import (
     ACTIONS,
     CONFIRMED,
@@ -39,6 +39,8 @@ def judge_rows(partition: Partition, encoded: Rows) -> Verdicts:
     for doubts in partition.facts(Doubts):
         doubts.add_to(verdicts, partition, encoded)
     verdicts.spare(labels, partition.facts(Spared))
+    for familiarity in partition.facts(Familiarity):
+        familiarity.mark(verdicts, partition, encoded.unfamiliar[:, partition.target], labels)
     verdicts.overrule(encoded.trusted & (labels != UNLABELLED), TRUSTED, score=0.0)
     for calibration in partition.facts(Calibration):
         calibration.revise(verdicts, labels, partition.target)

@@ -65,6 +65,8 @@ class Calibration(Fact, frozen=True):
     calibrator: Calibrator
     columns: list[LabelColumn]
     may_relabel: bool
+    only_raises: bool = False
+    """For a batch that is noisier than the decided rows: it keeps the errors that they found, and clears none."""
 
     def revise(self, verdicts: Verdicts, labels: Array, number: int) -> None:
         """Give the verdicts on one label column their calibrated scores, flags and actions."""
@@ -73,6 +75,8 @@ class Calibration(Fact, frozen=True):
         # What a later calibration needs, as the scores and predictions are about to change.
         verdicts.columns |= {"runner_up": everything.runner_up.astype(np.int16), "lean": everything.lean}
         rows = np.flatnonzero((labels >= 0) & ~starts_with(verdicts.reasons, KNOWN + SPARED))
+        if self.only_raises:
+            rows = rows[self.calibrator.wrong(everything.take(rows)) > verdicts.scores[rows].clip(REVIEW_ABOVE)]
         evidence = everything.take(rows)
         scores = self.calibrator.wrong(evidence)
         flagged, doubted = scores > 0.5, scores > REVIEW_ABOVE

@@ -26,6 +26,7 @@ COMPARED_COLUMNS = 16
 
 
 class RegisterCopies(Fact, frozen=True):
+    is_learnt = False
     share: float
     """Of the distinct rows."""
 

@@ -36,7 +36,7 @@ from distnoise.threads import in_threads
 
 VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
 VERDICT_NAMES |= {"action", "reason", "sampled", "cells", "runner_up", "region", "lean"}
-VERDICT_NAMES |= {"consensus_label", "consensus_probability", "item_number", "item_votes"}
+VERDICT_NAMES |= {"consensus_label", "consensus_probability", "item_number", "item_votes", "is_unfamiliar"}
 
 
 @dataclass(frozen=True)

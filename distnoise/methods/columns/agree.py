@@ -34,11 +34,11 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
-    labels = {name: (_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
+    labels = {name: (pooled_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
     targets = agree_on_targets(channel, labels, unlabelled)
     label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
 
-    traits = {name: _traits(kinds.values()) for name, kinds in pooled["columns"].items()}
+    traits = {name: pooled_traits(kinds.values()) for name, kinds in pooled["columns"].items()}
     # Sites may order their columns differently, which must not matter.
     columns = dict(sorted(pooled["columns"].items())) if at_sites else pooled["columns"]
     found = {
@@ -118,12 +118,12 @@ def _with_codes(columns: list[Column]) -> list[Column]:
     return columns + [own.as_codes for own in columns if isinstance(own, NumberColumn) and own.as_codes]
 
 
-def _traits(counts: Iterable[Counts]) -> Traits:
+def pooled_traits(counts: Iterable[Counts]) -> Traits:
     return Traits.from_counts(reduce(add, counts).values)
 
 
 def _kinds_with_cells(kinds: dict[str, Counts]) -> list[str]:
-    return [kind for kind, counts in kinds.items() if kind == "other" or _traits([counts]).present]
+    return [kind for kind, counts in kinds.items() if kind == "other" or pooled_traits([counts]).present]
 
 
 def _unreconciled(channel: Channel, found: dict[str, Column | str], by_column: dict[str, Flags]) -> dict[str, str]:

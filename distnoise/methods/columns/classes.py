@@ -46,7 +46,7 @@ def agree_on_classes(
 ) -> Target:
     """`unlabelled` are the values that the user says mean no label. Without them, the sure ones are found."""
     _refuse_measurements(column, traits, rows)
-    blanks = _blanks(channel, column, list(rows), unlabelled)
+    blanks = blanks_among(channel, column, list(rows), unlabelled)
     blank_keys = set(map(values.class_key, blanks))
     merged = [own for own, _ in merge_spellings(rows, of_classes=True) if values.class_key(own[0]) not in blank_keys]
     if len(merged) > MAX_CLASSES:
@@ -74,7 +74,7 @@ def agree_on_classes(
     return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))], blanks)
 
 
-def _blanks(channel: Channel, column: str, spellings: list[str], unlabelled: Sequence[str] | None) -> list[str]:
+def blanks_among(channel: Channel, column: str, spellings: list[str], unlabelled: Sequence[str] | None) -> list[str]:
     """A spreadsheet's errors are never classes, nor is `NA` among numbered ones. Among named ones it may be."""
     sure = [spelling for spelling in spellings if spelling.strip().upper() in SHEET_ERRORS]
     marks = [own for own in spellings if own in sure or own.strip().lower() in NO_LABEL_MARKS]

@@ -101,10 +101,10 @@ def _looked_at(partition: Partition, rows: int) -> pa.Table:
 def _classes(column: pa.ChunkedArray) -> Levels:
     if values.kind_of(column.type) in ("vector", "other"):
         return Levels({})
-    return _levels(values.texts(values.plain(column)), least=1, most=2 * MAX_CLASSES)
+    return commonest_levels(values.texts(values.plain(column)), least=1, most=2 * MAX_CLASSES)
 
 
-def _levels(text: pa.Array, least: int, most: int) -> Levels:
+def commonest_levels(text: pa.Array, least: int, most: int) -> Levels:
     spellings, rows = text.drop_null().value_counts().flatten()
     return _commonest(spellings, rows.to_numpy(), least, most)
 
@@ -136,7 +136,9 @@ class Profile(Request[Profiles], frozen=True):
                 return sketch_column(partition, column, looked_at)
             # A value that occurs once predicts nothing, and may identify its row.
             if isinstance(column, CategoryColumn):
-                return _levels(values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS)
+                return commonest_levels(
+                    values.texts(values.plain(partition.drawn.table[column.name])), 2, OFFERED_LEVELS
+                )
             rows, words, vocabulary = values.words(values.plain(looked_at[column.name]))
             once_a_row = _distinct(rows << 32 | words) & 0xFFFFFFFF
             return _commonest(vocabulary, np.bincount(once_a_row), 2, OFFERED_LEVELS)

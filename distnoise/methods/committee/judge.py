@@ -16,6 +16,8 @@ from distnoise.models.kernel import Array
 from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
 from distnoise.models.noise.overlap import ScoreScale
 
+PROBABILITY = "probability_"
+"""Before a class's name, it makes a column of the verdicts: what the other columns say, without the label."""
 CLEARLY_AHEAD = 0.6
 """The probability that one other class needs for a row to be relabelled."""
 
@@ -26,18 +28,21 @@ class CommitteeJudge(Judge, frozen=True):
     sampled: bool
     costs: Array | None = None
     names_words: bool = False
+    class_probabilities: bool = False
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
         noise = partition.memo("noise", lambda: self._noise_at(partition)) if partition.settings.site else self.noise
         parts = in_blocks(rows, partition.n_classes, at_least=partition.threads)
         blocks = partition.map(lambda part: self._decide(partition, part, noise), parts)
-        predicted, runner_up, scores, actions, priority = map(np.concatenate, zip(*blocks, strict=True))
+        predicted, runner_up, scores, actions, priority, by_class = map(np.concatenate, zip(*blocks, strict=True))
         wanted, reasons = (actions != KEEP) & (rows.labels >= 0), np.full(len(rows), "", object)
         reasons[wanted] = self.reasons(partition, rows.take(wanted), predicted[wanted])
         if partition.facts(SliceNoise):
             reasons += slice_reasons(partition, rows, wanted)
         columns = {} if self.costs is None else {"review_priority": priority}
         columns |= {"runner_up": runner_up.astype(np.int16), "region": regions(partition, rows)}
+        if self.class_probabilities:
+            columns |= {PROBABILITY + name: own for name, own in zip(partition.classes, by_class.T, strict=True)}
         return Verdicts(predicted, scores, scores > 0.5, actions, reasons, columns)
 
     def reasons(self, partition: Partition, rows: Rows, other: Array) -> Array:
@@ -60,7 +65,7 @@ class CommitteeJudge(Judge, frozen=True):
         labelled, labels, each = rows.labels >= 0, rows.labels.clip(0), np.arange(len(rows))
         prior = self.model.true_class(all_evidence(partition, rows, first_votes(partition, rows)))
         after = posterior(prior, noise, labels)
-        changeable = None
+        by_class, changeable = prior.T[:, : len(prior) * self.class_probabilities], None
         if partition.facts(SliceNoise):
             # A slice can add flags, but no change that the whole table would not make.
             ahead, (prior, after, unsystematic) = after > CLEARLY_AHEAD, in_slices(partition, rows, prior)
@@ -85,4 +90,4 @@ class CommitteeJudge(Judge, frozen=True):
         if changeable is not None:
             relabelled &= changeable[predicted, each]
         actions = np.where(relabelled, RELABEL, np.where(doubted, REVIEW, KEEP))
-        return predicted, runner_up, scores, actions, priority
+        return predicted, runner_up, scores, actions, priority, by_class

@@ -9,6 +9,7 @@ from distnoise.errors import InputError, listing
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.committee.boosting import pool_boosting
 from distnoise.methods.committee.effort import effort_for
+from distnoise.methods.committee.history import describe_history
 from distnoise.methods.committee.judge import CommitteeJudge
 from distnoise.methods.committee.members import UsersLearner
 from distnoise.methods.committee.noise import find_anchors, pooled_fit
@@ -53,6 +54,8 @@ class Committee(Method, frozen=True):
     learner: Any = None
     """A scikit-learn classifier, as one more member."""
     costs: CostTable | None = None
+    class_probabilities: bool = False
+    """Whether the verdicts get a column for each class."""
 
     def learn(self, job: Job) -> Findings:
         costs = None if self.costs is None else cost_matrix(self.costs, job.classes)
@@ -63,15 +66,16 @@ class Committee(Method, frozen=True):
         # Each mistyped label makes a class, whose empty cells would pass for a sign that there is little noise.
         learnt = np.flatnonzero(job.class_counts >= SMALLEST_CLASS)
         if len(learnt) == len(job.classes):
-            return self._learn(job, users_members, costs)
+            return self._learn(job, users_members, costs, job.class_counts)
         cells = np.ix_(learnt, learnt)
-        findings = self._learn(job.narrowed_to(learnt), users_members, None if costs is None else costs[cells])
+        costs = None if costs is None else costs[cells]
+        findings = self._learn(job.narrowed_to(learnt), users_members, costs, job.class_counts)
         if findings.noise_matrix is not None:
             whole = np.eye(len(job.classes), dtype=np.float32)
             whole[cells], findings.noise_matrix = findings.noise_matrix, whole
         return findings
 
-    def _learn(self, job: Job, users_members: int, costs: Array | None) -> Findings:
+    def _learn(self, job: Job, users_members: int, costs: Array | None, all_classes: Array) -> Findings:
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 
@@ -103,7 +107,8 @@ class Committee(Method, frozen=True):
         noise_range = assess(job, MeasureCommitteeOverlap(*request_terms(job, noise), model), scales_scores=True)
         learn_noise_by_slice(job, model, noise)
         names_words = bool(texts and of_text[0] > of_forest - TEXT_LAGS_BY)
-        job.publish(CommitteeJudge(model, noise, job.sampled, costs, names_words))
+        describe_history(job, all_classes, fit.mass / fit.mass.sum())
+        job.publish(CommitteeJudge(model, noise, job.sampled, costs, names_words, self.class_probabilities))
         return Findings(scores_are_probabilities=True, noise_matrix=without_reward(model, fit), noise_range=noise_range)
 
     def _add_users_members(self, job: Job) -> int:

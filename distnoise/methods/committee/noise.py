@@ -121,9 +121,12 @@ class Anchors(NamedTuple):
     """For each member, the share of those labels that get its highest vote."""
 
 
+def weighed_share(job: Job) -> float:
+    return float(min(MOST_ROWS, MOST_VOTES / len(job.classes)) / job.class_counts.sum())
+
+
 def find_anchors(job: Job, members: int) -> Anchors:
-    rows = min(MOST_ROWS, MOST_VOTES / len(job.classes))
-    job.publish(Weighing(float(rows / job.class_counts.sum()), members))
+    job.publish(Weighing(weighed_share(job), members))
     reply = job.ask(CountAnchors())
     votes, labels, right = reply["labels_by_vote"], reply["labels"], reply["right_by_member"]
     counts = anchor_counts(votes.cells, votes.counts / job.copies, len(job.classes))

@@ -93,7 +93,7 @@ def take_second_opinions(job: Job, findings: Findings) -> None:
         option = "--group" if view.as_group and decides else "--ignore" if decides else "--by"
         job.publish(opinion := SecondOpinion(target, request.model, proved >= MOSTLY, proved_share, option))
         opinion.note(findings, overlap, name)
-        job.warn(_warning(job, findings.hidden[-1]))
+        job.warn(warning_of(job, findings.hidden[-1]))
 
 
 def _seen_without(job: Job, name: str, target: int) -> tuple[Job, View]:
@@ -117,7 +117,7 @@ def _seen_without(job: Job, name: str, target: int) -> tuple[Job, View]:
     return seen, view
 
 
-def _warning(job: Job, hidden: HiddenNoise) -> str:
+def warning_of(job: Job, hidden: HiddenNoise) -> str:
     label = f" of {job.encoding.targets[job.target].column!r}" * (len(job.encoding.targets) > 1)
     settled_by = {
         "--by": "If it says who made a label, or when, pass it as --by.",

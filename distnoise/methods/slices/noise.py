@@ -32,6 +32,7 @@ SEPARATE_CLASSES = 20
 class SliceNoise(Fact, frozen=True):
     """One for each `--by` column, in order. The arrays after `slice_of` are those of `SliceFit`."""
 
+    is_learnt = False
     slice_of: Array
     """By cell."""
     weights: Array

@@ -15,6 +15,7 @@ from distnoise.engine.data.inputs import Input, Reading
 from distnoise.engine.settings import Settings
 from distnoise.errors import InputError, listing
 from distnoise.methods.run import Plan
+from distnoise.methods.saved.model import SavedModel
 from distnoise.results.folder import scan_folder
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import Summary
@@ -29,6 +30,7 @@ from distnoise.sites.spelling import own_name
 from distnoise.table.sources import frames
 
 DATASET = "data"
+_Learnt = tuple[Summary, SavedModel | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +75,7 @@ def scan_sites(
         if job.failure:
             failures[job.site] = job.failure
 
-    def run(folder: Path | None) -> Summary:
+    def run(folder: Path | None) -> _Learnt:
         everyone = {
             name: Site(name, {DATASET: offer}, rules[name], folder and folder / name, on_verdicts=keep)
             for name, offer in offers.items()
@@ -84,27 +86,27 @@ def scan_sites(
             return pooled(answers) if pool else answers
 
         runner = SitesRunner(transport, list(everyone), terms)
-        summary = run_across(runner, plan, warnings)
+        learnt = run_across(runner, plan, warnings)
         if len(failures) == len(runner.cards):
             raise InputError(f"Site {min(failures)!r}: {failures[min(failures)]}")
-        return summary
+        return learnt
 
     renamed = {keys[name]: own.opened.settings.labels for name, own in offers.items() if rules[name].rename}
     inputs = [file.url for offer in offers.values() for file in offer.opened.files]
-    summary = run(None) if written is None else _run_into(written, inputs, run)
-    return ScanResult(summary, lambda: _by_site(verdicts, keys, renamed), written, data=data)
+    summary, model = run(None) if written is None else _run_into(written, inputs, run)
+    return ScanResult(summary, lambda: _by_site(verdicts, keys, renamed), written, data=data, model=model)
 
 
-def _run_into(out: str, inputs: list[str], run: Callable[[Path], Summary]) -> Summary:
+def _run_into(out: str, inputs: list[str], run: Callable[[Path], _Learnt]) -> _Learnt:
     """The totals go to `out`, and beneath it each site gets a folder as `distnoise site --out` writes one."""
     if "://" in out:
         raise InputError("Sites keep their audit logs on a local disk, so `out` cannot be a URL.")
     with scan_folder(out, inputs) as folder, TemporaryDirectory() as scratch:
-        summary = run(Path(scratch))
-        folder.finish(summary, None)
+        summary, model = run(Path(scratch))
+        folder.finish(summary, None, model)
         for site in Path(scratch).iterdir():
             shutil.copytree(site, Path(folder.path, site.name), dirs_exist_ok=True)
-    return summary
+    return summary, model
 
 
 def _policies(policy: object, keys: dict[str, Any]) -> dict[str, Policy]:

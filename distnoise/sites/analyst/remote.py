@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.run import Plan
+from distnoise.methods.saved.model import SavedModel
 from distnoise.results.folder import scan_folder
 from distnoise.results.result import ScanResult
 from distnoise.results.summary import Summary
@@ -39,17 +40,19 @@ def scan_remote_sites(
         Link(Kit.load(kit, ANALYST)) as link,
         nullcontext() if written is None else scan_folder(written, [], storage_options) as folder,
     ):
-        summary = _run(link, terms, plan, site_timeout, allow_missing_sites)
+        summary, model = _run(link, terms, plan, site_timeout, allow_missing_sites)
         if folder is not None:
-            folder.finish(summary, None)
+            folder.finish(summary, None, model)
 
     def verdicts() -> NoReturn:
         raise DistnoiseError(f"The verdicts stay at the sites, each in its folder {summary['job']}.")
 
-    return ScanResult(summary, verdicts, written)
+    return ScanResult(summary, verdicts, written, model=model)
 
 
-def _run(link: Link, terms: Terms, plan: Plan, timeout: float, allow_missing: bool) -> Summary:
+def _run(
+    link: Link, terms: Terms, plan: Plan, timeout: float, allow_missing: bool
+) -> tuple[Summary, SavedModel | None]:
     def transport(sites: list[str], message: bytes, *, pool: bool) -> dict[str, bytes]:
         asked = {"op": "round", "sites": sites, "message": message, "pool": pool, "timeout": timeout}
         answer = link.call(asked, patience=timeout)
@@ -69,7 +72,7 @@ def _run(link: Link, terms: Terms, plan: Plan, timeout: float, allow_missing: bo
     while True:
         missing = [site for site in everyone if site not in sites]
         try:
-            summary = run_across(SitesRunner(transport, sites, terms, missing), plan, warnings)
+            summary, model = run_across(SitesRunner(transport, sites, terms, missing), plan, warnings)
         except SitesMissingError as error:
             sites = [site for site in sites if site not in error.sites]
             if not sites:
@@ -82,4 +85,4 @@ def _run(link: Link, terms: Terms, plan: Plan, timeout: float, allow_missing: bo
             # What was pooled so far includes that site's sums, so the job starts again.
             warnings.append(f"The job went on without site {listing(error.sites)}. {error}")
         else:
-            return summary | {"dataset": terms.dataset, "missing_sites": missing}
+            return summary | {"dataset": terms.dataset, "missing_sites": missing}, model

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import msgspec
 import pyarrow as pa
 
+from distnoise.engine import packing
+from distnoise.engine.catalogue import Sealed, is_built_in, seal
 from distnoise.engine.judging.totals import Totals
 from distnoise.engine.messages import Fact, Request
 from distnoise.engine.replies import Reply, add
@@ -17,13 +19,14 @@ from distnoise.engine.settings import Settings
 from distnoise.errors import DistnoiseError, InputError, listing
 from distnoise.methods.base import Method
 from distnoise.methods.run import Outcome, Plan, run_job
+from distnoise.methods.saved.model import SavedModel
 from distnoise.methods.shared.assessment import MeasureOverlap
+from distnoise.results.saving import model_of
 from distnoise.results.summary import Summary, new_job_name, summarise
 from distnoise.sites.analyst import standings
 from distnoise.sites.analyst.refusals import raise_refusals, unreadable_reply
 from distnoise.sites.guard.roster import contributors, job_seed
 from distnoise.sites.messages import outline, wire
-from distnoise.sites.messages.catalogue import Sealed, is_built_in, seal
 from distnoise.sites.messages.protocol import (
     LABEL_TYPES,
     REPLY_SHAPE_ERRORS,
@@ -83,7 +86,6 @@ class SitesRunner(Runner):
         pool = contributors(self.cards)
         self.contributing, self.min_rows = [own.site for own in pool], max([1, *(own.min_rows for own in pool)])
         self.unasked_rows = sum(card.rows for card in self.cards) - sum(card.people for card in pool)
-        self.warnings += standings.about_roles(self.cards, pool)
         return _label_types(self.cards)
 
     def ask(self, request: Request[Reply], facts: Sequence[Fact]) -> Reply:
@@ -105,7 +107,7 @@ class SitesRunner(Runner):
         finish = Finish(
             pooled=self._confusions,
             overlaps=self._overlaps,
-            parameters=msgspec.Raw(wire.encode(outcome.method)),
+            parameters=msgspec.Raw(packing.encode(outcome.method)),
             judged=[findings.judged for findings in outcome.findings],
             scores_are_probabilities=[findings.scores_are_probabilities for findings in outcome.findings],
             certain=summary["certain"],
@@ -117,7 +119,12 @@ class SitesRunner(Runner):
         return self._expect(Standing, self._round(self._sites, finish))
 
     def scan_alone(self, plan: Plan, warnings: list[str]) -> dict[str, Standing]:
-        parameters = msgspec.Raw(wire.encode(plan.method))
+        parameters = msgspec.Raw(packing.encode(plan.method))
+        if (model := plan.model) is not None:
+            for card, names in zip(self.cards, jobs_names(self.cards).values(), strict=True):
+                columns, labels = ([names[own] for own in kind] for kind in (card.columns, card.labels))
+                model = model.for_table(columns, labels, f"site {card.site!r}")
+            self._facts = list(map(seal, model.facts))
         alone = ScanAlone(
             parameters=parameters,
             date_order=plan.date_order,
@@ -161,7 +168,7 @@ class SitesRunner(Runner):
 
     def _call(self, action: Action, known: int, agreed: list[outline.Slot] | None = None) -> bytes:
         """`known` is how many facts the sites have, or -1 if they lack the roster too."""
-        return wire.pack(
+        return packing.pack(
             Call(
                 version=__version__,
                 job=self.job,
@@ -180,8 +187,8 @@ class SitesRunner(Runner):
         bodies = {}
         for site, answer in self._transport(sites, message, pool=pool).items():
             try:
-                bodies[site] = wire.unpack(answer, Answer).body
-            except wire.MalformedError as error:
+                bodies[site] = packing.unpack(answer, Answer).body
+            except packing.MalformedError as error:
                 raise unreadable_reply(site) from error
         return bodies
 
@@ -217,8 +224,8 @@ def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
         raise InputError(f"Sites run distnoise's own methods only, and {type(method).__name__} is not one.")
     for name, value in msgspec.structs.asdict(method).items():
         try:
-            wire.encode(value)
-        except wire.NotPlainError:
+            packing.encode(value)
+        except packing.NotPlainError:
             raise InputError(
                 f"Sites run no foreign code, so `{name}` cannot be your own {type(value).__name__}. "
                 "Leave it at its default."
@@ -233,14 +240,17 @@ def terms_of(dataset: str, method: Method, settings: Settings) -> Terms:
     )
 
 
-def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) -> Summary:
-    """Run the job, have each site write its own results, and return the totals."""
+def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) -> tuple[Summary, SavedModel | None]:
+    """Run the job, have each site write its own results, and return the totals and what was learnt."""
     plan.progress("open", None)
     schema = runner.greet()
     plan, warnings = replace(plan, seed=job_seed(plan.seed, runner.cards)), [*warnings, *runner.warnings]
-    if not runner.contributing:
+    # With a saved model nothing has to be pooled, and each site finds its own level of noise.
+    if plan.model is None:
+        warnings += standings.about_roles(runner.cards, contributors(runner.cards))
+    if plan.model is not None or not runner.contributing:
         told = runner.scan_alone(plan, warnings)
-        return standings.without_totals(runner, runner.job, plan, schema, runner.cards, told, warnings)
+        return standings.without_totals(runner, runner.job, plan, schema, runner.cards, told, warnings), None
     try:
         outcome = run_job(runner, plan)
     except InputError:
@@ -253,4 +263,5 @@ def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) ->
         told = runner.finish(outcome, summary)
     else:
         runner.leave()
-    return standings.with_sites(summary, runner.cards, told)
+    summary = standings.with_sites(summary, runner.cards, contributors(runner.cards), told)
+    return summary, model_of(outcome, summary, Settings(labels=summary["labels"]))

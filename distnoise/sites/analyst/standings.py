@@ -15,7 +15,6 @@ from distnoise.methods.base import Findings, NoiseRange
 from distnoise.methods.run import Outcome, Plan
 from distnoise.results.shown import about_label
 from distnoise.results.summary import Summary, summarise
-from distnoise.sites.guard.roster import contributors
 from distnoise.sites.messages.protocol import Card, Standing
 from distnoise.table.features.encoding import Encoding, Target
 
@@ -33,8 +32,8 @@ def about_roles(cards: list[Card], pool: list[Card]) -> Iterator[str]:
         )
 
 
-def with_sites(summary: Summary, cards: list[Card], told: dict[str, Standing]) -> Summary:
-    pool, warnings = contributors(cards), summary["warnings"]
+def with_sites(summary: Summary, cards: list[Card], pool: list[Card], told: dict[str, Standing]) -> Summary:
+    warnings = summary["warnings"]
     counted = summary["rows"] if told and pool else 0
     summary |= {"rows": sum(card.rows for card in cards), "contributing_sites": [card.site for card in pool]}
     summary["sites"] = {card.site: _about_site(card, told[card.site]) for card in cards if card.site in told}
@@ -103,8 +102,9 @@ def without_totals(
         ends = [told[card.site].rate_range or (0.0, 1.0) for card in cards]
         findings.noise_range = NoiseRange(*np.average(ends, axis=0, weights=[card.rows for card in cards]).tolist())
     outcome = Outcome(plan.method, channel, jobs, [findings] * len(jobs), {}, {}, Review())
-    summary = with_sites(summarise(outcome, name), cards, told if plan.method.judges else {})
+    summary = with_sites(summarise(outcome, name), cards, [], told if plan.method.judges else {})
     for label in labels.names if not plan.method.judges else ():
         for site, own in about_label(summary, label)["details"]["sites"].items():
             own["rate"] = rates.get(site)
+    summary["model"] = plan.model and plan.model.provenance.job
     return summary | {"flagged": sum(own["flagged"] or 0 for own in summary["sites"].values())}

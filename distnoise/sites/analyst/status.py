@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
+from distnoise.engine import packing
 from distnoise.sites.analyst.refusals import refusal_text
-from distnoise.sites.messages import wire
 from distnoise.sites.messages.protocol import Answer, Code, Probe, Readiness, Refusal
 from distnoise.sites.network.link import Link
 from distnoise.version import __version__
@@ -22,7 +22,7 @@ class SiteStatus(TypedDict):
 def site_statuses(link: Link, dataset: str | None) -> dict[str, SiteStatus]:
     online, answers = link.status(), {}
     if asked := [site for site in online if online[site]]:
-        question = {"op": "round", "sites": asked, "message": wire.pack(Probe(dataset)), "pool": False}
+        question = {"op": "round", "sites": asked, "message": packing.pack(Probe(dataset)), "pool": False}
         answers = link.call(question | {"timeout": WAIT_SECONDS, "wait": WAIT_SECONDS}, 0).get("answers", {})
     statuses = {}
     for site in online:
@@ -35,8 +35,8 @@ def _read(answer: bytes | None, dataset: str | None) -> tuple[str | None, str | 
     if answer is None:
         return None, "is busy, and did not answer in time."
     try:
-        body = wire.unpack(answer, Answer).body
-    except wire.MalformedError:
+        body = packing.unpack(answer, Answer).body
+    except packing.MalformedError:
         body = Refusal(Code.MALFORMED)
     if isinstance(body, Readiness):
         code = body.hindrance if body.version == __version__ else Code.OTHER_VERSION

@@ -12,6 +12,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
+from distnoise.engine import packing
 from distnoise.engine.replies import (
     ByPlace,
     Counts,
@@ -70,11 +71,11 @@ class Exchange:
 
     def field(self, *path: str) -> str:
         """The text under these keys of the call, or "". Nothing else is decoded, so nothing else can hide it."""
-        with suppress(wire.MalformedError, KeyError):
+        with suppress(packing.MalformedError, KeyError):
             fields = self.call or {}
             for key in path[:-1]:
-                fields = wire.decode(fields[key], dict[str, msgspec.Raw])
-            return wire.decode(fields[path[-1]], str)
+                fields = packing.decode(fields[key], dict[str, msgspec.Raw])
+            return packing.decode(fields[path[-1]], str)
         return ""
 
     @property
@@ -92,16 +93,16 @@ def exchanges(log: AuditLog, job: str) -> tuple[list[Exchange], int]:
     for entry in log.entries(job):
         if isinstance(entry, Received):
             try:
-                call = wire.unpack(entry.message, dict[str, msgspec.Raw])
-            except wire.MalformedError:
+                call = packing.unpack(entry.message, dict[str, msgspec.Raw])
+            except packing.MalformedError:
                 call = None
             found.append(Exchange(entry.time, entry.analyst, entry.size, call))
         elif isinstance(entry, Sent):
             if not found or found[-1].reply is not None:
                 found.append(Exchange(entry.time, "", 0, None))
-            body = wire.unpack(entry.message, Answer).body
+            body = packing.unpack(entry.message, Answer).body
             found[-1].masked = isinstance(body, Masked)
-            body = body if entry.unmasked is None else wire.unpack(entry.unmasked, Answer).body
+            body = body if entry.unmasked is None else packing.unpack(entry.unmasked, Answer).body
             found[-1].reply = wire.from_node(cast(wire.Node, body))
             found[-1].sent_bytes = len(entry.message)
         damaged += entry is None
@@ -134,8 +135,8 @@ def _peers(found: list[Exchange]) -> list[str]:
     """The other sites whose masks hid this one's sums."""
     site = next((own.reply.card.site for own in found if isinstance(own.reply, Greeting)), None)
     for own in found:
-        with suppress(wire.MalformedError, KeyError):
-            if roster := wire.decode((own.call or {})["roster"], list[Greeting]):
+        with suppress(packing.MalformedError, KeyError):
+            if roster := packing.decode((own.call or {})["roster"], list[Greeting]):
                 return [card.site for card in contributors([one.card for one in roster]) if card.site != site]
     return []
 
@@ -263,8 +264,8 @@ def in_full(exchange: Exchange) -> dict[str, Any]:
 
 def _untyped(data: msgspec.Raw) -> Any:
     try:
-        return wire.decode(data, Any)
-    except wire.MalformedError:
+        return packing.decode(data, Any)
+    except packing.MalformedError:
         return "unreadable"
 
 

@@ -8,11 +8,11 @@ from typing import Self
 
 import msgspec
 
+from distnoise.engine.packing import MAX_MESSAGE_MEGABYTES
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.methods import METHODS
 
 FORMAT_VERSION = 1
-MAX_MESSAGE_MEGABYTES = 256
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -6,13 +6,14 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from distnoise.engine import packing
+from distnoise.engine.catalogue import Sealed
 from distnoise.engine.replies import ByPlace, Flags
 from distnoise.sites.guard.disclosure import Limits, screen
 from distnoise.sites.guard.masks import Masks
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.guard.roster import contributors, share_of
 from distnoise.sites.messages import outline, wire
-from distnoise.sites.messages.catalogue import Sealed
 from distnoise.sites.messages.protocol import Call, Card, Code, Masked, RefusedError
 
 
@@ -23,15 +24,15 @@ class Release:
         self._policy, leaf = policy, policy.own_leaf(share_of(own.people, self.pool))
         self._limits = Limits(policy.min_rows, leaf, is_large=own.people >= policy.min_site)
         self._masks = Masks(own.site, key, self.pool)
-        self._told = hashlib.sha256(wire.encode((call.job, call.terms, cards)))
+        self._told = hashlib.sha256(packing.encode((call.job, call.terms, cards)))
 
     def note(self, fact: Sealed) -> None:
-        self._told.update(wire.encode(fact))
+        self._told.update(packing.encode(fact))
 
     def question(self, call: Call) -> str:
         """A digest of all that the site has been told, and of what it is asked now."""
         digest = self._told.copy()
-        digest.update(wire.encode((call.action, call.outline)))
+        digest.update(packing.encode((call.action, call.outline)))
         return digest.hexdigest()
 
     def release(self, reply: Any, call: Call) -> tuple[wire.Node | Masked, Any]:
@@ -45,7 +46,7 @@ class Release:
         summed = {path: part for path, part in parts.items() if isinstance(part, (*outline.SUMMED, dict))}
         slots = self._outline([outline.slot_of(*own) for own in summed.items()], call.outline)
         counts, sums = outline.to_vectors(summed, slots, sum(card.people for card in self.pool))
-        self._masks.add_to([counts, sums], hashlib.sha256(wire.encode((self.question(call), slots))).digest())
+        self._masks.add_to([counts, sums], hashlib.sha256(packing.encode((self.question(call), slots))).digest())
         in_the_open = outline.nested(own for own in parts.items() if own[0] not in summed)
         return Masked(wire.to_node(in_the_open), slots, counts, sums), reply
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from distnoise.engine import packing
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.identity.signing import Identity, SignatureError
-from distnoise.sites.messages import wire
 from distnoise.sites.messages.protocol import Call, Card, Code, Greeting, RefusedError
 
 
@@ -39,7 +39,7 @@ def signed(card: Card, call: Call, identity: Identity) -> Greeting:
 
 
 def _statement(card: Card, call: Call) -> bytes:
-    return wire.encode(("distnoise greeting", call.job, call.terms, card))
+    return packing.encode(("distnoise greeting", call.job, call.terms, card))
 
 
 def verified(call: Call, own: Card, identity: Identity, policy: Policy) -> list[Card]:

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import msgspec
 import pyarrow as pa
 
+from distnoise.engine import packing
+from distnoise.engine.catalogue import Sealed
 from distnoise.engine.judging.totals import LabelTotals
 from distnoise.engine.replies import RuleCounts, add
 from distnoise.models.kernel import Array
 from distnoise.sites.messages import wire
-from distnoise.sites.messages.catalogue import Sealed
 from distnoise.sites.messages.outline import Slot, from_vectors
 from distnoise.table.values import plain_type
 
@@ -115,7 +116,10 @@ class Finish(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
 
 class ScanAlone(msgspec.Struct, frozen=True, tag=True, kw_only=True):
-    """No site can contribute, so each runs the method on its own rows. Answered with a `Standing`."""
+    """Each site runs the method on its own rows, or judges them with the facts, which are then a saved model.
+
+    Answered with a `Standing`.
+    """
 
     parameters: msgspec.Raw
     date_order: str | None
@@ -233,8 +237,8 @@ class Answer(msgspec.Struct, frozen=True):
 def pooled(answers: dict[str, bytes]) -> dict[str, bytes]:
     """Add the answers up under POOLED. If one cannot be added, return them unchanged, so that its site can be named."""
     try:
-        bodies = [wire.unpack(answers[site], Answer).body for site in sorted(answers)]
+        bodies = [packing.unpack(answers[site], Answer).body for site in sorted(answers)]
         masked = [body for body in bodies if isinstance(body, Masked)]
-        return answers if len(masked) < len(bodies) else {POOLED: wire.pack(Answer(reduce(Masked.plus, masked)))}
-    except (wire.MalformedError, *REPLY_SHAPE_ERRORS):
+        return answers if len(masked) < len(bodies) else {POOLED: packing.pack(Answer(reduce(Masked.plus, masked)))}
+    except (packing.MalformedError, *REPLY_SHAPE_ERRORS):
         return answers

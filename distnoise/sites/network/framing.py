@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from distnoise.sites.guard.policy import MAX_MESSAGE_MEGABYTES
+from distnoise.engine.packing import MAX_MESSAGE_MEGABYTES
 
 MAX_BYTES = (MAX_MESSAGE_MEGABYTES + 1) << 20
 MAX_FRAMES = 10_000

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distnoise.errors import DistnoiseError
+from distnoise.methods import import_every_method
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.identity.kit import Kit
 from distnoise.version import __version__
@@ -35,7 +36,6 @@ def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Pa
     """Serve until interrupted. The owner hears of faults in the data now, and not during a job."""
     from distnoise.sites.guard import audit
     from distnoise.sites.identity.signing import Identity
-    from distnoise.sites.messages import catalogue
     from distnoise.sites.network import comms, worker
     from distnoise.sites.owner.site import Site
     from distnoise.sites.owner.warm_up import warm_up
@@ -48,6 +48,6 @@ def run_site(kit: Kit, offers: Mapping[str, "Offer"], policy: Policy, folder: Pa
     del opened, own
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / audit.FOLDER).mkdir(mode=0o700, exist_ok=True)
-    catalogue.import_every_method()
+    import_every_method()
     worker.refuse_pickles()
     asyncio.run(worker.serve(kit, Site(kit.name, offers, policy, folder, Identity.of(kit)), warm_up))

@@ -13,6 +13,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec.structs import replace
 
+from distnoise.engine import packing
 from distnoise.engine.data.inputs import Input
 from distnoise.errors import InputError
 from distnoise.results.folder import SUMMARY
@@ -76,15 +77,15 @@ class _OpenJob:
 
 def _read(message: bytes, most_bytes: int) -> Call | Probe:
     try:
-        return wire.unpack(message, Call, most_bytes)
-    except wire.MalformedError as error:
-        with suppress(wire.MalformedError):
-            return wire.unpack(message, Probe, audit.KEPT_OF_REFUSED)
+        return packing.unpack(message, Call, most_bytes)
+    except packing.MalformedError as error:
+        with suppress(packing.MalformedError):
+            return packing.unpack(message, Probe, audit.KEPT_OF_REFUSED)
         raise error
 
 
 def _sent(body: Any) -> audit.Sent:
-    return audit.Sent(message=wire.pack(Answer(body)))
+    return audit.Sent(message=packing.pack(Answer(body)))
 
 
 def _again(sent: audit.Sent) -> audit.Sent:
@@ -122,7 +123,7 @@ class Site:
             except Exception:
                 # What cannot be recorded does not leave.
                 log.exception("Site %s cannot write its audit log", self.name)
-                return wire.pack(Answer(Refusal(Code.FAILED)))
+                return packing.pack(Answer(Refusal(Code.FAILED)))
             finally:
                 self.busy_since = None
 
@@ -173,7 +174,7 @@ class Site:
             return self._last_reply(call, action, open_job)
         if (question := release.question(call)) not in open_job.answered:
             body, unmasked = release.release(self._unscreened(action, open_job.job, release), call)
-            readable = wire.pack(Answer(wire.to_node(unmasked)))
+            readable = packing.pack(Answer(wire.to_node(unmasked)))
             open_job.answered[question] = replace(_sent(body), unmasked=readable, question=question)
         open_job.used_bytes += len(open_job.answered[question].message)
         return _again(open_job.answered[question])
@@ -232,10 +233,10 @@ class Site:
         offer = self._offers[call.terms.dataset]
         reviewed = offer.decisions(opened)
         given = contribution_of(opened, offered_columns(opened, policy), reviewed[0], state, policy.min_changed)
-        key = job_key(self._memory.secret, wire.encode((call.job, call.terms)))
+        key = job_key(self._memory.secret, packing.encode((call.job, call.terms)))
         card = card_of(opened, settings, given, call.terms, policy, key.public_key().public_bytes_raw())
         about = (call.terms, card, [file.fingerprint for file in opened.files], reviewed, policy.rename, policy.values)
-        fingerprint = hashlib.sha256(wire.encode(about)).hexdigest()
+        fingerprint = hashlib.sha256(packing.encode(about)).hexdigest()
         if fingerprints - {fingerprint}:
             raise RefusedError(Code.CHANGED, "the data, the policy or the job's terms have changed")
         self._record(call.job, audit.Opened(fingerprint=fingerprint))
@@ -285,8 +286,8 @@ class Site:
     def _code_of(self, error: Exception, job: str) -> Code:
         if isinstance(error, RefusedError):
             code = error.code
-        elif isinstance(error, wire.MalformedError):
-            code = Code.TOO_LARGE if isinstance(error, wire.OversizedError) else Code.MALFORMED
+        elif isinstance(error, packing.MalformedError):
+            code = Code.TOO_LARGE if isinstance(error, packing.OversizedError) else Code.MALFORMED
         else:
             log.error("Site %s failed in job %s", self.name, job, exc_info=error)
             return Code.UNREADABLE if isinstance(error, InputError) else Code.FAILED

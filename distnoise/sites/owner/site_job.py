@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from distnoise.engine import catalogue, packing
 from distnoise.engine.data.decisions import Decision
 from distnoise.engine.data.inputs import Input
 from distnoise.engine.data.store import Store
@@ -27,9 +28,11 @@ from distnoise.methods.base import Findings, Method, NoiseRange
 from distnoise.methods.committee.second_opinion import SecondOpinion
 from distnoise.methods.rate import NoiseRate
 from distnoise.methods.run import Outcome, Plan
+from distnoise.methods.saved.model import SavedModel
 from distnoise.methods.shared.assessment import MeasureOverlap
 from distnoise.models.noise.overlap import Overlap
 from distnoise.results.folder import ScanFolder, scan_folder
+from distnoise.results.saving import model_of, with_model
 from distnoise.results.summary import Summary, describe_input, summarise
 from distnoise.review.stamp import data_version
 from distnoise.sites.guard.admission import admit, admit_method
@@ -37,7 +40,6 @@ from distnoise.sites.guard.disclosure import Limits, aligned_totals, screen
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.guard.roster import job_seed, share_of
 from distnoise.sites.guard.snapshot import Contribution
-from distnoise.sites.messages import catalogue, wire
 from distnoise.sites.messages.protocol import Call, Card, Code, Confusion, Finish, RefusedError, ScanAlone, Standing
 from distnoise.sites.owner.alone import run_alone
 from distnoise.sites.owner.offer import Offer
@@ -111,7 +113,7 @@ class SiteJob:
 
     def answer(self, sealed: catalogue.Sealed) -> Any:
         """The last answer is kept, as it is asked for again where the sites' outlines differ."""
-        if self._last_answer[0] != (asked := wire.encode(sealed)):
+        if self._last_answer[0] != (asked := packing.encode(sealed)):
             request: Request[Any] = self._admitted(sealed, Request)
             if not (self._contributes or request.asks_listeners):
                 raise RefusedError(Code.TOO_FEW_ROWS)
@@ -161,13 +163,13 @@ class SiteJob:
     def finish(self, finish: Finish) -> Standing:
         spared, share = self._one_way(finish.pooled)
         findings = self._findings(finish)
-        told = summary = self._summary(finish, findings, self._whole, spared, share)
+        summary, model = self._result(finish, findings, self._whole, spared, share)
+        told = summary
         if self._contributed is not self._whole and self._contributed.rows:
-            told = self._summary(finish, findings, self._contributed, spared, share)
+            told, _ = self._result(finish, findings, self._contributed, spared, share)
         about = {"learnt_from_rows": finish.learnt_from_rows, "rounds": finish.rounds}
-        self._write(
-            summary | about | {"warnings": finish.warnings + [ONE_WAY_WARNING] * bool(spared) + self._review.warnings}
-        )
+        warnings = finish.warnings + [ONE_WAY_WARNING] * bool(spared) + self._review.warnings
+        self._write(summary | about | {"warnings": warnings}, model)
         return _standing(told, differs=bool(spared))
 
     def _findings(self, finish: Finish) -> list[Findings]:
@@ -191,21 +193,23 @@ class SiteJob:
             if isinstance(fact, SecondOpinion) and fact.view == view and overlap.sums.rows.any():
                 fact.note(findings[fact.target], overlap, left_out[view])
 
-    def _summary(
+    def _result(
         self, finish: Finish, findings: list[Findings], store: Store, spared: list[Fact], one_way_share: float
-    ) -> Summary:
+    ) -> tuple[Summary, SavedModel | None]:
         """From the store's totals with nothing withheld."""
         settings, totals = self._settings, self._judge(store, spared)
         review = self._review if store is self._whole else Review()
         encoding = [fact for fact in self._facts if isinstance(fact, Agreed)][-1].encoding
         origin = next(fact.origin for fact in self._facts if isinstance(fact, Assessment))
-        channel = Channel(EmbeddedRunner([store], settings, Destination()), settings.seed, facts=self._facts)
+        facts = [*self._facts, *spared, *filter(None, [review.calibration])]
+        channel = Channel(EmbeddedRunner([store], settings, Destination()), settings.seed, facts=facts)
         job = Job(**vars(channel), encoding=encoding, rows=store.rows, sampled=False)
         job = replace(job, origin=origin, certain=tuple(finish.certain))
         jobs = [replace(job, target=target) for target in range(len(encoding.targets))]
         outcome = Outcome(self._method(finish.parameters), channel, jobs, findings, finish.ignored, totals, review)
         summary = summarise(outcome, self.name, self.input.schema)
-        return without_one_way(summary, one_way_share) if spared and review.calibration is None else summary
+        summary = without_one_way(summary, one_way_share) if spared and review.calibration is None else summary
+        return summary, model_of(outcome, summary, settings)
 
     def scan_alone(self, asked: ScanAlone) -> Standing:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
@@ -213,13 +217,16 @@ class SiteJob:
         plan = Plan(method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain)
         plan = replace(plan, unlabelled=asked.unlabelled and self._spelling.own_classes(asked.unlabelled))
         settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
+        if self._facts:
+            plan = with_model(plan, SavedModel(self._facts), None, has_votes=False)
+            settings = msgspec.structs.replace(settings, seed=plan.seed)
         destination = self._destination() if plan.method.judges else Destination()
         runner = EmbeddedRunner([self.input.stores[0].with_decisions(self._decisions)], settings, destination)
         runner.decisions = self._decisions
         outcome, self.failure = run_alone(runner, self.input.stores[0], settings, plan)
         told = summary = summarise(outcome, self.name, self.input.schema)
         self._delivery = runner.delivery
-        self._write(summary | {"warnings": asked.warnings + summary["warnings"]})
+        self._write(summary | {"warnings": asked.warnings + summary["warnings"]}, model_of(outcome, summary, settings))
         if self._contributed is not self._whole and self._contributed.rows >= self._policy.min_site:
             runner = EmbeddedRunner([self._given.store], settings, Destination())
             told = summarise(run_alone(runner, self._given.store, settings, plan)[0], self.name)
@@ -227,10 +234,10 @@ class SiteJob:
 
     def _method(self, parameters: msgspec.Raw) -> Method:
         kind = NoiseRate if self.terms.method == NoiseRate.name else method_class(self.terms.method)
-        admit(method := wire.decode(parameters, kind), self._settings, ())
+        admit(method := packing.decode(parameters, kind), self._settings, ())
         return method
 
-    def _write(self, summary: Summary) -> None:
+    def _write(self, summary: Summary, model: SavedModel | None) -> None:
         if self._scan_folder is None:
             return
         frozen = (
@@ -249,7 +256,7 @@ class SiteJob:
                 *summary["warnings"],
             ],
         }
-        self._scan_folder.finish(summary | about, self._delivery.shortlist)
+        self._scan_folder.finish(summary | about, self._delivery.shortlist, model)
 
     def verdicts(self) -> pa.Table:
         return self._delivery.verdicts()

@@ -31,7 +31,7 @@ def space_of(encoding: Encoding, *, tame_tails: bool = False) -> Space:
             lengths[feature, :count] = np.r_[-1, np.ones(count - 1)] if position == 0 else np.arange(count) > 1
             used += count - 1
         elif isinstance(column, NumberColumn):
-            lengths[feature, 1:count] = _standardised(column.bins[position], tame_tails)
+            lengths[feature, 1:count] = standardised(column.bins[position], tame_tails)
             if column.has_gaps and column.kind != "vector":
                 used += 1
                 axes[feature, 0], lengths[feature, 0] = used, 1
@@ -51,7 +51,7 @@ def moments_of(encoding: Encoding, space: Space) -> tuple[Array, Array]:
     return mean.astype(np.float32), np.sqrt(np.maximum(square - mean**2, 0.01))
 
 
-def _standardised(bins: Bins, tame_tails: bool) -> Array:
+def standardised(bins: Bins, tame_tails: bool) -> Array:
     def standardise(values: Array) -> Array:
         centred: Array = values - (values * shares).sum()
         return centred / (np.sqrt((centred * centred * shares).sum()) or 1.0)

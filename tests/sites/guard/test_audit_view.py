@@ -6,9 +6,9 @@ import pytest
 
 import distnoise
 from benchmarks.patients import patients
+from distnoise.engine import packing
 from distnoise.sites.guard.audit import AuditLog, Received
 from distnoise.sites.guard.audit_view import job_lines, jobs_in_full
-from distnoise.sites.messages import wire
 
 WRITTEN_BY_0_2_0 = Path(__file__).parents[2] / "stored" / "audit-0.2.0"
 """One site's logs of several methods, with every type of reply, and what that version printed for each."""
@@ -33,7 +33,7 @@ def test_a_request_is_shown_whole_though_no_class_has_its_fields(tmp_path):
         "action": {"type": "Ask", "request": {"kind": "Retired", "fields": {"depth": 2}}},
     }
     log = AuditLog(tmp_path)
-    log.append("job", Received(analyst="study", size=1, message=wire.pack(call)))
+    log.append("job", Received(analyst="study", size=1, message=packing.pack(call)))
     words = "\n".join(job_lines(log, "job", in_detail=True))
     assert "retired on 'trees'" in words
     assert "Retired: 0 bytes left" in words

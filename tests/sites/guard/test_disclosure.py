@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distnoise
+from distnoise.engine import packing
 from distnoise.engine.replies import ByPlace, Counts, Flags, Grams, Levels, RuleCounts, RuleLists, Sketch, Sums, Trees
 from distnoise.engine.settings import Settings
 from distnoise.models.trees.tree import Tree
 from distnoise.sites.guard.disclosure import Limits, aligned_totals, screen, screen_standing
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.guard.snapshot import Contribution
-from distnoise.sites.messages import wire
 from distnoise.sites.messages.protocol import Ask, Call, Deliver, RefusedError, Standing
 from distnoise.sites.owner.offer import Offer, job_settings
 from distnoise.sites.owner.site import Site
@@ -103,7 +103,7 @@ def test_a_one_row_class_cannot_be_worked_out_from_the_replies(method, monkeypat
     calls, handle = [], Site.handle
 
     def noting(site, message):
-        calls.extend([wire.unpack(message, Call)] * (site.name == "a"))
+        calls.extend([packing.unpack(message, Call)] * (site.name == "a"))
         return handle(site, message)
 
     with monkeypatch.context() as patch:
@@ -132,9 +132,9 @@ def test_a_one_row_class_cannot_be_worked_out_from_the_replies(method, monkeypat
             assert totals["all_classes"].rows.sum() - totals["by_class"].rows.sum() >= 5
             assert totals["unknown_classes"].rows == {}
             assert set(totals["moves"].cells // 4) <= set(np.flatnonzero(totals["by_class"].rows))
-            assert wire.encode(totals["by_class"]) == wire.encode(two["label"]["by_class"])
+            assert packing.encode(totals["by_class"]) == packing.encode(two["label"]["by_class"])
         elif kind not in ("DescribeColumns", "Profile", "CountInCells"):
-            assert wire.encode(one) == wire.encode(two), kind
+            assert packing.encode(one) == packing.encode(two), kind
             compared += 1
     assert compared >= 2
 
@@ -146,7 +146,7 @@ def test_a_policy_limits_columns_and_frees_text(tmp_path):
     sites, out = {"a": frame[:500], "b": frame[500:]}, tmp_path / "out"
     summary = distnoise.scan(sites, "label", method="partitioning", policy=tmp_path / "policy.toml", out=out).summary
     replies = released_during(out / "a", summary["job"])
-    expanded = wire.encode(replies)
+    expanded = packing.encode(replies)
     assert b"beneath" in expanded
     assert b"girth" not in expanded
     cells = [own for own in replies if isinstance(own, RuleCounts) and own.classes == 1]

@@ -11,11 +11,11 @@ import pytest
 from distributed import Client, Security, WorkerPlugin
 
 from benchmarks.consortium import wait_until
+from distnoise.engine import packing
+from distnoise.engine.packing import MAX_MESSAGE_MEGABYTES
 from distnoise.errors import DistnoiseError, InputError
-from distnoise.sites.guard.policy import MAX_MESSAGE_MEGABYTES
 from distnoise.sites.identity.authority import update_kits
 from distnoise.sites.identity.kit import ANALYST, Kit
-from distnoise.sites.messages import wire
 from distnoise.sites.messages.protocol import Code
 from distnoise.sites.network import comms, framing
 from distnoise.sites.network.link import Link, receive
@@ -124,10 +124,10 @@ def test_ordinary_dask_calls_are_refused_with_the_analysts_kit(service, tmp_path
 
 
 def test_malformed_and_oversized_messages_are_refused_and_all_keep_serving(service):
-    vast = struct.pack("<BQ", wire.FORMAT_VERSION, (MAX_MESSAGE_MEGABYTES << 20) + 1) + b"x"
+    vast = struct.pack("<BQ", packing.FORMAT_VERSION, (MAX_MESSAGE_MEGABYTES << 20) + 1) + b"x"
     for message, code in [
         (b"", Code.MALFORMED),
-        (wire.pack({"job": "../x"}), Code.MALFORMED),
+        (packing.pack({"job": "../x"}), Code.MALFORMED),
         (vast, Code.TOO_LARGE),
     ]:
         asked = {"op": "round", "sites": ["a"], "message": message, "pool": True, "timeout": 60}

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from distnoise.engine import packing
+from distnoise.engine.catalogue import Sealed, seal
 from distnoise.engine.messages import Agreed
 from distnoise.engine.settings import Settings
 from distnoise.methods.columns.requests import Inspect, Profile
@@ -22,8 +24,6 @@ from distnoise.sites.guard.audit_view import exchanges, in_full, in_words
 from distnoise.sites.guard.masks import Masks
 from distnoise.sites.guard.policy import Policy
 from distnoise.sites.identity.signing import Identity
-from distnoise.sites.messages import wire
-from distnoise.sites.messages.catalogue import Sealed, seal
 from distnoise.sites.messages.outline import Slot
 from distnoise.sites.messages.protocol import Ask, Call, Code, Greeting, Hello, Refusal, Terms
 from distnoise.sites.owner.offer import Offer
@@ -47,14 +47,14 @@ def new_site(folder=None, data=FRAME, **policy):
 
 
 def with_roster(site, call):
-    greeting = body_of(site.handle(wire.pack(replace(HELLO, job=call.job, terms=call.terms))))
+    greeting = body_of(site.handle(packing.pack(replace(HELLO, job=call.job, terms=call.terms))))
     return replace(call, roster=[greeting] if isinstance(greeting, Greeting) else [])
 
 
 def code_of(site, call):
     if isinstance(call, Call) and isinstance(call.action, Ask) and not call.first_fact:
         call = with_roster(site, call)
-    body = body_of(site.handle(call if isinstance(call, bytes) else wire.pack(call)))
+    body = body_of(site.handle(call if isinstance(call, bytes) else packing.pack(call)))
     return body.code if isinstance(body, Refusal) else None
 
 
@@ -99,7 +99,7 @@ def job(number):
             Code.OUT_OF_BOUNDS,
         ),
         (asking(Inspect([0])), Code.FAILED),
-        (wire.pack(bytes(2 << 20)), Code.TOO_LARGE),
+        (packing.pack(bytes(2 << 20)), Code.TOO_LARGE),
         (struct.pack("<BQ", 1, 100) + pa.compress(bytes(10**8), "zstd", asbytes=True), Code.MALFORMED),
     ],
     ids=lambda value: value.value if isinstance(value, Code) else "",
@@ -140,20 +140,20 @@ def test_whatever_comes_in_the_site_answers_and_keeps_serving(greeted, data):
     folder, sound = greeted
     shutil.rmtree(folder / "audit", ignore_errors=True)
     site = new_site(folder)
-    plain = bytearray(wire.encode(sound))
+    plain = bytearray(packing.encode(sound))
     damage = data.draw(st.sampled_from(["a value", "a value", "a byte", "cut short", "noise"]))
     if damage == "a value":
-        plain = wire.encode(with_one_value_replaced(msgspec.msgpack.decode(plain), data))
+        plain = packing.encode(with_one_value_replaced(msgspec.msgpack.decode(plain), data))
     elif damage == "a byte":
         plain[data.draw(st.integers(0, len(plain) - 1))] = data.draw(st.integers(0, 255))
-    message = wire.pack(msgspec.Raw(bytes(plain)))
+    message = packing.pack(msgspec.Raw(bytes(plain)))
     if damage == "cut short":
         message = message[: data.draw(st.integers(0, len(message) - 1))]
     elif damage == "noise":
         message = data.draw(st.binary(max_size=40))
     answer = site.handle(message)
     assert isinstance(body_of(answer), Refusal) or damage in ("a value", "a byte")
-    assert b"zqpatient" not in wire.encode(body_of(answer))
+    assert b"zqpatient" not in packing.encode(body_of(answer))
     assert code_of(site, replace(SOUND, job=job(1).job)) is None
 
 
@@ -191,7 +191,7 @@ def test_jobs_in_memory_are_bounded_and_expire(monkeypatch):
 
 def test_the_cause_of_a_failure_stays_in_the_sites_own_log(tmp_path, caplog):
     (tmp_path / "rows.csv").write_text("zqheader,secret,patient\n1,2,3\n")
-    assert body_of(new_site(data=tmp_path / "rows.csv").handle(wire.pack(HELLO))) == Refusal(Code.UNREADABLE)
+    assert body_of(new_site(data=tmp_path / "rows.csv").handle(packing.pack(HELLO))) == Refusal(Code.UNREADABLE)
     assert "zqheader" in caplog.text
 
 
@@ -202,8 +202,8 @@ def test_nothing_leaves_that_cannot_be_recorded(tmp_path):
 
 def test_a_site_serves_only_the_analysts_and_methods_that_it_lists():
     site = new_site(analysts=["study"], methods=["committee"])
-    assert body_of(site.handle(wire.pack(HELLO), "other")) == Refusal(Code.NO_ANALYST)
-    assert isinstance(body_of(site.handle(wire.pack(HELLO), "study")), Greeting)
+    assert body_of(site.handle(packing.pack(HELLO), "other")) == Refusal(Code.NO_ANALYST)
+    assert isinstance(body_of(site.handle(packing.pack(HELLO), "study")), Greeting)
     site = new_site(methods=["committee"])
     assert code_of(site, replace(job(1), terms=replace(TERMS, method="cluster"))) == Code.NO_METHOD
     assert code_of(site, replace(SOUND, action=Ask(seal(InduceRules(0, target=0))))) == Code.NO_METHOD
@@ -227,7 +227,7 @@ def test_a_listener_answers_no_request_for_sums():
 
 
 def test_a_repeated_question_gets_the_logged_bytes_even_if_the_answer_would_now_differ(tmp_path, monkeypatch):
-    message = wire.pack(with_roster(site := new_site(tmp_path), SOUND))
+    message = packing.pack(with_roster(site := new_site(tmp_path), SOUND))
     first = site.handle(message)
     monkeypatch.setattr(Inspect, "answer", lambda request, partition: {})
     assert new_site(tmp_path).handle(message) == first

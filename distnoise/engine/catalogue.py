@@ -1,14 +1,11 @@
-"""The fixed list of what a site can be sent: the requests and facts that distnoise itself defines."""
+"""All that a site can be sent, or a model can hold: the requests and facts that distnoise itself defines."""
 
-import pkgutil
 from collections.abc import Iterator
-from importlib import import_module
 from typing import TypeVar
 
 import msgspec
 
-from distnoise import methods
-from distnoise.sites.messages import wire
+from distnoise.engine import packing
 
 Message = TypeVar("Message", bound=msgspec.Struct)
 _PACKAGES = ("distnoise.engine.", "distnoise.methods.")
@@ -19,12 +16,6 @@ class Sealed(msgspec.Struct, frozen=True):
 
     kind: str
     fields: msgspec.Raw
-
-
-def import_every_method() -> None:
-    """Define every message's class, which a site must do before it can read messages."""
-    for module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
-        import_module(module.name)
 
 
 def is_built_in(kind: type) -> bool:
@@ -39,11 +30,11 @@ def built_in_subclasses(base: type[Message]) -> Iterator[type[Message]]:
 
 
 def seal(message: msgspec.Struct) -> Sealed:
-    return Sealed(str(message.__struct_config__.tag), msgspec.Raw(wire.encode(message)))
+    return Sealed(str(message.__struct_config__.tag), msgspec.Raw(packing.encode(message)))
 
 
 def read(sealed: Sealed, base: type[Message]) -> Message:
     for kind in built_in_subclasses(base):
         if kind.__struct_config__.tag == sealed.kind:
-            return wire.decode(sealed.fields, kind)
-    raise wire.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")
+            return packing.decode(sealed.fields, kind)
+    raise packing.MalformedError(f"there is no {base.__name__} called {sealed.kind[:100]!r}")

@@ -1,0 +1,1 @@
+"""Judging a new batch of rows with what an earlier scan learnt."""
