@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from distnoise.cleaning.carry_over import decisions_for
@@ -49,6 +50,7 @@ def scan(
     item: Hashable = None,
     pred_probs: Any = None,
     embed: Location | None = None,
+    label_type: str | None = None,
     label_origin: str | None = None,
     decisions: Any = None,
     trusted: Hashable = None,
@@ -86,6 +88,9 @@ def scan(
     unlabelled = getattr(method, "unlabelled", None) if unlabelled is None else unlabelled
     blanks = None if unlabelled is None else _names(unlabelled, None)
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
+    plan = replace(plan, label_type=label_type)
+    if label_type not in (None, "class"):  # 2,5 is then no pair of tags
+        options = msgspec.structs.replace(options, tag_separator="none") if kit is None else options
     annotators = _names(annotator, data)
     if model is not None:
         plan = with_model(plan, saved := open_model(model, storage_options), pred_probs, bool(annotators or item))

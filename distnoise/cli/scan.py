@@ -24,6 +24,9 @@ def scan(
         str | None, o.option("FILE", "Your own out-of-fold probabilities, a column per class.")
     ] = None,
     embed: Annotated[str | None, o.option("MODEL", "Embed free text with this Hugging Face model or folder.")] = None,
+    label_type: Annotated[
+        str | None, o.option("TYPE", "class, ordinal (grades in an order) or number. A continuous label is a number.")
+    ] = None,
     label_origin: Annotated[
         str | None,
         o.option("ORIGIN", "judged: someone chose each label. observed: each records an event, such as churn."),
@@ -45,6 +48,7 @@ def scan(
 ) -> None:
     """Judge every label of a table, and write verdicts, a report and a review sheet."""
     keywords: dict[str, Any] = shared.keywords() | {
+        "label_type": label_type,
         "label_origin": label_origin,
         "embed": embed,
         "model": model,

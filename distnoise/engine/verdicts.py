@@ -42,7 +42,7 @@ class Verdicts:
         if score is not None:
             self.scores[rows] = score
 
-    def spare(self, labels: Array, spared: list[Spared]) -> None:
+    def spare(self, labels: Array, spared: list[Spared], unreadable: str) -> None:
         for fact in spared:
             for label, reason in fact.reasons.items():
                 if fact.review:
@@ -51,7 +51,7 @@ class Verdicts:
                     self.flagged[disputed] = fact.still_flagged
                 else:
                     self.overrule(labels == label, reason, score=0.0)
-        self.overrule(labels == UNKNOWN_CLASS, "cannot judge: too few rows have this label", score=0.0)
+        self.overrule(labels == UNKNOWN_CLASS, unreadable, score=0.0)
         self.overrule(labels == UNLABELLED, "no label was given", score=np.nan)
 
 
@@ -73,19 +73,19 @@ def row_reasons(wanted: Array, describe: Callable[..., str], *columns: Array) ->
 
 def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: Target) -> dict[str, pa.Array]:
     classes = typed_classes(target.classes, given.type)
-    # A row that is judged right keeps its own spelling, so that the two columns differ only where the class does.
-    predicted = pc.if_else(verdicts.predicted == labels, given, classes.take(verdicts.predicted))
+    differs = target.kind.differs(verdicts.predicted, labels, verdicts.actions != KEEP)
+    found = target.kind.verdict_columns(given, classes.take(verdicts.predicted), differs, verdicts.columns)
     worded = np.flatnonzero((verdicts.actions != KEEP) | (labels < 0) | (verdicts.scores == 0))
     position = np.zeros(len(labels), np.int64)
     position[worded] = np.arange(1, len(worded) + 1)
     return {
         "given_label": given,
-        "predicted_label": predicted,
+        "predicted_label": found.pop("predicted_label"),
         "noise_score": pa.array(verdicts.scores.astype(np.float64), from_pandas=True),
         "is_label_issue": pa.array(verdicts.flagged),
         "action": pa.array(ACTIONS).take(verdicts.actions),
         "reason": pa.array(["", *verdicts.reasons[worded]], pa.string()).take(position),
-        **{name: classes.take(own) if name == CONSENSUS else pa.array(own) for name, own in verdicts.columns.items()},
+        **{name: classes.take(own) if name == CONSENSUS else own for name, own in found.items()},
     }
 
 

@@ -67,6 +67,7 @@ class Method(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The most rows to learn from, over all partitions."""
     takes_classes: ClassVar[bool] = True
     """False for a method that needs label columns of 0 and 1, even if they are one-hot."""
+    label_types: ClassVar[tuple[str, ...]] = ("class",)
     judges: ClassVar[bool] = True
     """False for a method that only measures the table, and gives no verdicts."""
 

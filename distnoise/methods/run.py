@@ -16,11 +16,11 @@ from distnoise.engine.verdicts import TRUSTED
 from distnoise.errors import InputError, listing, nearest
 from distnoise.methods.base import Findings, Method, cannot_judge
 from distnoise.methods.columns.agree import Agreement, agree_on_columns
-from distnoise.methods.columns.classes import warn_of_unknown_classes
 from distnoise.methods.saved.model import SavedModel
 from distnoise.methods.shared.checks import SMALLEST_CLASS
 from distnoise.methods.slices.columns import agree_on_slices
 from distnoise.table.features.encoding import TextColumn
+from distnoise.table.labels.kinds import LABEL_TYPES, Numbers
 from distnoise.table.values import ClassFinder
 from distnoise.threads import one_native_thread
 
@@ -37,6 +37,8 @@ class Plan:
     certain: Sequence[str] = ()
     unlabelled: list[str] | None = None
     """The values that mean no label. None leaves it to the job to find them."""
+    label_type: str | None = None
+    """One of LABEL_TYPES. None leaves it to the job to tell numbers from classes."""
     sliced: bool = False
     """Whether there are `--by` columns."""
     counts_copies: bool = False
@@ -44,6 +46,23 @@ class Plan:
     """Where labels are annotators' votes, it learns in the method's place, for all label columns at once."""
     model: SavedModel | None = None
     """Judge with it, and learn nothing."""
+
+    def __post_init__(self) -> None:
+        if self.label_type not in (None, *LABEL_TYPES):
+            raise InputError(
+                f"There is no label type {self.label_type!r}. {nearest(str(self.label_type), LABEL_TYPES)}"
+            )
+        if not self.label_types:
+            raise InputError(
+                f"--label-type {self.label_type} needs a scan by the committee, and does not go with --certain, "
+                "--annotator or --item."
+            )
+
+    @property
+    def label_types(self) -> list[str]:
+        """Those that the labels may turn out to have."""
+        possible = ("class",) if self.certain or self.weigh_votes else self.method.label_types
+        return [name for name in ([self.label_type] if self.label_type else ["class", "number"]) if name in possible]
 
 
 @dataclass
@@ -65,7 +84,8 @@ def run_job(runner: Runner, plan: Plan) -> Outcome:
             agree_on_slices(channel, plan.date_order)
         if plan.model is not None:
             return _run_saved(channel, plan.model, plan)
-        return run_agreed(channel, agree_on_columns(channel, plan.date_order, plan.unlabelled), plan)
+        agreement = agree_on_columns(channel, plan.date_order, plan.unlabelled, plan.label_types)
+        return run_agreed(channel, agreement, plan)
 
 
 def run_agreed(channel: Channel, agreement: Agreement, plan: Plan) -> Outcome:
@@ -118,12 +138,14 @@ def _learn(method: Method, job: Job) -> Findings:
     if not job.encoding.features:
         findings = cannot_judge(job, "no column is left to learn from")
     elif not job.partitions or np.count_nonzero(job.class_counts) < 2:
-        findings = cannot_judge(job, "fewer than two classes have enough rows to learn from")
+        findings = cannot_judge(
+            job, f"fewer than two {job.encoding.targets[job.target].kind.groups_noun} have enough rows to learn from"
+        )
     else:
         findings = method.learn(job)
     if not (findings.judged and method.judges):
         job.publish(Assessment(job.origin))
-    else:
+    elif not job.encoding.targets[job.target].kind.is_ordered:
         from distnoise.methods.committee.overlap import assess_by_small_committee
         from distnoise.methods.committee.second_opinion import take_second_opinions
 
@@ -152,8 +174,9 @@ def _deliver(channel: Channel, jobs: list[Job], fewest_spared: int) -> Totals:
         return channel.runner.deliver(channel.facts, on_rows)
 
     totals = judge_all()
-    for own in totals.values():
-        warn_of_unknown_classes(channel, list(own["unknown_classes"].rows))
+    for target in jobs[0].encoding.targets:
+        if names := list(totals[target.column]["unknown_classes"].rows):
+            channel.warn(target.kind.of_unreadable(listing(sorted(names))))
     # Only the totals can show that a class would vanish. It is rare, so judging again beats a dry run each time.
     alone = [job for job in jobs if len(jobs) == 1 or not job.shared_classes]
     spared = [_spare_emptied_classes(job, totals, fewest_spared) for job in alone]
@@ -161,7 +184,9 @@ def _deliver(channel: Channel, jobs: list[Job], fewest_spared: int) -> Totals:
 
 
 def _spare_emptied_classes(job: Job, pooled: Totals, fewest_rows: int) -> bool:
-    by_class = pooled[job.encoding.targets[job.target].column]["by_class"]
+    if isinstance((target := job.encoding.targets[job.target]).kind, Numbers):
+        return False  # The outermost range may well hold nothing but errors.
+    by_class = pooled[target.column]["by_class"]
     leaving = verdict_sums(by_class).may_leave
     emptied = np.flatnonzero((leaving == by_class.rows) & (leaving >= fewest_rows)).tolist()
     if emptied:

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import reduce
 from typing import Any, Literal
@@ -20,11 +21,12 @@ from distnoise.engine.judging.totals import SCORE_BANDS, LabelTotals, Totals, ve
 from distnoise.engine.replies import add, from_fixed
 from distnoise.engine.settings import Settings
 from distnoise.engine.verdicts import ACTIONS, typed_classes
-from distnoise.methods.base import Findings
+from distnoise.methods.base import Findings, NoiseRange
 from distnoise.methods.run import Outcome
 from distnoise.methods.saved.model import Provenance
 from distnoise.models.kernel import Array
 from distnoise.results.slices import about_slices
+from distnoise.table.labels.kinds import Numbers
 from distnoise.table.sources.files import InputFile
 from distnoise.table.values import kind_of, plain_type
 from distnoise.version import __version__
@@ -126,9 +128,9 @@ def _overall(totals: Totals, findings: Findings) -> Summary:
 def _about_label(
     job: Job, findings: Findings, totals: LabelTotals | None, schema: pa.Schema | None, measured: Interval | None
 ) -> Summary:
-    column = job.encoding.targets[job.target].column
+    column, kind = job.encoding.targets[job.target].column, job.encoding.targets[job.target].kind
     classes: list[Any] = job.classes
-    if schema is not None:
+    if schema is not None and not isinstance(kind, Numbers):
         dtype = plain_type(schema.field(column).type)
         if kind_of(dtype) == "number" or pa.types.is_boolean(dtype):
             classes = typed_classes(classes, dtype).to_pylist()
@@ -144,18 +146,22 @@ def _about_label(
         ]
         about["noise_matrix"] = _noise_matrix(findings, totals) if len(classes) <= MATRIX_CLASSES else None
         about["slices"] = about_slices(job, findings, totals["slices"], classes) if "slices" in totals else {}
+        about["likely_errors"] = dict(zip(kind.errors, totals["errors"].values, strict=True))
         moves = totals["moves"]
         about["commonest_errors"] = [
             {"given": classes[cell // moves.classes], "predicted": classes[cell % moves.classes], "rows": count}
             for count, cell in sorted(zip(moves.counts, moves.cells, strict=True), reverse=True)[:20]
         ]
-    *_, scale = (fact.scale for fact in job.facts if isinstance(fact, Assessment) and fact.target == job.target)
+    *_, assessed = (fact for fact in job.facts if isinstance(fact, Assessment) and fact.target == job.target)
+    if assessed.margins is not None:
+        (share, above), rate = assessed.margins, about["estimated_noise_rate"]
+        findings = replace(findings, noise_range=NoiseRange(share * rate, min(1.0, rate + above)))
     pairs = findings.noise_range.indistinct if findings.noise_range else ()
-    return about | {
+    return kind.described(about) | {
         **_rate_and_range(about["estimated_noise_rate"], findings, measured),
         "indistinct_classes": [[classes[one], classes[other]] for one, other in pairs],
         "second_opinions": [own._asdict() for own in findings.hidden],
-        "score_scale": msgspec.to_builtins(scale),
+        "score_scale": msgspec.to_builtins(assessed.scale),
         "details": findings.details,
     }
 

@@ -183,6 +183,7 @@ class Partition:
         ):
             decided, decisions = decided_among(self.store.decided, target.column, positions)
             rows.all_labels[decided, number] = target.encode(pa.table({target.column: decisions["truth"]}))
+            rows.numbers[decided, number] = target.kind.numbers(decisions["truth"].combine_chunks())
         return rows.with_commonest_vote() if self.settings.labels_are_votes else rows
 
     def encode(self, batch: pa.Table, positions: Array) -> Rows:

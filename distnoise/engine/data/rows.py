@@ -14,7 +14,7 @@ from distnoise.table import values
 from distnoise.table.features.encoding import FIRST_LEVEL, UNKNOWN_CLASS, Encoding, Target, TextColumn
 from distnoise.table.features.texts import Texts
 
-BY_ROW = ("codes", "all_labels", "ids", "keys", "probabilities", "trusted", "slices", "unfamiliar")
+BY_ROW = ("codes", "all_labels", "numbers", "ids", "keys", "probabilities", "trusted", "slices", "unfamiliar")
 """The fields of `Rows` that have an entry for each row."""
 
 
@@ -24,6 +24,8 @@ class Rows:
     """(rows, features) bytes."""
     all_labels: Array
     """(rows, label columns) class numbers; negative where blank or of an unknown class."""
+    numbers: Array
+    """(rows, label columns) the labels' values, if they are numbers, and otherwise NaN."""
     ids: Array
     """Distinct random 64-bit numbers, drawn from the seed, the site and the row's position."""
     keys: Array
@@ -106,10 +108,11 @@ def encode_rows(table: pa.Table, ids: Array, slices: Array, encoding: Encoding, 
         has_group = groups.is_valid().to_numpy(zero_copy_only=False)
         keys[has_group] = np.array(named, np.uint64)[groups.indices.drop_null().to_numpy()]
     labels = np.column_stack([target.encode(table) for target in encoding.targets])
+    numbers = np.column_stack([own.kind.numbers(values.plain(table[own.column])) for own in encoding.targets])
     prose = [column.name for column in encoding.columns if isinstance(column, TextColumn) and not settings.site]
     probabilities, trusted = _probabilities(table, encoding.targets[0]), trusted_rows(table, settings.trusted)
     texts, unfamiliar = Texts.of(table, prose) if prose else None, np.empty((len(ids), 0), np.int64)
-    return Rows(codes, labels, ids, keys, probabilities, trusted, slices, unfamiliar, texts=texts)
+    return Rows(codes, labels, numbers, ids, keys, probabilities, trusted, slices, unfamiliar, texts=texts)
 
 
 def _probabilities(table: pa.Table, target: Target) -> Array:

@@ -16,6 +16,8 @@ class Assessment(Fact, frozen=True):
     """(predicted class, given label): whether such a flag may change the label. None if nothing was judged."""
     proved_share: float = 0.0
     """Of the noise that the models claim."""
+    margins: tuple[float, float] | None = None
+    """If given, the range of any rows' noise rate is from this share of the estimate to this much above it."""
 
     def withhold_guesses(self, verdicts: Verdicts, labels: Array) -> None:
         """Turn each change that is not safe into `review`. The row stays flagged."""

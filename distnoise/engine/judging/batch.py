@@ -24,6 +24,7 @@ from distnoise.engine.verdicts import (
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.features.encoding import UNLABELLED
+from distnoise.table.labels.kinds import SUGGESTED
 
 
 def judge_rows(partition: Partition, encoded: Rows) -> Verdicts:
@@ -38,7 +39,7 @@ def judge_rows(partition: Partition, encoded: Rows) -> Verdicts:
     partition.fact(Assessment).withhold_guesses(verdicts, labels)
     for doubts in partition.facts(Doubts):
         doubts.add_to(verdicts, partition, encoded)
-    verdicts.spare(labels, partition.facts(Spared))
+    verdicts.spare(labels, partition.facts(Spared), partition.encoding.targets[partition.target].kind.unreadable)
     for familiarity in partition.facts(Familiarity):
         familiarity.mark(verdicts, partition, encoded.unfamiliar[:, partition.target], labels)
     verdicts.overrule(encoded.trusted & (labels != UNLABELLED), TRUSTED, score=0.0)
@@ -55,6 +56,8 @@ def carry_out_decisions(partition: Partition, verdicts: Verdicts, labels: Array,
     actions = np.array([ACTIONS.index(action) for action in decisions["action"].to_pylist()], int)
     wrong, labelled = actions != KEEP, labels[rows] != UNLABELLED
     verdicts.predicted[rows[truth >= 0]] = truth[truth >= 0]
+    if SUGGESTED in verdicts.columns:
+        verdicts.columns[SUGGESTED][rows] = target.kind.numbers(decisions["truth"].combine_chunks())
     # A class that the job does not know cannot be the predicted one, but `apply` still follows the decision.
     verdicts.actions[rows] = np.where((actions == RELABEL) & (truth < 0), REVIEW, actions)
     verdicts.flagged[rows], verdicts.scores[rows] = wrong & labelled, np.where(labelled, wrong, np.nan)

@@ -16,6 +16,7 @@ from distnoise.models.noise.calibration import Calibrator, Evidence
 from distnoise.models.noise.overlap import ScoreScale
 from distnoise.table import values
 from distnoise.table.features.encoding import UNLABELLED
+from distnoise.table.labels.kinds import EXPECTED, Classes, LabelKind
 
 RELABEL_ABOVE, REVIEW_ABOVE = 0.8, 0.3
 """The probability that the suggested class is the true one, and that the label is wrong."""
@@ -27,13 +28,14 @@ class LabelColumn(msgspec.Struct, frozen=True):
     classes: list[str]
     scale: ScoreScale | None
     observed: bool = False
+    kind: LabelKind = Classes()
 
 
 def label_columns(facts: Sequence[Fact]) -> list[LabelColumn]:
     targets = [fact for fact in facts if isinstance(fact, Agreed)][-1].encoding.targets
     assessed = {fact.target: fact for fact in facts if isinstance(fact, Assessment)}
     return [
-        LabelColumn(own.column, own.classes, assessed[number].scale, assessed[number].origin == "observed")
+        LabelColumn(own.column, own.classes, assessed[number].scale, assessed[number].origin == "observed", own.kind)
         for number, own in enumerate(targets)
     ]
 
@@ -49,7 +51,7 @@ def lean_of(verdicts: Verdicts, scale: ScoreScale | None) -> Array:
 def evidence_from(verdicts: Verdicts, labels: Array, number: int, column: LabelColumn) -> Evidence:
     lean, scale, nothing = lean_of(verdicts, column.scale), column.scale, np.zeros(len(labels), np.int64)
     runner_up = verdicts.columns.get("runner_up", np.where(verdicts.predicted == labels, -1, verdicts.predicted))
-    runner_up = 1 - labels.clip(0) if len(column.classes) == 2 else runner_up
+    runner_up = 1 - labels.clip(0) if len(column.classes) == 2 and not column.kind.is_ordered else runner_up
     random_odds = lean + (np.nan if scale is None else scale.random - scale.even)
     region = verdicts.columns.get("region", nothing)
     return Evidence(nothing + number, nothing + labels, nothing + runner_up, region, lean, random_odds)
@@ -82,6 +84,8 @@ class Calibration(Fact, frozen=True):
         flagged, doubted = scores > 0.5, scores > REVIEW_ABOVE
         predicted, right = labels[rows].astype(np.int64), np.zeros(len(rows))
         suggested, right[doubted] = self.calibrator.suggest(evidence.take(doubted))
+        if column.kind.is_ordered:  # Other rows' corrections say little of this one's value.
+            suggested, right[:] = evidence.runner_up[doubted], 0
         predicted[doubted] = np.where(suggested < 0, predicted[doubted], suggested)
         actions = np.where(doubted, REVIEW, KEEP)
         explained = (verdicts.actions[rows] != KEEP) & (verdicts.predicted[rows] == predicted)
@@ -100,13 +104,13 @@ class Calibration(Fact, frozen=True):
 def read_verdicts(table: pa.Table, column: LabelColumn) -> tuple[Array, Verdicts, Array]:
     """From a table of verdicts: the positions of those on this label column, they themselves, and their labels."""
     positions = np.flatnonzero(pc.equal(table["label"], column.name).to_numpy())
-    own, keys = table.take(positions), values.spelling_keys(column.classes)
+    own = table.take(positions)
     given, predicted = (
-        values.positions_in(values.plain(own[name]), keys) for name in ("given_label", "predicted_label")
+        column.kind.groups(values.plain(own[name]), column.classes) for name in ("given_label", "predicted_label")
     )
     scores, flagged, reasons = (own[name].to_numpy().copy() for name in ("noise_score", "is_label_issue", "reason"))
     # A column that cannot be judged has nulls for the evidence that the others have.
-    wanted = ("runner_up", "region", "lean", "review_priority")
+    wanted = ("runner_up", "region", "lean", "review_priority", EXPECTED[0])
     kept = [name for name in wanted if name in own.column_names and not own[name].null_count]
     actions = pc.index_in(own["action"], pa.array(ACTIONS)).to_numpy().copy()
     verdicts = Verdicts(predicted, scores, flagged, actions, reasons, {name: own[name].to_numpy() for name in kept})

@@ -32,11 +32,13 @@ from distnoise.models.kernel import Array
 from distnoise.models.noise.calibration import sampling_weights
 from distnoise.table import values
 from distnoise.table.features.encoding import UNLABELLED
+from distnoise.table.labels.kinds import EXPECTED, LIKELY_ERROR
 from distnoise.threads import in_threads
 
 VERDICT_NAMES = {"row", "source", "label", "given_label", "predicted_label", "noise_score", "is_label_issue"}
 VERDICT_NAMES |= {"action", "reason", "sampled", "cells", "runner_up", "region", "lean"}
 VERDICT_NAMES |= {"consensus_label", "consensus_probability", "item_number", "item_votes", "is_unfamiliar"}
+VERDICT_NAMES |= {LIKELY_ERROR, *EXPECTED}
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def _judge_batch(
         several = len(settings.labels) > 1 or destination.previewed
         which = {"label": pa.repeat(target.column, len(row))} if several else {}
         tables.append(pa.table(place | which | verdict_columns(verdicts, given, labels, target)))
-        totals[target.column] = totals_of(verdicts, given, labels, len(target.classes))
+        totals[target.column] = totals_of(verdicts, given, labels, target)
         if sliced := partition.facts(SlicedBy):
             totals[target.column]["slices"] = slice_totals(
                 verdicts, labels, len(target.classes), sliced, encoded.slices

@@ -17,7 +17,6 @@ from distnoise.engine.verdicts import KNOWN
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.models.noise.calibration import Evidence, Posterior, calibrator, hypotheses
-from distnoise.table import values
 from distnoise.table.features.encoding import UNLABELLED
 
 REFERENCE_VERDICTS = 20_000
@@ -148,7 +147,7 @@ def _class_numbers(decisions: list[Decision], which: str, columns: list[LabelCol
     numbers, names = np.full(len(decisions), -1), pa.array([getattr(own, which) for own in decisions], pa.string())
     for column in columns:
         own = np.array([decision.label == column.name for decision in decisions], bool)
-        numbers[own] = values.positions_in(names.filter(own), values.spelling_keys(column.classes))
+        numbers[own] = column.kind.groups(names.filter(own), column.classes)
     return numbers
 
 

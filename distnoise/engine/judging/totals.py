@@ -10,7 +10,7 @@ from distnoise.engine.replies import Counts, Levels, RuleCounts, Sums, to_fixed
 from distnoise.engine.verdicts import ACTIONS, RELABEL, Verdicts
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.features.encoding import UNKNOWN_CLASS, UNLABELLED
+from distnoise.table.features.encoding import UNKNOWN_CLASS, UNLABELLED, Target
 
 SCORE_BINS = 20
 SCORE_BANDS = (0.0, 0.02, 0.1, 0.5, 0.9)
@@ -40,6 +40,8 @@ class LabelTotals(TypedDict):
     moves: RuleCounts
     """Flagged rows by given and predicted class."""
     unknown_classes: Levels
+    errors: Counts
+    """Flagged rows by the kinds of error that the kind of label knows."""
     slices: NotRequired[dict[str, SliceTotals]]
 
 
@@ -50,8 +52,8 @@ def verdict_sums(sums: Sums) -> VerdictSums:
     return VerdictSums(*sums.values.T)
 
 
-def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, n_classes: int) -> LabelTotals:
-    known = labels >= 0
+def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, target: Target) -> LabelTotals:
+    known, n_classes = labels >= 0, len(target.classes)
     label, flagged, scores = labels[known], verdicts.flagged[known], verdicts.scores[known]
     may_leave = flagged | (verdicts.actions[known] >= RELABEL)
     by_class = VerdictSums(flagged, may_leave, to_fixed(scores), to_fixed(scores) * flagged)
@@ -70,4 +72,5 @@ def totals_of(verdicts: Verdicts, given: pa.Array, labels: Array, n_classes: int
         "all_classes": Sums(np.array([len(label)]), sums.sum(axis=0, keepdims=True)),
         "moves": RuleCounts(n_classes, *np.unique(moves, return_counts=True), np.zeros(1, np.int64), n_classes),
         "unknown_classes": Levels({entry["values"]: entry["counts"] for entry in unknown}),
+        "errors": Counts(target.kind.count_errors(verdicts.columns, verdicts.flagged)),
     }

@@ -11,11 +11,12 @@ from distnoise.engine.messages import Agreed, FoldByRow
 from distnoise.engine.replies import Counts, Flags, add
 from distnoise.errors import InputError, listing
 from distnoise.methods.columns import leaks, markers, mismatches, near_copies, refining, roles
-from distnoise.methods.columns.classes import agree_on_targets
 from distnoise.methods.columns.histograms import pooled_profiles
 from distnoise.methods.columns.requests import DescribeColumns, Duplicates, Inspect, Inspection
-from distnoise.table.features.encoding import Column, Encoding, NumberColumn, TextColumn
+from distnoise.methods.columns.targets import agree_on_targets
+from distnoise.table.features.encoding import Column, Encoding, NumberColumn, Target, TextColumn
 from distnoise.table.features.traits import Traits
+from distnoise.table.labels.kinds import Numbers
 
 MAX_FEATURES = 20_000
 ENCODED_SAMPLE_BYTES = 64_000_000
@@ -29,14 +30,16 @@ class Agreement:
     """The columns that were set aside, with the reason."""
 
 
-def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Sequence[str] | None = None) -> Agreement:
+def agree_on_columns(
+    channel: Channel, date_order: str | None, unlabelled: Sequence[str] | None = None, types: Sequence[str] = ("class",)
+) -> Agreement:
     pooled, at_sites = channel.ask(DescribeColumns()), bool(channel.runner.contributing)
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
     labels = {name: (pooled_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
-    targets = agree_on_targets(channel, labels, unlabelled)
-    label_sorted = any(traits.changes < traits.distinct * 2 for traits, _ in labels.values())
+    targets = agree_on_targets(channel, labels, unlabelled, types)
+    label_sorted = any(_is_sorted(target, labels[target.column][0]) for target in targets)
 
     traits = {name: pooled_traits(kinds.values()) for name, kinds in pooled["columns"].items()}
     # Sites may order their columns differently, which must not matter.
@@ -108,6 +111,12 @@ def agree_on_columns(channel: Channel, date_order: str | None, unlabelled: Seque
     if comparison is not None:
         mismatches.stop_at_mismatches([job for job, _ in inspected], compared, comparison)
     return Agreement([job for job, _ in inspected], {name: why for name, why in found.items() if isinstance(why, str)})
+
+
+def _is_sorted(target: Target, traits: Traits) -> bool:
+    if isinstance(target.kind, Numbers):
+        return traits.ordered == traits.numbers
+    return traits.changes < traits.distinct * 2
 
 
 def _kept(found: dict[str, Column | str]) -> list[Column]:

@@ -2,13 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from distnoise.engine.job import Channel
-from distnoise.engine.replies import Levels, add
 from distnoise.errors import InputError, folded_name, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.methods.shared import privacy
@@ -17,6 +15,7 @@ from distnoise.table.cells import NO_LABEL_MARKS, SHEET_ERRORS
 from distnoise.table.features.encoding import Target
 from distnoise.table.features.traits import Traits
 from distnoise.table.labels.finding import SEPARATORS, holds_tags
+from distnoise.table.labels.kinds import Classes
 
 
 def merge_spellings(rows: dict[str, int], of_classes: bool = False) -> list[tuple[list[str], int]]:
@@ -30,22 +29,12 @@ def merge_spellings(rows: dict[str, int], of_classes: bool = False) -> list[tupl
     return [(spellings[key], count) for key, count in total.most_common()]
 
 
-def agree_on_targets(
-    channel: Channel, labels: dict[str, tuple[Traits, Levels]], unlabelled: Sequence[str] | None
-) -> list[Target]:
-    if not channel.shared_classes:
-        return [agree_on_classes(channel, name, own, rows.rows, unlabelled) for name, (own, rows) in labels.items()]
-    fullest = max(labels, key=lambda name: labels[name][0].present)
-    pooled = reduce(add, (rows for _, rows in labels.values()))
-    shared = agree_on_classes(channel, fullest, labels[fullest][0], pooled.rows, unlabelled)
-    return [Target(name, shared.classes, shared.blanks) for name in labels]
-
-
 def agree_on_classes(
-    channel: Channel, column: str, traits: Traits, rows: dict[str, int], unlabelled: Sequence[str] | None = None
+    channel: Channel, column: str, traits: Traits, rows: dict[str, int], unlabelled: Sequence[str] | None, kind: Classes
 ) -> Target:
     """`unlabelled` are the values that the user says mean no label. Without them, the sure ones are found."""
-    _refuse_measurements(column, traits, rows)
+    if is_mostly_unique(traits) and traits.repeated < traits.present / 10:
+        raise InputError(f"The label column {column!r} is not a set of classes: nearly every row has its own value.")
     blanks = blanks_among(channel, column, list(rows), unlabelled)
     blank_keys = set(map(values.class_key, blanks))
     merged = [own for own, _ in merge_spellings(rows, of_classes=True) if values.class_key(own[0]) not in blank_keys]
@@ -65,13 +54,13 @@ def agree_on_classes(
     if privacy.hides_small_counts(channel) and any(holds_tags(rows, separator) for separator in SEPARATORS):
         channel.warn(f"{column!r} seems to hold sets of tags. At sites each set is a class, so give each tag a column.")
     numbers = values.numbers(pa.array(names, pa.string()))
-    if len(names) > 12 and numbers.min() > 1 and np.ptp(numbers) < 2 * len(names):
+    if not kind.is_ordered and len(names) > 12 and numbers.min() > 1 and np.ptp(numbers) < 2 * len(names):
         channel.warn(
             f"The numbers in {column!r} were taken as {len(names):,} classes with no order. "
-            "If they measure something, cut them into ranges first."
+            "If they measure something, pass --label-type number."
         )
     keys = values.spelling_keys(names).to_pylist() if np.isnan(numbers).any() else numbers.tolist()
-    return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))], blanks)
+    return Target(column, [name for _, name in sorted(zip(keys, names, strict=True))], blanks, kind)
 
 
 def blanks_among(channel: Channel, column: str, spellings: list[str], unlabelled: Sequence[str] | None) -> list[str]:
@@ -94,23 +83,5 @@ def warn_of_blanks(channel: Channel, column: str, blanks: list[str]) -> None:
         channel.warn(f"Rows with {listing(blanks)} in {column!r} were taken as unlabelled.{advice}")
 
 
-def _refuse_measurements(column: str, traits: Traits, rows: dict[str, int]) -> None:
-    distinct = traits.distinct / traits.partitions
-    mostly_unique = distinct > 20 and traits.repeated < traits.present / 2
-    if traits.numbers >= 0.9 * traits.present and (
-        mostly_unique
-        or (len(rows) > 50 and sum(rows.values()) < 3 * len(rows))
-        or (traits.integers < traits.numbers and distinct > 10 and traits.distinct > traits.present / 10)
-        or (traits.integers < traits.numbers / 2 and distinct > 50)
-    ):
-        raise InputError(
-            f"The label column {column!r} is continuous, not a set of classes. Name a column of classes, "
-            "or cut this one into ranges first."
-        )
-    if mostly_unique and traits.repeated < traits.present / 10:
-        raise InputError(f"The label column {column!r} is not a set of classes: nearly every row has its own value.")
-
-
-def warn_of_unknown_classes(channel: Channel, names: list[str]) -> None:
-    if names:
-        channel.warn(f"Cannot judge the classes {listing(sorted(names))}: they have too few rows.")
+def is_mostly_unique(traits: Traits) -> bool:
+    return traits.distinct / traits.partitions > 20 and traits.repeated < traits.present / 2

@@ -27,6 +27,7 @@ from distnoise.models.noise.anchors import one_way_confusion, starting_model
 from distnoise.models.noise.fitting import fit_noise_model, separation, without_reward
 from distnoise.models.noise.model import Fit, starting_weights
 from distnoise.models.noise.rarity import class_emphasis
+from distnoise.table.labels.kinds import LABEL_TYPES, Numbers
 from distnoise.table.values import spelling_keys
 
 TREES_LAG_BY = 0.1
@@ -51,6 +52,7 @@ WEAK_SEPARATION = 0.27
 
 class Committee(Method, frozen=True):
     name = "committee"
+    label_types = LABEL_TYPES
     learner: Any = None
     """A scikit-learn classifier, as one more member."""
     costs: CostTable | None = None
@@ -58,6 +60,11 @@ class Committee(Method, frozen=True):
     """Whether the verdicts get a column for each class."""
 
     def learn(self, job: Job) -> Findings:
+        kind = job.encoding.targets[job.target].kind
+        if kind.is_ordered and (self.costs is not None or self.learner is not None or job.runner.probability_classes):
+            raise InputError(f"Costs, probabilities and a learner are for classes, and cannot judge a {kind.noun}.")
+        if isinstance(kind, Numbers):
+            return self._learn(job, 0, None, job.class_counts)
         costs = None if self.costs is None else cost_matrix(self.costs, job.classes)
         users_members = self._add_users_members(job)
         if np.count_nonzero(job.class_counts >= SMALLEST_CLASS) < 2:
@@ -76,6 +83,10 @@ class Committee(Method, frozen=True):
         return findings
 
     def _learn(self, job: Job, users_members: int, costs: Array | None, all_classes: Array) -> Findings:
+        if job.encoding.targets[job.target].kind.is_ordered:
+            from distnoise.methods.numbers.learning import learn_ordered
+
+            return learn_ordered(job, all_classes)
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)
         effort = effort_for(rows, n_features, len(job.classes), len(job.partitions), job.copies)
 

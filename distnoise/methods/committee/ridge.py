@@ -1,5 +1,6 @@
 """Two members from one round of pooled Gram matrices: ridge on the columns, and ridge on random features too."""
 
+from collections.abc import Callable
 from typing import TypedDict
 
 import numpy as np
@@ -54,30 +55,47 @@ class SumFeatures(Request[FeatureSums], frozen=True):
     stage = "ridge"
     share: float
 
+    def targets(self, partition: Partition, rows: Rows) -> Array | None:
+        """A number to predict for each row, with a mean square of about 1. None predicts the classes."""
+        return None
+
     def answer(self, partition: Partition) -> FeatureSums:
         basis, space, n_classes = partition.fact(Basis), _space(partition), partition.n_classes
         sample = partition.sample
         used = hashing.uniform(sample.ids, "ridge") < self.share * emphasis_of(partition)[sample.labels]
 
         def sum_fold(rows: Array) -> tuple[Array, Array, Array]:
-            labels, codes = privacy.rows_for_gram(partition, rows[used[rows]], basis.width)
-            gram, sums = np.zeros((basis.width, basis.width)), np.zeros((n_classes, basis.width))
+            rows, codes = privacy.rows_for_gram(partition, rows[used[rows]], basis.width)
+            labels, targets = sample.labels[rows], self.targets(partition, sample.take(rows))
+            counts = np.bincount(labels, minlength=n_classes) if targets is None else np.array([len(rows)])
+            gram, sums = np.zeros((basis.width, basis.width)), np.zeros((len(counts), basis.width))
             for start in range(0, len(labels), BLOCK_ROWS):
                 block = slice(start, start + BLOCK_ROWS)
                 features = ridge.expand(basis.points(space, codes[block]), basis.hyperplanes, basis.linear)
                 gram += features.T @ features
-                present, firsts = np.unique(labels[block], return_index=True)
-                sums[present] += [own.sum(axis=0) for own in np.split(features, firsts[1:])]
-            return np.bincount(labels, minlength=n_classes), gram, to_fixed(sums)
+                if targets is None:
+                    present, firsts = np.unique(labels[block], return_index=True)
+                    sums[present] += [own.sum(axis=0) for own in np.split(features, firsts[1:])]
+                else:
+                    sums += targets[block].astype(np.float32) @ features
+            return counts, gram, to_fixed(sums)
 
         counts, grams, sums = zip(*partition.map(sum_fold, sample.by_fold(basis.folds, "ridge")), strict=True)
+        families = np.arange(basis.folds) * len(counts[0])
         return {
             "grams_by_fold": Grams.of(np.sum(counts, axis=1), np.array(grams)),
-            "by_fold_and_class": Sums(np.concatenate(counts), np.concatenate(sums), np.arange(basis.folds) * n_classes),
+            "by_fold_and_class": Sums(np.concatenate(counts), np.concatenate(sums), families),
         }
 
 
-def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int) -> int:
+def pool_ridge(
+    job: Job,
+    importance: Array,
+    *,
+    hyperplanes: int,
+    most_rows: int,
+    request: Callable[[float], SumFeatures] = SumFeatures,
+) -> int:
     """Fit and publish the ridge members, and return how many there are. `importance` is by feature."""
     space = space_of(job.encoding, tame_tails=True)
     centre, spread = moments_of(job.encoding, space)
@@ -90,7 +108,7 @@ def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int)
     basis = Basis(folds, centre, linear, ridge.random_hyperplanes(spread, by_axis, hyperplanes, job.random("creases")))
     job.publish(basis)
 
-    reply = job.ask(SumFeatures(float(most_rows / rows)))
+    reply = job.ask(request(float(most_rows / rows)))
     grams = reply["grams_by_fold"].matrices() / job.copies
     sums = from_fixed(reply["by_fold_and_class"].values) / job.copies
     sums = sums.reshape(folds, -1, basis.width).transpose(0, 2, 1)
@@ -109,6 +127,12 @@ def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int)
 
 def ridge_votes(partition: Partition, rows: Rows) -> Array:
     """(members, rows, classes) between 0 and 1, each from the weights that did not see the row's fold."""
+    votes = ridge_outputs(partition, rows).clip(0, 1.5)
+    return votes.reshape(len(rows), -1, partition.n_classes).transpose(1, 0, 2)
+
+
+def ridge_outputs(partition: Partition, rows: Rows) -> Array:
+    """(rows, members * outputs)."""
     basis, space, by_fold = partition.fact(Basis), _space(partition), partition.fact(RidgeWeights).by_fold
     predictors = partition.model(
         "ridge", lambda: [ridge.Predictor(basis.hyperplanes, basis.linear, own) for own in by_fold]
@@ -118,4 +142,4 @@ def ridge_votes(partition: Partition, rows: Rows) -> Array:
         for start in range(0, len(chosen), BLOCK_ROWS):
             block = chosen[start : start + BLOCK_ROWS]
             votes[block] = predict(basis.points(space, rows.codes.take(block, axis=0)))
-    return votes.clip(0, 1.5).reshape(len(rows), -1, partition.n_classes).transpose(1, 0, 2)
+    return votes

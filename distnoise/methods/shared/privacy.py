@@ -52,7 +52,7 @@ def ridge_shape(job: Job, folds: int, linear: int, hyperplanes: int, most_rows: 
 
 
 def rows_for_gram(partition: Partition, rows: Array, width: int) -> tuple[Array, Array]:
-    """The labels and codes, sorted by label, of those of the sample's `rows` that a Gram matrix may sum."""
+    """Those of the sample's `rows` that a Gram matrix may sum, sorted by label, and their codes."""
     sample, min_rows = partition.sample, partition.settings.min_rows
     rows = rows[partition.shareable(sample.labels[rows])]
     if min_rows > 1 and len(rows) < ROWS_A_GRAM_COLUMN * width:
@@ -61,7 +61,7 @@ def rows_for_gram(partition: Partition, rows: Array, width: int) -> tuple[Array,
     codes = sample.codes[rows]
     if min_rows > 1:
         _blend_in_rare_codes(codes, partition.encoding.is_category, min_rows)
-    return sample.labels[rows], codes
+    return rows, codes
 
 
 def _blend_in_rare_codes(codes: Array, is_category: Array, min_rows: int) -> None:

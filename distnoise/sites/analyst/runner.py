@@ -128,6 +128,7 @@ class SitesRunner(Runner):
         alone = ScanAlone(
             parameters=parameters,
             date_order=plan.date_order,
+            label_type=plan.label_type,
             origin=plan.origin,
             certain=list(plan.certain),
             unlabelled=plan.unlabelled,

@@ -69,12 +69,14 @@ def admit_method(request: object, policy: Policy) -> None:
 
 def _check_names(value: msgspec.Struct, settings: Settings, columns: Collection[str]) -> None:
     if isinstance(value, Column):
-        _offered(value.name in columns and settings.is_feature(value.name), f"the column {value.name!r}")
+        is_label = isinstance(value, NumberColumn) and value.name in settings.labels
+        _offered(value.name in columns and (is_label or settings.is_feature(value.name)), f"the column {value.name!r}")
     if isinstance(value, TextColumn):
         _offered(value.name in (settings.text_columns or ()), f"the words of {value.name!r}")
     if isinstance(value, Target):
         _offered(value.column in settings.labels, f"the label {value.column!r}")
     if isinstance(value, Encoding):
+        _offered(all(settings.is_feature(column.name) for column in value.columns), "a label as a feature")
         _offered(sorted(target.column for target in value.targets) == sorted(settings.labels), "that list of labels")
 
 

@@ -127,6 +127,7 @@ class ScanAlone(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     unlabelled: list[str] | None
     certain: list[str]
     warnings: list[str]
+    label_type: str | None = None
 
 
 class Standing(msgspec.Struct, frozen=True, tag=True, kw_only=True):

@@ -215,7 +215,11 @@ class SiteJob:
         """Scan the site's own rows. The result that it tells is that of its snapshot, as in any job."""
         method, certain = self._method(asked.parameters), self._spelling.own_classes(asked.certain)
         plan = Plan(method, self._settings.seed, asked.date_order, origin=asked.origin, certain=certain)
-        plan = replace(plan, unlabelled=asked.unlabelled and self._spelling.own_classes(asked.unlabelled))
+        plan = replace(
+            plan,
+            label_type=asked.label_type,
+            unlabelled=asked.unlabelled and self._spelling.own_classes(asked.unlabelled),
+        )
         settings = msgspec.structs.replace(self._settings, site="", min_rows=1, min_leaf=1, text_columns=None)
         if self._facts:
             plan = with_model(plan, SavedModel(self._facts), None, has_votes=False)

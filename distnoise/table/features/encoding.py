@@ -11,7 +11,10 @@ from distnoise.models.binning import bin_values, edge_table
 from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.features.copy_grid import CopyGrid, copy_grid
-from distnoise.table.features.units import in_unit
+from distnoise.table.features.units import read_numbers
+from distnoise.table.labels.kinds import UNKNOWN_CLASS as UNKNOWN_CLASS
+from distnoise.table.labels.kinds import UNLABELLED as UNLABELLED
+from distnoise.table.labels.kinds import Classes, LabelKind
 
 LEVELS_A_FEATURE = 254
 OTHER_LEVEL = 1
@@ -69,13 +72,11 @@ class NumberColumn(msgspec.Struct, frozen=True, tag=True, dict=True):
         return number + self.origins[part] if self.origins else number
 
     def _as_given(self, cells: pa.Array) -> Array:
-        if self.unit and values.kind_of(cells.type) == "text":
-            return in_unit(values.texts(cells), self.unit, self.decimal_marks)[:, None]
         if self.kind == "vector":
             return values.vectors(cells, self.length)
         if self.kind == "date":
             return values.date_parts(cells, self.date_format)
-        return values.numbers(cells)[:, None]
+        return read_numbers(cells, self.unit, self.decimal_marks)[:, None]
 
     @cached_property
     def _edges(self) -> Array:
@@ -137,16 +138,11 @@ class Target(msgspec.Struct, frozen=True):
     classes: list[str]
     blanks: list[str] = []
     """Spellings that stand for no label."""
+    kind: LabelKind = Classes()
 
     def encode(self, table: pa.Table) -> Array:
         """Class numbers; UNLABELLED for a blank cell and UNKNOWN_CLASS for a class outside `classes`."""
-        labels = values.class_positions(values.plain(table[self.column]), self.classes + self.blanks)
-        labels[labels >= len(self.classes)] = UNLABELLED
-        return labels
-
-
-UNLABELLED = -1
-UNKNOWN_CLASS = -2
+        return self.kind.groups(values.plain(table[self.column]), self.classes, self.blanks)
 
 
 class Encoding(msgspec.Struct, frozen=True, dict=True):

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distnoise.models.kernel import Array
+from distnoise.table import values
 from distnoise.table.cells import as_numbers
 
 # The size of each unit by its names, of which the first is the usual one.
@@ -73,6 +74,13 @@ def count_units(text: pa.Array) -> tuple[Array, int]:
     for position in np.flatnonzero(kind_of_unit == by_kind.argmax()):
         counts[_NUMBER_OF_NAME.get(split.units[position], -1)] += cells[position]
     return counts, int(np.sum(np.isnan(as_numbers(split.numbers, ".")) & ~np.isnan(as_numbers(split.numbers, ","))))
+
+
+def read_numbers(cells: pa.Array, unit: str, marks: str) -> Array:
+    """Cells of any type as numbers, or NaN. Text may have a `unit`, and has the first of the decimal `marks` that fits."""
+    if values.kind_of(cells.type) != "text":
+        return values.numbers(cells)
+    return in_unit(values.texts(cells), unit, marks) if unit else as_numbers(values.texts(cells), marks)
 
 
 def in_unit(text: pa.Array, unit: str, marks: str) -> Array:

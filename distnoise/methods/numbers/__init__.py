@@ -1,0 +1,1 @@
+"""The committee for labels with an order: numbers and grades."""

@@ -1,0 +1,145 @@
+"""The committee's rounds for numbers and grades, in order."""
+
+import re
+
+import msgspec
+import numpy as np
+
+from distnoise.engine.data.partition import Partition
+from distnoise.engine.job import Job
+from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.messages import Request
+from distnoise.engine.replies import Sums, from_fixed, to_fixed
+from distnoise.errors import InputError
+from distnoise.methods.base import Findings, cannot_judge
+from distnoise.methods.committee.boosting import boosting_votes, pool_boosting
+from distnoise.methods.committee.effort import MOST_BOOSTED_CLASSES, effort_for
+from distnoise.methods.committee.history import describe_history
+from distnoise.methods.committee.text import pool_text
+from distnoise.methods.numbers.judge import (
+    Explanations,
+    GradeExplanations,
+    MixtureJudge,
+    ValueExplanations,
+    fitted_likelihoods,
+)
+from distnoise.methods.numbers.maths import mixture
+from distnoise.methods.numbers.maths.grades import FAR, order_of
+from distnoise.methods.numbers.maths.scale import FURTHEST, Scale, deviation_of, ranges_for, scale_for
+from distnoise.methods.numbers.maths.values import ValueModel
+from distnoise.methods.numbers.members import FINEST_ERROR, FITTED_ROWS, Placing, pool_members
+from distnoise.methods.shared.forests import pool_forests
+from distnoise.methods.shared.reasons import short_rules
+from distnoise.models.kernel import Array
+from distnoise.models.noise.overlap import ScoreScale
+from distnoise.table.labels.kinds import Numbers
+
+FEWEST_ROWS = 30
+ASSUMED_NOISE = 0.03
+"""The votes are learnt as if this share of the labels were random, so that they do not learn the errors too."""
+VOTING_ROUNDS = 16
+"""The votes need only be rough, and a job should stay under a hundred rounds."""
+NEVER_NEGATIVE_FROM = 2
+"""If this percentile is not negative, no negative value is expected."""
+STRAIGHT = 1e3
+"""A bend this far out leaves the scale of grades straight."""
+_LEADING_NUMBER = re.compile(r"\D*?(-?\d+(?:[.,]\d+)?)")
+
+
+class SumVotes(Request[Sums], frozen=True):
+    """The votes for each class, by the rows' label."""
+
+    stage = "order grades"
+
+    def answer(self, partition: Partition) -> Sums:
+        labels, votes = partition.sample.labels, boosting_votes(partition, partition.sample)
+        sums = np.array([np.bincount(labels, own, partition.n_classes) for own in votes.T]).T
+        return Sums(np.bincount(labels, minlength=partition.n_classes), to_fixed(sums))
+
+
+class SumShares(Request[Sums], frozen=True):
+    stage = "weigh errors"
+    weights: Array
+
+    def answer(self, partition: Partition) -> Sums:
+        likelihoods = fitted_likelihoods(partition)
+        products = mixture.share_products(likelihoods, np.abs(self.weights))
+        return Sums(np.array([likelihoods.shape[1]]), to_fixed(products)[None])
+
+
+def learn_ordered(job: Job, all_classes: Array) -> Findings:
+    """`all_classes` counts the labels, also of the grades that are too rare to learn."""
+    target, rows, classes = job.encoding.targets[job.target], int(job.class_counts.sum()), len(job.classes)
+    effort = effort_for(rows, len(job.encoding.features), classes, len(job.partitions), job.copies)
+    if (plan := effort.boosting) is None:
+        raise InputError(
+            f"{target.column!r} has {classes:,} grades, and the limit is {MOST_BOOSTED_CLASSES}. "
+            "Pass --label-type number."
+        )
+    if rows < FEWEST_ROWS:
+        return cannot_judge(job, f"fewer than {FEWEST_ROWS} rows have a label")
+    if not isinstance(target.kind, Numbers) and classes <= FAR:
+        return cannot_judge(job, f"no grade is far from another, as only {classes} have enough rows")
+
+    pool_forests(job, [short_rules(job)])
+    texts, shares = pool_text(job), (job.class_counts + 1) / (rows + classes)
+    noise = ((1 - ASSUMED_NOISE) * np.eye(classes) + ASSUMED_NOISE * shares).astype(np.float32)
+    pool_boosting(job, msgspec.structs.replace(plan, rounds=VOTING_ROUNDS), noise)
+    if isinstance(target.kind, Numbers):
+        placing, explanations = _for_numbers(target.kind, shares, FITTED_ROWS / rows)
+    else:
+        placing, explanations = _for_grades(_ranks(job), shares, FITTED_ROWS / rows)
+    job.publish(placing)
+    pool_members(job, effort, plan, texts)
+    job.publish(explanations)
+    describe_history(job, all_classes, shares)
+    return _fit_mixture(job, explanations.components)
+
+
+def _for_numbers(kind: Numbers, shares: Array, fitted: float) -> tuple[Placing, Explanations]:
+    percentiles, spikes = np.array(kind.percentiles), np.array(kind.spikes, float)
+    scale = scale_for(percentiles)
+    finest = max(FINEST_ERROR, float(kind.step * scale.slope(np.array(kind.edges)).min()))
+    ranges = ranges_for(scale.place(np.array(kind.edges)), scale.place(percentiles), finest)
+    lowest = max(percentiles[0], 0) if percentiles[NEVER_NEGATIVE_FROM] >= 0 else percentiles[0]
+    bounds = float(np.min([lowest, *spikes])), float(np.max([percentiles[-1], *spikes]))
+    model = ValueModel(scale, ranges, spikes, shares, kind.step, deviation_of(percentiles), bounds)
+    return Placing(scale, kind.step, ranges.middles.clip(-FURTHEST, FURTHEST), None, fitted), ValueExplanations(model)
+
+
+def _for_grades(ranks: Array, shares: Array, fitted: float) -> tuple[Placing, Explanations]:
+    mean = float(shares @ ranks)
+    scale = Scale(STRAIGHT, mean / STRAIGHT, float(np.sqrt(shares @ (ranks - mean) ** 2)) / STRAIGHT)
+    edges = scale.place(np.arange(len(ranks) - 1) + 0.5)
+    return Placing(scale, 1.0, scale.place(ranks), ranks, fitted), GradeExplanations(ranks, edges)
+
+
+def _ranks(job: Job) -> Array:
+    """By the numbers in the grades' names. If they have none, by which grades are mistaken for which."""
+    found = [_LEADING_NUMBER.match(name) for name in job.classes]
+    numbers = [float(own[1].replace(",", ".")) for own in found if own]
+    if len(set(numbers)) == len(job.classes):
+        return np.argsort(np.argsort(numbers))
+    ranks = order_of(from_fixed(job.ask(SumVotes()).values))
+    job.warn(
+        f"The grades were put in this order, going by the other columns: "
+        f"{', '.join(job.classes[label] for label in np.argsort(ranks))}. "
+        "If it is wrong, start each grade's name with its number."
+    )
+    return ranks
+
+
+def _fit_mixture(job: Job, components: tuple[mixture.Component, ...]) -> Findings:
+    weights, products = mixture.fit_weights(
+        components, lambda weights: from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
+    )
+    roles = np.array([own.role for own in components])
+    # Where a label records an event, a surprise is no error. A slip still is.
+    only_slips = job.origin == "observed" and mixture.SLIP in roles
+    wrong = roles >= (mixture.SLIP if only_slips else mixture.UNRELATED)
+    low, _ = mixture.weight_range(weights, products, wrong)
+    _, high = mixture.weight_range(weights, products, roles != mixture.RIGHT)
+    rate = float(weights @ wrong)
+    job.publish(Assessment(job.origin, ScoreScale(), margins=(min(1.0, low / rate), max(0.0, high - rate))))
+    job.publish(MixtureJudge(weights, wrong))
+    return Findings(scores_are_probabilities=True)
