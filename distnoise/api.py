@@ -88,7 +88,7 @@ def scan(
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
     annotators = _names(annotator, data)
     if model is not None:
-        plan = with_model(plan, saved := open_model(model, storage_options), pred_probs, bool(annotators or item))
+        plan = with_model(plan, saved := open_model(model, storage_options, out), pred_probs, bool(annotators or item))
         label, embed = saved.label_columns if label is None else label, embed or saved.provenance.embed
     if kit is None and label is None and len(annotators) < 2:
         raise InputError("Name the label column with --label.")

@@ -95,7 +95,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
     def _scan_unlabelled(self, X: Any, groups: Any, **options: Any) -> pd.DataFrame:
         """The verdicts of the fitted model on rows without labels."""
         check_is_fitted(self)
-        model = open_model(self, None)
+        model = open_model(self)
         data, _ = self._checked(X, "no_validation", reset=False)
         if hasattr(self, "feature_names_in_") and not hasattr(data, "columns"):
             data = pd.DataFrame(data, columns=self.feature_names_in_).infer_objects()

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import ClassifierTags
 
 from distnoise.estimators.base import LabelFilter
 from distnoise.methods.committee.judge import PROBABILITY
@@ -57,7 +58,7 @@ class CommitteeFilter(LabelFilter):
         if not self.summary_["judged"]:
             rows = np.array([own["rows"] for own in self.summary_["by_class"]], float)
             return np.tile(rows / rows.sum(), (len(verdicts), 1))
-        names = [PROBABILITY + name for name in open_model(self, None).encoding.targets[0].classes]
+        names = [PROBABILITY + name for name in open_model(self).encoding.targets[0].classes]
         probabilities = verdicts.reindex(columns=names, fill_value=0).to_numpy(np.float64)
         return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
@@ -65,6 +66,11 @@ class CommitteeFilter(LabelFilter):
         """The likeliest true class of each row."""
         likeliest = self.predict_proba(X, groups, pred_probs).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags = ClassifierTags()
+        return tags
 
 
 class PartitioningFilter(LabelFilter):

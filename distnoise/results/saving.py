@@ -14,7 +14,7 @@ from distnoise.methods.run import Outcome, Plan
 from distnoise.methods.saved.model import Provenance, SavedModel
 from distnoise.results.folder import MODEL, SUMMARY
 from distnoise.results.summary import Summary
-from distnoise.table.storage.locations import locate
+from distnoise.table.storage.locations import lies_within, locate
 from distnoise.table.storage.stored_file import without_credentials
 
 
@@ -45,7 +45,7 @@ def model_of(outcome: Outcome, summary: Summary, settings: Settings) -> SavedMod
     return SavedModel.of(outcome.channel.facts, provenance)
 
 
-def open_model(given: Any, storage_options: dict[str, Any] | None) -> SavedModel:
+def open_model(given: Any, storage_options: dict[str, Any] | None = None, out: Any = None) -> SavedModel:
     """`given` is a scan's folder, the model's file, a scan's result or a fitted estimator."""
     if not isinstance(given, str | os.PathLike):
         model, summary = (getattr(given, name, getattr(given, f"{name}_", None)) for name in ("model", "summary"))
@@ -53,11 +53,15 @@ def open_model(given: Any, storage_options: dict[str, Any] | None) -> SavedModel
             raise InputError("`model` takes a scan's folder, a scan's result, or a fitted CommitteeFilter.")
         if not isinstance(model, SavedModel):
             raise _lacks_model("That scan", summary)
+        if out is not None and os.fspath(out) == getattr(given, "out", None):
+            raise InputError(f"Writing to {given.out} would replace the model. Choose another `out`.")
         return model
     files, path = locate(os.fspath(given), storage_options)
     name = without_credentials(os.fspath(given)).rstrip("/")
     for file in (f"{path}/{MODEL}", path):
         if files.isfile(file):
+            if out is not None and lies_within(f"{os.fspath(out).rstrip('/')}/{MODEL}", files, file):
+                raise InputError(f"Writing to {name} would replace the model. Choose another --out.")
             return SavedModel.from_bytes(files.cat_file(file), name)
     try:
         error = _lacks_model(name, json.loads(files.cat_file(f"{path}/{SUMMARY}")))
