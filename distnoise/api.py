@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-import msgspec
 from msgspec.structs import asdict
 
 from distnoise.cleaning.carry_over import decisions_for
@@ -89,8 +88,6 @@ def scan(
     blanks = None if unlabelled is None else _names(unlabelled, None)
     plan = Plan(choose_method(method, parameters), _seed(seed), date_order, progress, origin, classes, blanks)
     plan = replace(plan, label_type=label_type)
-    if label_type not in (None, "class"):  # 2,5 is then no pair of tags
-        options = msgspec.structs.replace(options, tag_separator="none") if kit is None else options
     annotators = _names(annotator, data)
     if model is not None:
         plan = with_model(plan, saved := open_model(model, storage_options, out), pred_probs, bool(annotators or item))
@@ -122,7 +119,8 @@ def scan(
         storage_options,
         pred_probs,
         plan.unlabelled,
-        splits_labels=not (at_sites or has_votes) and (plan.method.takes_classes or len(settings.labels) == 1),
+        splits_labels=not (at_sites or has_votes or label_type not in (None, "class"))
+        and (plan.method.takes_classes or len(settings.labels) == 1),
         embed=None if embed is None else os.fspath(embed),
     )
     if plan.model is not None and not at_sites:
@@ -172,7 +170,9 @@ def _scan_own_data(
         files, settings = session.input.files, session.input.settings
         if (poll := open_poll(session.input, plan.method)) is not None:
             plan = replace(plan, origin=plan.origin or "judged", weigh_votes=poll.weigh)
-        decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
+        decided, warnings = decisions_for(
+            session.input, data, decisions, reading.storage_options, session.map_stores, plan.label_type
+        )
         if reading.embed is not None:
             session.embed(reading.embed, plan.progress)
         session.follow(decided)

@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 from distnoise.engine.data.decisions import Decision, Place
 from distnoise.engine.judging.calibration import Calibration, LabelColumn, read_verdicts
 from distnoise.engine.judging.review import Review, calibrate, is_reference
-from distnoise.engine.verdicts import ACTIONS, SPARED, typed_classes
+from distnoise.engine.verdicts import ACTIONS, KEEP, SPARED, typed_classes
 from distnoise.errors import InputError, nearest
 from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import ScoreScale
-from distnoise.results.shown import about_label
+from distnoise.results.shown import about_label, kind_of_label
 from distnoise.results.summary import Summary
 from distnoise.review.choices import classes_of
 from distnoise.review.matching import at_places
+from distnoise.table import values
 from distnoise.threads import one_native_thread
 
 ACCEPTED = ("none", "safe", "flagged")
@@ -72,11 +73,13 @@ def _calibrated(table: pa.Table, calibration: Calibration) -> pa.Table:
     parts, order = [], []
     for number, column in enumerate(calibration.columns):
         positions, verdicts, labels = read_verdicts(table, column)
-        own, before = table.take(positions), verdicts.predicted.copy()
+        own, before, kept = table.take(positions), verdicts.predicted.copy(), verdicts.actions == KEEP
         calibration.revise(verdicts, labels, number)
         suggested = typed_classes(column.classes, own["predicted_label"].type).take(verdicts.predicted.clip(0))
+        differs = column.kind.differs(verdicts.predicted, before, kept & (verdicts.actions != KEEP))
+        found = column.kind.verdict_columns(values.plain(own["predicted_label"]), suggested, differs, verdicts.columns)
         revised = {
-            "predicted_label": pc.if_else(verdicts.predicted == before, own["predicted_label"], suggested),
+            "predicted_label": found["predicted_label"],
             "noise_score": pa.array(verdicts.scores, pa.float64(), from_pandas=True),
             "is_label_issue": verdicts.flagged,
             "action": pa.array(ACTIONS).take(verdicts.actions),
@@ -98,9 +101,10 @@ def review_stored(summary: Summary, verdicts: Callable[[], Iterable[pa.Table]], 
     columns = [
         LabelColumn(
             label,
-            classes_of(summary, label),
+            kind_of_label(summary, label).group_names(classes_of(summary, label)),
             msgspec.convert(about_label(summary, label).get("score_scale"), ScoreScale | None),
             summary.get("label_origin") == "observed",
+            kind_of_label(summary, label),
         )
         for label in summary["labels"]
     ]

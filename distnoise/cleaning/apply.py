@@ -34,6 +34,7 @@ from distnoise.engine.judging.review import Review
 from distnoise.errors import InputError
 from distnoise.results.folder import JOURNAL, SHEET, SUMMARY, VERDICTS
 from distnoise.results.result import ScanResult
+from distnoise.results.shown import kind_of_label
 from distnoise.results.summary import FORMAT_VERSION, Summary
 from distnoise.review.choices import classes_of
 from distnoise.review.decisions import Sheets, read_sheets, sheet_names, sheets_in
@@ -165,6 +166,7 @@ def reviewed(
         lambda wanted: [find_rows(scan.verdicts(), wanted)],
         summary.get("id_column") is not None,
         classes,
+        {label: kind_of_label(summary, label).name for label in summary["labels"]},
     )
     decisions, lost = matcher.decisions(lines, known)
     if {(own.place, own.action) for own in decisions} == {(own.place, own.action) for own in known}:

@@ -43,6 +43,7 @@ def decisions_for(
     sheets: Sheets,
     storage_options: dict[str, Any] | None,
     map_stores: MapStores | None = None,
+    label_type: str | None = None,
 ) -> tuple[list[Decision], list[str]]:
     """Also returns warnings. `map_stores` runs a function beside each store's rows; by default they are here."""
     settings, version = opened.settings, cache(partial(data_version, opened.files, data))
@@ -61,7 +62,8 @@ def decisions_for(
         look = partial(find_in_store, settings.labels, settings.id_column)
         return map_stores(look, wanted) if map_stores else [look(store, wanted) for store in opened.stores]
 
-    matcher = Matcher(opened.files, settings.labels, version, find, settings.id_column is not None)
+    types = dict.fromkeys(settings.labels, label_type)
+    matcher = Matcher(opened.files, settings.labels, version, find, settings.id_column is not None, label_types=types)
     decisions, more = matcher.decisions(lines, earlier)
     return decisions, warnings + more
 

@@ -19,7 +19,7 @@ from distnoise.table.sources import frames
 
 LABELS = ("given_label", "predicted_label")
 USED = ("source", "row", "label", *LABELS, "noise_score", "is_label_issue", "action", "reason")
-EVIDENCE = ("runner_up", "region", "lean", "item_number", "consensus_label", "consensus_probability")
+EVIDENCE = ("runner_up", "region", "lean", "expected_value", "item_number", "consensus_label", "consensus_probability")
 
 
 def stored_verdicts(filesystem: Any, path: str, labels: Sequence[str], id_name: str | None) -> Iterator[pa.Table]:

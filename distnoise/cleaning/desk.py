@@ -91,8 +91,8 @@ class Desk:
         if place in self._decided():
             return self._next() | {"saved": False}
         new_label = self._cards.suggested(number) if word == ACCEPT else new_label
-        if word not in (KEEP, REMOVE, UNSURE) and new_label not in self._cards.classes[place[1]]:
-            raise InputError("Choose one of the classes.")
+        if word not in (KEEP, REMOVE, UNSURE):
+            new_label = self._cards.new_label(number, new_label)
         self._save([*self._lines, self._cards.line(number, word, new_label)])
         return self._next() | {"saved": True}
 

@@ -87,7 +87,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
             data, options["group"] = _with_column(data, groups, "groups")
         if trusted is not None:
             data, options["trusted"] = _with_column(data, trusted, "trusted")
-        result = api.scan(data, labels, method=self, tag_separator="none", **options)
+        result = api.scan(data, labels, method=self, label_type="class", tag_separator="none", **options)
         self.verdicts_, self.summary_, self.model_ = result.verdicts, result.summary, result.model
         self.classes_ = self._classes()
         return self

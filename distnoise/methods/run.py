@@ -102,6 +102,9 @@ def _run_saved(channel: Channel, model: SavedModel, plan: Plan) -> Outcome:
     from distnoise.methods.saved.batch import judge_batch
     from distnoise.methods.saved.columns import agree_on_batch
 
+    for target in model.encoding.targets:
+        if plan.label_type not in (None, target.kind.name):
+            raise InputError(f"The model learnt {target.column!r} with --label-type {target.kind.name}. Leave it out.")
     jobs, comparison = agree_on_batch(channel, model.encoding, plan.date_order, plan.unlabelled)
     _say_what_is_known(jobs, replace(plan, origin=plan.origin or model.all(Assessment)[0].origin))
     findings = judge_batch(jobs, model, comparison, plan.method)
@@ -123,10 +126,11 @@ def _finish(channel: Channel, agreement: Agreement, findings: list[Findings], pl
 
 
 def _say_what_is_known(jobs: list[Job], plan: Plan) -> None:
-    # Someone had to read a text or look at a picture to label it, so a right answer exists.
+    # Someone had to read a text or look at a picture to label it, so a right answer exists. Not so for a price.
     items = any(isinstance(own, TextColumn) or getattr(own, "kind", "") == "vector" for own in jobs[0].encoding.columns)
     for job in jobs:
-        job.origin = plan.origin or ("judged" if items or job.runner.probability_classes else None)
+        is_judged = items and not isinstance(job.encoding.targets[job.target].kind, Numbers)
+        job.origin = plan.origin or ("judged" if is_judged or job.runner.probability_classes else None)
         job.certain = tuple(filter(None, map(ClassFinder(job.classes).find, plan.certain)))
     classes = [name for job in jobs for name in job.classes]
     for name in plan.certain:

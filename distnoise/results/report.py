@@ -29,6 +29,7 @@ from distnoise.results.shown import (
 from distnoise.results.summary import Summary
 from distnoise.results.votes import NUMERIC_HEADINGS, vote_tables
 from distnoise.table import values
+from distnoise.table.labels.kinds import kind_described
 
 ROWS_AT_FIRST = 25
 LONGEST_CELL = 400
@@ -102,12 +103,15 @@ def _slices_part(summary: Summary) -> Markup:
 def _label_part(label: str, about: Summary) -> dict[str, Any]:
     by_class = about.get("by_class", [])
     worst = sorted(by_class, key=lambda own: (-(own["estimated_noise_rate"] or 0), -own["rows"]))
+    worst = by_class if kind_described(about).is_ordered else worst
     matrix = about.get("noise_matrix")
     drawn = matrix is not None and len(matrix) <= DRAWN_MATRIX
     return {
         "label": label,
         "about": about,
+        "kind": kind_described(about),
         "judged": about.get("judged", True),
+        "likely_errors": {name: rows for name, rows in about.get("likely_errors", {}).items() if rows},
         "by_class": [(own["class"], own) for own in worst[:LISTED_CLASSES]],
         "unlisted": max(0, len(by_class) - LISTED_CLASSES),
         "matrix": _heat_map(about["classes"], about["noise_matrix"]) if drawn else None,

@@ -11,6 +11,7 @@ from distnoise.errors import folded_name, listing
 from distnoise.results.summary import Summary
 from distnoise.table import values
 from distnoise.table.features.texts import prose_columns
+from distnoise.table.labels.kinds import LabelKind, kind_described
 
 OWN_COLUMNS = {"source", "row", "label", "decision", "given_label", "predicted_label", "noise_score"}
 OWN_COLUMNS |= {"action", "reason", "sampled", "scan"}
@@ -39,6 +40,11 @@ def as_texts(cells: Any) -> list[str]:
 def about_label(summary: Summary, label: str) -> Summary:
     about: Summary = summary["by_label"][label] if "by_label" in summary else summary
     return about
+
+
+def kind_of_label(summary: Summary, label: str | None = None) -> LabelKind:
+    """Without a `label`, of the first."""
+    return kind_described(about_label(summary, label or summary["labels"][0]))
 
 
 def suspects(shortlist: pa.Table) -> pa.Table:
@@ -163,11 +169,11 @@ def range_advice(summary: Summary, has_sheet: bool) -> str:
     if hiding := hiding_columns(summary):
         return f"Wrong labels may be hidden by {listing(hiding)}; see the warning. To find out, {decide}."
     if high - low <= NARROW_WIDTH:
-        return f"The classes stand apart. To check for errors that follow a rule, {decide}."
+        return f"{kind_of_label(summary).if_narrow} To check for errors that follow a rule, {decide}."
     guess = {None: "if errors are random", "judged": "for judged labels", "observed": "for observed outcomes"}
     return (
-        f"About {estimate} {guess[summary['label_origin']]}, but labels alone cannot tell errors from overlap. "
-        f"To narrow it, {decide}."
+        f"About {estimate} {guess[summary['label_origin']]}, but labels alone cannot tell errors from "
+        f"{kind_of_label(summary).mistaken_for}. To narrow it, {decide}."
     )
 
 

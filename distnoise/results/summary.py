@@ -155,7 +155,8 @@ def _about_label(
     *_, assessed = (fact for fact in job.facts if isinstance(fact, Assessment) and fact.target == job.target)
     if assessed.margins is not None:
         (share, above), rate = assessed.margins, about["estimated_noise_rate"]
-        findings = replace(findings, noise_range=NoiseRange(share * rate, min(1.0, rate + above)))
+        unjudged = findings.details.get("unfamiliar_share", 0.0)
+        findings = replace(findings, noise_range=NoiseRange(share * rate, min(1.0, rate + above), unjudged=unjudged))
     pairs = findings.noise_range.indistinct if findings.noise_range else ()
     return kind.described(about) | {
         **_rate_and_range(about["estimated_noise_rate"], findings, measured),

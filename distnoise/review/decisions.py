@@ -12,9 +12,9 @@ from distnoise.engine.data.decisions import Place, sample_sizes
 from distnoise.errors import InputError, folded_name, nearest
 from distnoise.results.folder import JOURNAL, SHEET
 from distnoise.results.shown import OWN_COLUMNS, users_title
-from distnoise.review.choices import CLASS_PREFIX, ROW_SUFFIX
+from distnoise.review.choices import PREFIXES, ROW_SUFFIX
 from distnoise.review.journal import read_journal
-from distnoise.review.stamp import SHEET_FORMAT, Files, Stamp, label_digest
+from distnoise.review.stamp import OF_NUMBERS, SHEET_FORMAT, Files, Stamp, label_digest
 from distnoise.review.workbook import Grid, read_grids
 from distnoise.table.storage.locations import locate
 from distnoise.table.storage.stored_file import without_credentials
@@ -75,7 +75,7 @@ class Line:
     @property
     def is_typed(self) -> bool:
         """Rather than written by distnoise, which uses the long forms."""
-        written = self.earlier and (self.decision.startswith(CLASS_PREFIX) or self.decision.endswith(ROW_SUFFIX))
+        written = self.earlier and (self.decision.startswith(PREFIXES) or self.decision.endswith(ROW_SUFFIX))
         return bool(self.decision) and not written
 
     @property
@@ -205,7 +205,7 @@ def label_of(line: Line, labels: Sequence[str]) -> str:
     label = labels[0] if len(labels) == 1 else line["label"]
     if label not in labels:
         raise line.error(f"{label!r} is not one of the label columns. {nearest(label, labels)}")
-    if (stamp := line.stamp) and stamp.label != label_digest(label):
+    if (stamp := line.stamp) and stamp.label.removesuffix(OF_NUMBERS) != label_digest(label):
         raise line.error(f"this decision is about another label column than {label!r}.")
     return label
 

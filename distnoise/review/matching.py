@@ -1,7 +1,7 @@
 """From the lines of review sheets to decisions on the rows of one version of the data."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,14 +15,30 @@ from msgspec.structs import replace
 from distnoise.engine.data.decisions import Decision, Place
 from distnoise.engine.data.store import Store
 from distnoise.errors import InputError, folded_name, nearest
+from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.results.shown import as_texts, counted
-from distnoise.review.choices import ACCEPT, CLASS_PREFIX, KEEP, REMOVE, ROW_SUFFIX, UNSURE, drop_down, meanings
+from distnoise.review.choices import (
+    ACCEPT,
+    CLASS_PREFIX,
+    KEEP,
+    REMOVE,
+    ROW_SUFFIX,
+    UNSURE,
+    drop_down,
+    meanings,
+    without_prefix,
+)
 from distnoise.review.decisions import Line, label_of, place_of
-from distnoise.review.stamp import Files
+from distnoise.review.numbers import NumberFinder, StoredNumbers
+from distnoise.review.stamp import OF_NUMBERS, Files, label_digest
 from distnoise.table import values
+from distnoise.table.labels.kinds import Classes, Numbers
 from distnoise.table.values import ClassFinder
 
-CHOICES = "keep, accept, remove, unsure or a class"
+MOST_SPELLINGS = 2 * MAX_CLASSES
+"""A column with more holds numbers, and these are enough to show how it spells them."""
+MANY_NUMBERS = 50
+"""In a list made by hand, a new label may be any number if the column has more than this many."""
 
 
 class Row(NamedTuple):
@@ -38,6 +54,7 @@ class Found:
     rows: list[pa.Table] = field(default_factory=list)
     """In Arrow, which a cluster's runner keeps off the scheduler."""
     spellings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    dtypes: dict[str, pa.DataType] = field(default_factory=dict)
 
 
 def find_rows(batches: Iterable[pa.Table], wanted: pa.Table) -> Found:
@@ -46,8 +63,11 @@ def find_rows(batches: Iterable[pa.Table], wanted: pa.Table) -> Found:
     for batch in batches:
         given = batch["given_label"].cast(pa.string()).fill_null("")
         pairs = pa.table({"label": batch["label"], "given": given})
-        for pair in pairs.group_by(["label", "given"], use_threads=False).aggregate([]).to_pylist():
-            found.spellings[pair["label"]].add(pair["given"])
+        distinct = pairs.group_by(["label", "given"], use_threads=False).aggregate([])
+        for label in distinct["label"].unique().to_pylist():
+            spelt, found.dtypes[label] = found.spellings[label], batch["given_label"].type
+            room = max(0, MOST_SPELLINGS - len(spelt))
+            spelt.update(distinct["given"].filter(pc.equal(distinct["label"], label))[:room].to_pylist())
         meant = pc.is_in(batch["row"], values.plain(wanted["row"]))
         if (has_ids := "id" in batch.column_names) and len(ids):
             meant = pc.or_(meant, pc.is_in(pa.array(as_texts(batch["id"]), pa.string()), ids))
@@ -70,6 +90,17 @@ def find_in_store(labels: Sequence[str], id_column: str | None, store: Store, wa
                     yield pa.table(place | own)
 
     return find_rows(batches(), wanted)
+
+
+@dataclass(frozen=True)
+class _Finders:
+    """For each label column, what finds the label that a reviewer means."""
+
+    classes: dict[str, ClassFinder]
+    numbers: dict[str, StoredNumbers]
+
+    def of(self, label: str, given: str) -> ClassFinder:
+        return NumberFinder(self.numbers[label], given) if label in self.numbers else self.classes[label]
 
 
 class _Problems:
@@ -109,6 +140,8 @@ class Matcher:
     has_ids: bool
     classes: dict[str, list[str]] = field(default_factory=dict)
     """By label column, any that the data itself may lack, as at a site."""
+    label_types: Mapping[str, str | None] = field(default_factory=dict)
+    """By label column, where they are known."""
     unsure: set[Place] = field(default_factory=set)
     """Filled in by `decisions`: the labels that a reviewer looked at and left open."""
 
@@ -123,10 +156,8 @@ class Matcher:
         for line in lines:
             with problems.noted(line):
                 keyed.append((line, self._key(line, version)))
-        by_key, classes = self._look_up([*(key for _, key in keyed), *(own.place for own in earlier)])
-        decisions = {
-            own.place: _respelt(own, by_key[own.place], classes[own.label]) for own in earlier if own.row is not None
-        }
+        by_key, finders = self._look_up([*(key for _, key in keyed), *(own.place for own in earlier)], lines)
+        decisions = {own.place: _respelt(own, by_key[own.place], finders) for own in earlier if own.row is not None}
         typed: dict[Place, Line] = {}
         lost = 0
         for line, key in keyed:
@@ -136,10 +167,11 @@ class Matcher:
                     raise line.error(f"{len(rows):,} rows now have this ID, so the decision cannot follow it.")
                 if not rows and not by_id:
                     raise line.error(f"the scan has no row {line['row'].strip()}.")
-                if rows and meanings(line.decision, classes[rows[0].place[1]]) == [(UNSURE, None)]:
+                classes = finders.of(rows[0].place[1], rows[0].given) if rows else ClassFinder([])
+                if rows and meanings(line.decision, classes) == [(UNSURE, None)]:
                     self.unsure.add(rows[0].place)
                     continue
-                if not rows or (decision := _decide(line, rows[0], classes[rows[0].place[1]], by_id)) is None:
+                if not rows or (decision := _decide(line, rows[0], classes, by_id)) is None:
                     lost += 1
                     continue
                 before, place = decisions.get(decision.place, decision), decision.place
@@ -170,11 +202,12 @@ class Matcher:
         return label_of(line, self.labels), line["id"]
 
     def _look_up(
-        self, keys: list[tuple[str | int, ...]]
-    ) -> tuple[dict[tuple[str | int, ...], list[Row]], dict[str, ClassFinder]]:
+        self, keys: list[tuple[str | int, ...]], lines: Sequence[Line]
+    ) -> tuple[dict[tuple[str | int, ...], list[Row]], _Finders]:
         rows, ids = ([key[-1] if len(key) == length else None for key in keys] for length in (3, 2))
         by_key: dict[tuple[str | int, ...], list[Row]] = defaultdict(list)
         spellings: dict[str, set[str]] = {label: set() for label in self.labels}
+        dtypes: dict[str, pa.DataType] = {}
         for found in self.find(pa.table({"row": pa.array(rows, pa.int64()), "id": pa.array(ids, pa.string())})):
             for own in (own for table in found.rows for own in table.to_pylist()):
                 row = Row((own["source"], own["label"], own["row"]), own["given"], own["id"])
@@ -182,9 +215,18 @@ class Matcher:
                 by_key[row.place[1], row.id].append(row)
             for label, spelt in found.spellings.items():
                 spellings[label] |= spelt
-        return by_key, {
-            label: ClassFinder([*self.classes.get(label, []), *sorted(own)]) for label, own in spellings.items()
-        }
+            dtypes |= found.dtypes
+        classes = {label: ClassFinder([*self.classes.get(label, []), *sorted(own)]) for label, own in spellings.items()}
+        numeric = (label for label in dtypes if self._holds_numbers(label, spellings[label], lines))
+        return by_key, _Finders(classes, {own: StoredNumbers.of(dtypes[own], spellings[own]) for own in numeric})
+
+    def _holds_numbers(self, label: str, spellings: set[str], lines: Sequence[Line]) -> bool:
+        if (known := self.label_types.get(label)) is not None:
+            return known == Numbers().name
+        if stamped := {line.stamp.label for line in lines if line.stamp}:
+            return label_digest(label) + OF_NUMBERS in stamped
+        numbers = values.numbers(pa.array(list(spellings), pa.string()))
+        return bool(np.isfinite(numbers).sum() > max(MANY_NUMBERS, len(numbers) / 2))
 
 
 def _removed(lines: Sequence[Line], earlier: Sequence[Decision], labels: Sequence[str]) -> list[Decision]:
@@ -201,8 +243,9 @@ def _removed(lines: Sequence[Line], earlier: Sequence[Decision], labels: Sequenc
     return [own for own in gone.elements() if own.label in labels]
 
 
-def _respelt(decision: Decision, rows: list[Row], classes: ClassFinder) -> Decision:
+def _respelt(decision: Decision, rows: list[Row], finders: _Finders) -> Decision:
     """With the classes as they are named here. A change log of format 1 names none, and only confirms the row."""
+    classes = finders.of(decision.label, rows[0].given if rows else decision.seen)
     truth = decision.truth if decision.truth != "" or not rows else rows[0].given
     return replace(
         decision, seen=classes.find(decision.seen) or decision.seen, truth=truth and (classes.find(truth) or truth)
@@ -239,7 +282,13 @@ def _decide(line: Line, row: Row, classes: ClassFinder, by_id: bool) -> Decision
 
 def _truth(line: Line, seen: str, classes: ClassFinder) -> str | None:
     row = line["row"].strip()
-    meant = meanings(line.decision, classes)
+    meant, noun = meanings(line.decision, classes), Classes.noun
+    if isinstance(classes, NumberFinder):
+        noun = Numbers.noun
+        try:
+            classes.require_clear(without_prefix(line.decision).strip(), line["predicted_label"] * line.is_typed)
+        except InputError as error:
+            raise line.error(f"the decision {error}") from None
     if meant == [(ACCEPT, None)]:
         return _suggested(line, seen, classes)
     distinct = {seen if action == KEEP else name for action, name in meant}
@@ -251,7 +300,9 @@ def _truth(line: Line, seen: str, classes: ClassFinder) -> str | None:
                 "Write keep for given_label, or accept for predicted_label."
             )
         hint = "Save the sheet as xlsx or UTF-8." if "\ufffd" in line.decision else nearest(line.decision, choices)
-        raise line.error(f"the decision {line.decision!r} for row {row} is not {CHOICES}. {hint}")
+        raise line.error(
+            f"the decision {line.decision!r} for row {row} is not keep, accept, remove, unsure or a {noun}. {hint}"
+        )
     if len(distinct) > 1:
         word = folded_name(line.decision)
         raise line.error(
@@ -267,7 +318,7 @@ def _suggested(line: Line, seen: str, classes: ClassFinder) -> str | None:
     if line["action"] == REMOVE and suggested in (None, seen):
         return None
     if suggested is None:
-        raise line.error("there is no predicted_label to accept. Write the class.")
+        raise line.error("there is no predicted_label to accept. Write the new label.")
     return suggested
 
 

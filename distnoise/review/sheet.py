@@ -11,11 +11,20 @@ import xlsxwriter
 
 from distnoise.engine.data.decisions import Decision
 from distnoise.models.kernel import Array
-from distnoise.results.shown import as_texts, content_first, shortened, text_columns, user_columns, users_title
+from distnoise.results.shown import (
+    as_texts,
+    content_first,
+    kind_of_label,
+    shortened,
+    text_columns,
+    user_columns,
+    users_title,
+)
 from distnoise.results.summary import Summary
 from distnoise.review.choices import KEEP, REMOVE, classes_of, drop_down, in_full
 from distnoise.review.decisions import EARLIER_SHEET
 from distnoise.review.stamp import stamp_of
+from distnoise.table.labels.kinds import LabelKind
 
 REVIEW, GUIDE, CHOICES = "Review", "How to review", "Choices"
 LONGEST_CELL = 32_000
@@ -29,7 +38,7 @@ HOW_TO_REVIEW = (
     "accept: the row gets the predicted label.",
     "remove: leave the row out.",
     "unsure: the row stays as it is, and counts as neither right nor wrong.",
-    "A class: the row gets that label.",
+    "A {noun}: the row gets that label.",
     "Empty: what the column `action` says is done. Rows marked `review` or `keep` stay as they are.",
     "Rows with `sampled` = yes were drawn at random. Decide them all, the right ones too: they calibrate the scan.",
     "Sort and filter as you like. Leave the columns `source`, `row`, `sampled` and `scan` as they are.",
@@ -45,7 +54,8 @@ def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
 
     guide = book.add_worksheet(GUIDE)
     guide.set_column(0, 0, 110)
-    guide.write_column(0, 0, HOW_TO_REVIEW)
+    kind = kind_of_label(summary)
+    guide.write_column(0, 0, [line.format(noun=kind.noun) for line in HOW_TO_REVIEW])
 
     # A list inside the rule itself is limited to 255 characters, and cannot hold a comma.
     classes = dict.fromkeys(name for label in summary["labels"] for name in classes_of(summary, label))
@@ -53,8 +63,9 @@ def write_sheet(summary: Summary, shortlist: pa.Table, file: IO[bytes]) -> None:
     _write_cells(listed, 0, 0, choices, book.add_format({"num_format": "@"}))
     listed.hide()
     decision = list(columns).index("decision")
-    rule = {"validate": "list", "source": f"={CHOICES}!$A$1:$A${len(choices)}", "error_type": "warning"}
-    rule["error_message"] = "A decision is keep, accept, remove, unsure or a class."
+    rule: dict[str, Any] = {"validate": "list", "source": f"={CHOICES}!$A$1:$A${len(choices)}", "error_type": "warning"}
+    rule["error_message"] = f"A decision is keep, accept, remove, unsure or a {kind.noun}."
+    rule["show_error"] = all(classes_of(summary, label) for label in summary["labels"])  # No list has every number.
     review.data_validation(1, decision, max(rows.num_rows, 1), decision, rule)
 
     if earlier := msgspec.convert(summary["decisions"], list[Decision]):
@@ -105,7 +116,7 @@ def _decided_earlier(summary: Summary, decisions: list[Decision]) -> dict[str, l
         **({} if identifier is None else {users_title(identifier): [own.id for own in decisions]}),
         "label": [own.label for own in decisions],
         "given_label": [own.seen for own in decisions],
-        "decision": list(map(_as_typed, decisions)),
+        "decision": [_as_typed(own, kind_of_label(summary, own.label)) for own in decisions],
         "sampled": ["yes" if own.sample else "no" for own in decisions],
         "skimmed": ["yes" if own.skimmed else "no" for own in decisions],
         # A row that is gone cannot be judged again, so all that a calibration needs of it is kept.
@@ -114,8 +125,10 @@ def _decided_earlier(summary: Summary, decisions: list[Decision]) -> dict[str, l
     }
 
 
-def _as_typed(decision: Decision) -> str:
-    return in_full(REMOVE if decision.truth is None else "relabel" if decision.was_wrong else KEEP, decision.truth)
+def _as_typed(decision: Decision, kind: LabelKind) -> str:
+    return in_full(
+        REMOVE if decision.truth is None else "relabel" if decision.was_wrong else KEEP, decision.truth, kind
+    )
 
 
 def _cells(column: pa.ChunkedArray) -> list[Any]:

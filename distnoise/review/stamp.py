@@ -9,12 +9,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from distnoise.results.shown import kind_of_label
 from distnoise.results.summary import Summary
 from distnoise.table import values
+from distnoise.table.labels.kinds import Numbers
 from distnoise.table.sources import arrow_frames
 from distnoise.table.sources.files import InputFile
 
 SHEET_FORMAT = 2
+OF_NUMBERS = "-number"
+"""Follows the label's digest. Decisions are read before a scan has found out what kind of label it has."""
 
 
 class ScannedFile(NamedTuple):
@@ -49,7 +53,8 @@ def stamp_of(summary: Summary, label: str, sample: str) -> Stamp:
     version = summary.get("data_version") or data_version(input_files(summary))
     if job == summary["job"] and "of" not in sampled:
         sampled += f"of{summary['rows']}"
-    return Stamp(f"v{SHEET_FORMAT}", job or summary["job"], version, label_digest(label), sampled or "0")
+    about = label_digest(label) + OF_NUMBERS * isinstance(kind_of_label(summary, label), Numbers)
+    return Stamp(f"v{SHEET_FORMAT}", job or summary["job"], version, about, sampled or "0")
 
 
 def input_files(summary: Summary) -> list[ScannedFile]:

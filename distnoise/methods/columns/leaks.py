@@ -11,21 +11,35 @@ from distnoise.methods.shared import privacy
 from distnoise.models.kernel import Array
 from distnoise.table.features.encoding import NumberColumn
 from distnoise.table.features.traits import Traits
+from distnoise.table.labels.kinds import Numbers
 
 COPY_REASON = "agrees one to one with the label, wrong labels included"
 SERIAL_REASON = "a serial number or time that puts the rows in the exact order of their labels"
 ONE_HOT_REASON = "one of several columns that each mark one class, wrong labels included"
+RANKED_REASON = "rises or falls exactly with the label, wrong values included"
+FEWEST_RANGES = 4
+"""A column could part fewer ranges of a numeric label exactly, and still not have been worked out from it."""
 FEWEST_SERIALS = 50
 FEW_VALUES = 30
 MOST_COPIES = 50
 
 
 def suspected_features(job: Job, traits: dict[str, Traits]) -> list[int]:
+    if isinstance(job.encoding.targets[job.target].kind, Numbers):
+        return _may_be_rescaled(job)
     return [
         feature
         for feature, (column, position) in enumerate(job.encoding.features)
         if position == 0 and (_may_be_recoded(job, feature) or _may_be_serial(job, feature, traits[column.name]))
     ]
+
+
+def _may_be_rescaled(job: Job) -> list[int]:
+    """The features that could be a numeric label in another unit, or its logarithm."""
+    if privacy.hides_small_counts(job) or len(job.encoding.columns) < 2 or len(job.classes) < FEWEST_RANGES:
+        return []
+    features = enumerate(job.encoding.features)
+    return [feature for feature, (column, _) in features if getattr(column, "kind", "") == "number"]
 
 
 def _may_be_recoded(job: Job, feature: int) -> bool:
@@ -53,13 +67,17 @@ def leaking_columns(job: Job, seen: Inspection, traits: dict[str, Traits]) -> di
     class_rows = seen["classes"].values
     rows, classes = np.sum(class_rows), np.count_nonzero(class_rows)
     distinct_rows = int(seen["duplicates"]["distinct"]) or rows
-    reasons, marked = {}, {}
+    reasons: dict[str, str] = {}
+    marked = {}
     for key, counts in seen["labels_by_code"].items():
         feature = int(key)
         name = job.encoding.features[feature][0].name
         codes, labels = np.divmod(counts.cells, counts.classes)
         named = codes > job.encoding.is_category[feature]
         covered = counts.counts[named].sum() / max(rows, 1)
+        if isinstance(job.encoding.targets[job.target].kind, Numbers):
+            reasons |= {name: RANKED_REASON} if covered > 0.5 and _one_run_a_class(codes[named], labels[named]) else {}
+            continue
         if _may_be_recoded(job, feature):
             whole = len(codes) == classes and _one_to_one(codes, labels)
             if whole or (covered > 0.5 and _one_to_one(codes[named], labels[named])):

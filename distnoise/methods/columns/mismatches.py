@@ -19,6 +19,7 @@ from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.features.encoding import UNKNOWN_CLASS, CategoryColumn, Column, NumberColumn, Target
 from distnoise.table.features.geometry import space_of
+from distnoise.table.labels.kinds import Numbers
 
 FEWEST_ROWS = 20
 """With fewer on either side, nothing is plain."""
@@ -164,7 +165,13 @@ def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Compa
         else:
             jobs[0].warn(sentence)
     for job in jobs:
-        if named_apart := _classes_named_apart(job, comparison, unlike):
+        if isinstance((target := job.encoding.targets[job.target]).kind, Numbers):
+            if odd := [site for site in job.runner.contributing if not comparison["usual_mix"].by_site[site][0]]:
+                job.warn(
+                    f"The values of {target.column!r} at site {listing(odd)} are spread unlike the others'. "
+                    "If they are in another unit, the site's owner should convert them."
+                )
+        elif named_apart := _classes_named_apart(job, comparison, unlike):
             found += named_apart
     if found:
         raise InputError(

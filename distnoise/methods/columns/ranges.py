@@ -152,7 +152,7 @@ def _with_ranges(kind: Numbers, points: Array, weights: Array, count: int) -> Nu
     """Ranges of about equally many rows. An edge lies half a step below a value, so that no label is on one."""
 
     def positions(shares: Array) -> Array:
-        return np.searchsorted(weights.cumsum(), shares * weights.sum()).clip(max=len(points) - 1)
+        return np.searchsorted(weights.cumsum()[:-1], shares * weights.sum())
 
     firsts = np.unique(np.round(points[positions(np.arange(1, count) / count).clip(1)], kind.decimals))
     percentiles = points[positions(np.linspace(0, 1, 101))]

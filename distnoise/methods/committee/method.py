@@ -59,11 +59,17 @@ class Committee(Method, frozen=True):
     class_probabilities: bool = False
     """Whether the verdicts get a column for each class."""
 
+    def require_fitting(self, job: Job) -> None:
+        """Raise if a parameter does not fit the kind of label."""
+        for_classes = self.costs is not None or self.learner is not None or self.class_probabilities
+        if (kind := job.encoding.targets[job.target].kind).is_ordered and (
+            for_classes or job.runner.probability_classes
+        ):
+            raise InputError(f"Costs, class probabilities and a learner are for classes. This label is a {kind.noun}.")
+
     def learn(self, job: Job) -> Findings:
-        kind = job.encoding.targets[job.target].kind
-        if kind.is_ordered and (self.costs is not None or self.learner is not None or job.runner.probability_classes):
-            raise InputError(f"Costs, probabilities and a learner are for classes, and cannot judge a {kind.noun}.")
-        if isinstance(kind, Numbers):
+        self.require_fitting(job)
+        if isinstance(job.encoding.targets[job.target].kind, Numbers):
             return self._learn(job, 0, None, job.class_counts)
         costs = None if self.costs is None else cost_matrix(self.costs, job.classes)
         users_members = self._add_users_members(job)

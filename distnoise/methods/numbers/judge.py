@@ -1,5 +1,8 @@
 """From the members' forecast and the mixture to each row's verdict, for numbers and for grades."""
 
+from functools import partial
+
+import msgspec
 import numpy as np
 
 from distnoise.engine.data.partition import Partition
@@ -9,9 +12,9 @@ from distnoise.engine.messages import Fact, Judge
 from distnoise.engine.verdicts import KEEP, REVIEW, Verdicts, row_reasons
 from distnoise.methods.committee.members import in_blocks
 from distnoise.methods.numbers.maths import grades, values
-from distnoise.methods.numbers.maths.mixture import RIGHT, Component, at_own_level, total_of
+from distnoise.methods.numbers.maths.mixture import RIGHT, Component, at_own_level, share_products, total_of
 from distnoise.methods.numbers.maths.values import FACTORS, INTERVAL, Forecast, ValueModel
-from distnoise.methods.numbers.members import fitted_forecast, forecast
+from distnoise.methods.numbers.members import Placing, fitted_forecast, forecast
 from distnoise.methods.shared.reasons import regions
 from distnoise.models.kernel import Array
 from distnoise.table.labels.kinds import EXPECTED, LIKELY_ERROR, SUGGESTED, Numbers
@@ -20,6 +23,8 @@ from distnoise.table.labels.numerals import in_words
 TOO_HIGH, TOO_LOW, DECIMAL_POINT, SIGN = range(len(Numbers.errors))
 LARGEST_NUMBER = 1e60
 """Larger labels are judged as if they were this, so that their squares stay finite."""
+MOST_UNPROVED = 0.15
+"""Being far off only orders the rows that are not doubted."""
 SHOWN_DIGITS = 2
 """Of an interval's width. Its ends are rounded to match."""
 
@@ -35,9 +40,7 @@ class Explanations(Fact, frozen=True):
         """(components, rows). Those of rows without a label mean nothing."""
         raise NotImplementedError
 
-    def verdicts(
-        self, partition: Partition, rows: Rows, weights: Array, wrong: Array, *, explain_all: bool
-    ) -> Verdicts:
+    def verdicts(self, partition: Partition, rows: Rows, judge: "MixtureJudge", *, explain_all: bool) -> Verdicts:
         raise NotImplementedError
 
 
@@ -51,32 +54,38 @@ def fitted_likelihoods(partition: Partition) -> Array:
 
 class MixtureJudge(Judge, frozen=True):
     weights: Array
-    wrong: Array
-    """Which of the components are errors."""
+    doubts: Array
+    """For each component, the probability that its labels are wrong."""
+    unproved: float
+    error: float
+    """The chance of an error that the mixture could not show, at this distance from the centre."""
 
     def verdicts(self, partition: Partition, rows: Rows) -> Verdicts:
-        explanations, weights = partition.fact(Explanations), self.weights
-        if partition.settings.site:
-            weights = partition.memo("level", lambda: at_own_level(weights, self.wrong, fitted_likelihoods(partition)))
+        explanations = partition.fact(Explanations)
+        judge = partition.memo("own level", lambda: self._at_site(partition)) if partition.settings.site else self
         blocks = partition.map(
-            lambda part: explanations.verdicts(partition, part, weights, self.wrong, explain_all=False),
-            in_blocks(rows, len(weights), at_least=partition.threads),
+            lambda part: explanations.verdicts(partition, part, judge, explain_all=False),
+            in_blocks(rows, len(self.weights), at_least=partition.threads),
         )
         fields = ("predicted", "scores", "flagged", "actions", "reasons")
-        joined = (np.concatenate([getattr(own, name) for own in blocks]) for name in fields)
+        joined = {name: np.concatenate([getattr(own, name) for own in blocks]) for name in fields}
         columns = {name: np.concatenate([own.columns[name] for own in blocks]) for name in blocks[0].columns}
-        return Verdicts(*joined, columns=columns | {"region": regions(partition, rows)})  # type: ignore[misc]
+        return Verdicts(**joined, columns=columns | {"region": regions(partition, rows)})
 
     def reasons(self, partition: Partition, rows: Rows, other: Array) -> Array:
-        explanations = partition.fact(Explanations)
-        return explanations.verdicts(partition, rows, self.weights, self.wrong, explain_all=True).reasons
+        return partition.fact(Explanations).verdicts(partition, rows, self, explain_all=True).reasons
 
+    def _at_site(self, partition: Partition) -> "MixtureJudge":
+        products_at = partial(share_products, fitted_likelihoods(partition))
+        weights, _ = at_own_level(partition.fact(Explanations).components, self.weights, products_at)
+        return msgspec.structs.replace(self, weights=weights)
 
-def _scores(terms: Array, wrong: Array) -> Array:
-    """The share of the errors among the (components, rows) terms. A label that nothing explains is wrong."""
-    errors = total_of(terms[wrong]) + 1e-300
-    scores: Array = errors / (errors + total_of(terms[~wrong]))
-    return scores
+    def scores(self, terms: Array, distances: Array) -> Array:
+        """From the (components, rows) likelihoods times weights. A label that nothing explains is wrong."""
+        proved = (total_of(terms * self.doubts[:, None]) + 1e-300) / (total_of(terms) + 1e-300)
+        unproved = self.unproved * (distances / self.error) ** 2
+        scores: Array = np.maximum(proved, unproved / (1 + unproved / MOST_UNPROVED))
+        return scores
 
 
 def _verdicts(rows: Rows, other: Array, scores: Array, reasons: Array, columns: dict[str, Array]) -> Verdicts:
@@ -98,31 +107,31 @@ class ValueExplanations(Explanations, frozen=True):
         with np.errstate(over="ignore"):
             return self.model.likelihoods(expected, numbers, rows.labels.clip(0))
 
-    def verdicts(
-        self, partition: Partition, rows: Rows, weights: Array, wrong: Array, *, explain_all: bool
-    ) -> Verdicts:
+    def verdicts(self, partition: Partition, rows: Rows, judge: "MixtureJudge", *, explain_all: bool) -> Verdicts:
         kind, expected = partition.encoding.targets[partition.target].kind, forecast(partition, rows)
         assert isinstance(kind, Numbers)
-        given, terms = rows.numbers[:, rows.target], self.likelihoods(expected, rows) * weights[:, None]
-        scores = np.where(rows.labels >= 0, _scores(terms, wrong), 0)
-        low, middle, high = self.model.interval(expected, weights).round(kind.decimals) + 0.0
+        given, terms = rows.numbers[:, rows.target], self.likelihoods(expected, rows) * judge.weights[:, None]
+        placing, has_place = partition.fact(Placing), (rows.labels >= 0) & (rows.labels <= len(kind.edges))
+        distances = np.where(has_place, placing.places(rows) - expected.centres, 0)
+        scores = np.where(rows.labels >= 0, judge.scores(terms, distances), 0)
+        low, middle, high = self.model.interval(expected, judge.weights).round(kind.decimals) + 0.0
 
         slips = terms[-len(FACTORS) :]
         factors = np.array(FACTORS)[slips.argmax(axis=0)]
-        slipped = (slips.max(axis=0) > total_of(terms[wrong]) / 2) & (scores > REVIEW_ABOVE)
+        slipped = (slips.max(axis=0) > total_of(terms * judge.doubts[:, None]) / 2) & (scores > REVIEW_ABOVE)
         suggested = np.where(slipped, (given / factors).round(kind.decimals), middle)
         by_side, by_slip = np.where(given > middle, TOO_HIGH, TOO_LOW), np.where(factors < 0, SIGN, DECIMAL_POINT)
         errors = np.where(slipped, by_slip, by_side)
 
         reasons, wanted = np.full(len(rows), "", object), (scores > REVIEW_ABOVE) | explain_all
         facts = (own[wanted].tolist() for own in (low, high, given, np.where(scores > REVIEW_ABOVE, errors, -1)))
-        reasons[wanted] = [_reason(*own, kind.decimals) for own in zip(*facts, strict=True)]
+        reasons[wanted] = [_reason(kind.decimals, *own) for own in zip(*facts, strict=True)]
         columns = dict(zip(EXPECTED, (middle, low, high), strict=True))
         columns |= {LIKELY_ERROR: np.where(rows.labels >= 0, errors, -1), SUGGESTED: suggested}
         return _verdicts(rows, kind.groups_of(suggested), scores, reasons, columns)
 
 
-def _reason(low: float, high: float, given: float, error: int, decimals: int) -> str:
+def _reason(decimals: int, low: float, high: float, given: float, error: int) -> str:
     # An end must keep a few digits of its own, as in 3.5 to 1,200.
     size = min(filter(None, (high - low, abs(low), abs(high))), default=1)
     shown = min(decimals, SHOWN_DIGITS - 1 - int(np.floor(np.log10(size)))) if high > low else decimals
@@ -154,11 +163,10 @@ class GradeExplanations(Explanations, frozen=True):
     def likelihoods(self, expected: Forecast, rows: Rows) -> Array:
         return grades.likelihoods(self._chances(expected), self.ranks[rows.labels.clip(0)])
 
-    def verdicts(
-        self, partition: Partition, rows: Rows, weights: Array, wrong: Array, *, explain_all: bool
-    ) -> Verdicts:
-        chances, given = self._chances(forecast(partition, rows)), self.ranks[rows.labels.clip(0)]
-        scores = _scores(grades.likelihoods(chances, given) * weights[:, None], wrong)
+    def verdicts(self, partition: Partition, rows: Rows, judge: "MixtureJudge", *, explain_all: bool) -> Verdicts:
+        expected, given, weights = forecast(partition, rows), self.ranks[rows.labels.clip(0)], judge.weights
+        chances, distances = self._chances(expected), partition.fact(Placing).scale.place(given) - expected.centres
+        scores = judge.scores(grades.likelihoods(chances, given) * weights[:, None], distances)
         is_right = np.array([own.role == RIGHT for own in self.components])
         below = np.cumsum(total_of(chances * weights[is_right, None, None]), axis=0)
         low, middle, high = (np.sum(below[:-1] < level * below[-1], axis=0) for level in INTERVAL)

@@ -1,6 +1,8 @@
 """The committee's rounds for numbers and grades, in order."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -28,6 +30,7 @@ from distnoise.methods.numbers.maths.grades import FAR, order_of
 from distnoise.methods.numbers.maths.scale import FURTHEST, Scale, deviation_of, ranges_for, scale_for
 from distnoise.methods.numbers.maths.values import ValueModel
 from distnoise.methods.numbers.members import FINEST_ERROR, FITTED_ROWS, Placing, pool_members
+from distnoise.methods.saved.model import SavedModel
 from distnoise.methods.shared.forests import pool_forests
 from distnoise.methods.shared.reasons import short_rules
 from distnoise.models.kernel import Array
@@ -41,6 +44,9 @@ VOTING_ROUNDS = 16
 """The votes need only be rough, and a job should stay under a hundred rounds."""
 NEVER_NEGATIVE_FROM = 2
 """If this percentile is not negative, no negative value is expected."""
+UNPROVED_SHARE = 0.1
+"""Of the errors that the range allows beyond the estimate, the scores count this share, on the rows furthest off."""
+NOTICEABLE_SHARE = 0.02
 STRAIGHT = 1e3
 """A bend this far out leaves the scale of grades straight."""
 _LEADING_NUMBER = re.compile(r"\D*?(-?\d+(?:[.,]\d+)?)")
@@ -90,10 +96,11 @@ def learn_ordered(job: Job, all_classes: Array) -> Findings:
     else:
         placing, explanations = _for_grades(_ranks(job), shares, FITTED_ROWS / rows)
     job.publish(placing)
-    pool_members(job, effort, plan, texts)
+    error = pool_members(job, effort, plan, texts)
     job.publish(explanations)
     describe_history(job, all_classes, shares)
-    return _fit_mixture(job, explanations.components)
+    weights, products = mixture.fit_weights(explanations.components, partial(_pooled_products, job))
+    return _conclude(job, explanations.components, weights, products, error)
 
 
 def _for_numbers(kind: Numbers, shares: Array, fitted: float) -> tuple[Placing, Explanations]:
@@ -129,17 +136,34 @@ def _ranks(job: Job) -> Array:
     return ranks
 
 
-def _fit_mixture(job: Job, components: tuple[mixture.Component, ...]) -> Findings:
-    weights, products = mixture.fit_weights(
-        components, lambda weights: from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
-    )
-    roles = np.array([own.role for own in components])
-    # Where a label records an event, a surprise is no error. A slip still is.
-    only_slips = job.origin == "observed" and mixture.SLIP in roles
-    wrong = roles >= (mixture.SLIP if only_slips else mixture.UNRELATED)
-    low, _ = mixture.weight_range(weights, products, wrong)
+def _pooled_products(job: Job, weights: Array) -> Array:
+    return from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
+
+
+def judge_ordered_batch(job: Job, model: SavedModel) -> Findings:
+    """After the model's facts: fit how common each kind of error is in these rows."""
+    (placing,), (explanations,) = model.all(Placing, job.target), model.all(Explanations, job.target)
+    (judge,) = model.all(MixtureJudge, job.target)
+    job.publish(msgspec.structs.replace(placing, share=float(FITTED_ROWS / job.class_counts.sum())))
+    weights, products = mixture.at_own_level(explanations.components, judge.weights, partial(_pooled_products, job))
+    return _conclude(job, explanations.components, weights, products, judge.error)
+
+
+def _conclude(
+    job: Job, components: Sequence[mixture.Component], weights: Array, products: Array, error: float
+) -> Findings:
+    """`error` is the mean distance of a label from its centre."""
+    roles, doubts = np.array([own.role for own in components]), mixture.doubts_of(components, weights, job.origin)
+    low, _ = mixture.weight_range(weights, products, (roles >= mixture.UNRELATED) & (doubts > 0))
     _, high = mixture.weight_range(weights, products, roles != mixture.RIGHT)
-    rate = float(weights @ wrong)
-    job.publish(Assessment(job.origin, ScoreScale(), margins=(min(1.0, low / rate), max(0.0, high - rate))))
-    job.publish(MixtureJudge(weights, wrong))
+    rate, one_sided = float(weights @ doubts), float(weights[roles == mixture.ONE_SIDED].sum())
+    if job.origin is None and one_sided > NOTICEABLE_SHARE:
+        job.warn(
+            f"About {one_sided:.0%} of the values of {job.encoding.targets[job.target].column!r} are far off on one "
+            "side only. They may be a rarer kind of case, so they are not flagged. If they cannot be right, pass "
+            "--label-origin judged."
+        )
+    above = max(0.0, high - rate)
+    job.publish(Assessment(job.origin, ScoreScale(), margins=(min(1.0, low / rate), above)))
+    job.publish(MixtureJudge(weights, doubts, UNPROVED_SHARE * above, error))
     return Findings(scores_are_probabilities=True)

@@ -114,7 +114,8 @@ class SumPlaces(SumFeatures, frozen=True):
         placing = partition.fact(Placing)
         centres = partition.fact(CentreBooster).outputs(partition, rows, rows.codes)
         errors = np.where(rows.labels < len(placing.middles), placing.places(rows) - centres, 0)
-        return (centres + errors.clip(-self.reach, self.reach)).clip(-FURTHEST, FURTHEST)
+        targets: Array = (centres + errors.clip(-self.reach, self.reach)).clip(-FURTHEST, FURTHEST)
+        return targets
 
 
 class MemberWeights(Fact, frozen=True):
@@ -184,8 +185,8 @@ class WeighMembers(Request[Sums], frozen=True):
         return Sums(np.array([len(errors)]), to_fixed(terms / (1 + errors**2) @ terms.T)[None])
 
 
-def pool_members(job: Job, effort: Effort, plan: BoostingPlan, texts: int) -> None:
-    """Fit and publish all that `forecast` needs, after the `Placing` and the members that vote on classes."""
+def pool_members(job: Job, effort: Effort, plan: BoostingPlan, texts: int) -> float:
+    """Fit and publish the rest of what `forecast` needs, after the votes. Return the mean size of an error."""
     error = max(-boost(job, CentreBooster(plan)), FINEST_ERROR)
     ridges = pool_ridge(
         job,
@@ -203,3 +204,4 @@ def pool_members(job: Job, effort: Effort, plan: BoostingPlan, texts: int) -> No
     job.publish(MemberWeights(weights))
     features = plan.features + DERIVED_FEATURES
     boost(job, SpreadBooster(msgspec.structs.replace(plan, features=features, **SPREAD_PLAN), float(np.log(error / 2))))
+    return error

@@ -19,6 +19,8 @@ from distnoise.methods.committee.method import Committee
 from distnoise.methods.committee.noise import Weighing, voted_evidence, weighed_share
 from distnoise.methods.committee.overlap import MeasureCommitteeOverlap
 from distnoise.methods.committee.second_opinion import LEAST_HIDDEN, SecondOpinion, warning_of
+from distnoise.methods.numbers.judge import MixtureJudge
+from distnoise.methods.numbers.learning import judge_ordered_batch
 from distnoise.methods.saved.columns import Comparison, CountFamiliar
 from distnoise.methods.saved.familiarity import Unlike
 from distnoise.methods.saved.model import SavedModel
@@ -78,17 +80,19 @@ def _for_batch(fact: Fact) -> Fact | None:
 
 def _judge_label(job: Job, model: SavedModel, method: Committee) -> Findings:
     judge, column = model.all(Judge, job.target)[-1], job.encoding.targets[job.target].column
-    if not isinstance(judge, CommitteeJudge):
+    if not isinstance(judge, CommitteeJudge | MixtureJudge):
         cause = judge.reason.partition(": ")[2] if isinstance(judge, Undecided) else "it learnt nothing"
         job.warn(f"Cannot judge {column!r}, as the model's own scan could not: {cause}.")
         return Findings(judged=False)
     (history,), earlier = model.all(History, job.target), model.all(Assessment, job.target)[-1]
     job.class_counts = history.class_counts
-    classes = [fact.numbers for fact in model.all(LearntClasses, job.target)] or [np.arange(len(judge.noise))]
+    classes = [fact.numbers for fact in model.all(LearntClasses, job.target)] or [np.arange(len(history.true_shares))]
     familiar, unlike = job.ask(CountFamiliar()).values.tolist()
     seen = replace(job, learnt=classes[-1], class_counts=history.true_shares * max(familiar, 1))
-    costs = judge.costs if method.costs is None else cost_matrix(method.costs, seen.classes)
-    judge = msgspec.structs.replace(judge, costs=costs, class_probabilities=method.class_probabilities)
+    method.require_fitting(job)
+    if isinstance(judge, CommitteeJudge):
+        costs = judge.costs if method.costs is None else cost_matrix(method.costs, seen.classes)
+        judge = msgspec.structs.replace(judge, costs=costs, class_probabilities=method.class_probabilities)
     details = {"unfamiliar_share": round(unlike / max(familiar + unlike, 1), 6)}
     if unlike:
         job.warn(
@@ -100,6 +104,8 @@ def _judge_label(job: Job, model: SavedModel, method: Committee) -> Findings:
         job.publish(judge)
         job.publish(_assessment(job, earlier))
         return Findings(judged=False, details=details)
+    if isinstance(judge, MixtureJudge):
+        return replace(judge_ordered_batch(seen, model), details=details)
 
     _weigh(seen, model)
     votes, before = judge.model, judge.model.matrices[0]
@@ -139,7 +145,8 @@ def _chance_deviation(level: float, rows: int) -> float:
 
 def _assessment(job: Job, earlier: Assessment) -> Assessment:
     """The earlier one, with no change safe for a new class."""
-    assert earlier.safe is not None
+    if earlier.safe is None:
+        return earlier
     safe = np.pad(earlier.safe, (0, len(job.encoding.targets[job.target].classes) - len(earlier.safe)))
     return msgspec.structs.replace(earlier, origin=job.origin, safe=safe)
 

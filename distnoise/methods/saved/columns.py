@@ -21,6 +21,7 @@ from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.cells import DATE_FORMATS
 from distnoise.table.features.encoding import CategoryColumn, Column, Encoding, NumberColumn, Target
+from distnoise.table.labels.kinds import Numbers
 
 NAMED_LEVELS = 20
 PILED_UP, RARE_BEFORE, FEWEST_PILED = 0.5, 0.02, 20
@@ -123,6 +124,8 @@ def _as_spelt(column: Column, kinds: dict[str, Counts], date_order: str | None) 
 
 
 def _with_new_classes(channel: Channel, target: Target, rows: dict[str, int], unlabelled: list[str] | None) -> Target:
+    if isinstance(target.kind, Numbers):
+        return msgspec.structs.replace(target, blanks=[*target.blanks, *(unlabelled or ())])
     known = [*target.classes, *target.blanks]
     unknown = values.class_positions(pa.array(list(rows), pa.string()), known) < 0
     spellings = [name for name, is_unknown in zip(rows, unknown, strict=True) if is_unknown]

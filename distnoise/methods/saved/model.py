@@ -17,7 +17,11 @@ from distnoise.table.labels.forms import LabelForm
 FORMAT_VERSION = 1
 MOST_BYTES = 4 << 30
 _MARK = b"distnoise model\n"
-_HOMES_OF_FACTS = ("distnoise.methods.committee.method", "distnoise.methods.committee.second_opinion")
+_HOMES_OF_FACTS = (
+    "distnoise.methods.committee.method",
+    "distnoise.methods.committee.second_opinion",
+    "distnoise.methods.numbers.learning",
+)
 AnyFact = TypeVar("AnyFact", bound=Fact)
 
 

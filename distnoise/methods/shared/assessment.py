@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.job import Job
@@ -12,9 +13,13 @@ from distnoise.engine.messages import Request
 from distnoise.engine.replies import Sums, from_fixed, to_fixed
 from distnoise.methods.base import NoiseRange
 from distnoise.models.kernel import Array
-from distnoise.models.noise.overlap import MOSTLY, Overlap, OverlapSums, overlap_sums
+from distnoise.models.noise.overlap import MOST_PAIRED_CLASSES, MOSTLY, Overlap, OverlapSums, overlap_sums
+from distnoise.table import values
 
 NAMED_PAIRS = 8
+NEIGHBOURS_LEAD, NEIGHBOURS_SHARE, MOST_NEIGHBOURS = 2.0, 0.05, 0.75
+"""Numbered classes are like grades if this last share of neighbouring pairs is confused that many times as often as
+the others, and in that share of their rows."""
 
 
 class Block(NamedTuple):
@@ -89,6 +94,16 @@ def request_terms(job: Job, noise: Array) -> tuple[Array, Array, Array]:
     return noise, shares, certain
 
 
+def _behave_like_grades(classes: list[str], labels_by_winner: Array) -> bool:
+    numbers = values.numbers(pa.array(classes, pa.string()))
+    if len(classes) < 3 or not np.all(numbers == np.rint(numbers)):
+        return False
+    rows = labels_by_winner.sum(axis=0)
+    confusion = (labels_by_winner + labels_by_winner.T) / np.maximum(rows[:, None] + rows, 1)
+    distant = confusion[np.triu_indices(len(classes), 2)].mean()
+    return bool(np.mean(np.diag(confusion, 1) > max(NEIGHBOURS_LEAD * distant, NEIGHBOURS_SHARE)) >= MOST_NEIGHBOURS)
+
+
 def assess(job: Job, request: MeasureOverlap, *, scales_scores: bool) -> NoiseRange:
     """Publish the `Assessment`. `scales_scores` says whether the method's scores come from the same probabilities."""
     overlap = request.overlap(job.ask(request), job.copies)
@@ -109,6 +124,11 @@ def assess(job: Job, request: MeasureOverlap, *, scales_scores: bool) -> NoiseRa
         more = f"; and {len(pairs) - NAMED_PAIRS:,} more pairs" * (len(pairs) > NAMED_PAIRS)
         column = f" of {job.encoding.targets[job.target].column!r}" * (len(job.encoding.targets) > 1)
         job.warn(f"These classes{column} cannot be told apart, so only decisions change them: {named}{more}.")
+    if len(job.classes) <= MOST_PAIRED_CLASSES and _behave_like_grades(job.classes, overlap.sums.by_winner[:, 2]):
+        job.warn(
+            f"The numbers in {job.encoding.targets[job.target].column!r} are mostly mistaken for their neighbours, as "
+            "grades are. To suspect only those that are far off, pass --label-type ordinal."
+        )
     estimate = None if job.origin is None else overlap.rate(scale.chosen)
     indistinct = [(int(learnt[one]), int(learnt[other])) for one, other in pairs]
     return NoiseRange(low, high, estimate, indistinct, overlap.rate(scale.random))

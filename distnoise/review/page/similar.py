@@ -64,6 +64,8 @@ class SimilarRows:
         """How much each column tells of the label: the gain in Gini purity over its bins, beyond chance."""
         if label not in self._weights:
             classes, names = pd.factorize(labels)
+            if len(names) > MOST_LEVELS:  # numbers, which count by their rank
+                classes, names = pd.factorize(np.floor(_ranks_or_levels(values.plain(self._rows[label])) * RANK_BINS))
             purity, gains = np.sum(np.bincount(classes) ** 2) / len(classes), []
             for cells in self._cells:
                 bins, present = pd.factorize(np.floor(cells * RANK_BINS))

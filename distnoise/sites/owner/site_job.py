@@ -45,6 +45,7 @@ from distnoise.sites.owner.alone import run_alone
 from distnoise.sites.owner.offer import Offer
 from distnoise.sites.owner.one_way import ONE_WAY_WARNING, one_way_excess, spared_for, without_one_way
 from distnoise.sites.spelling import Spelling, jobs_names
+from distnoise.table.labels.kinds import Numbers
 from distnoise.threads import usable_cores
 
 
@@ -134,7 +135,10 @@ class SiteJob:
         # The pool has only what this site released, and nothing of a listener.
         least = self._policy.min_rows if self._contributes else self._contributed.rows + 1
         released = screen(aligned_totals(own, least), Limits(least, least, is_large=True))
+        targets = [fact for fact in self._facts if isinstance(fact, Agreed)][-1].encoding.targets
         for target, label in enumerate(own):
+            if isinstance(targets[target].kind, Numbers):  # Every slip moves one way, to an outermost range.
+                continue
             excess = one_way_excess(Confusion.of(own[label]), Confusion.of(released[label]), pooled[label])
             spared, rows = spared + spared_for(excess, target), rows + excess.sum() / len(pooled)
         return spared, rows / max(self._contributed.rows, 1)

@@ -77,7 +77,7 @@ def count_units(text: pa.Array) -> tuple[Array, int]:
 
 
 def read_numbers(cells: pa.Array, unit: str, marks: str) -> Array:
-    """Cells of any type as numbers, or NaN. Text may have a `unit`, and has the first of the decimal `marks` that fits."""
+    """Cells of any type as numbers, or NaN. Text may have a `unit`, and has the first decimal mark that fits."""
     if values.kind_of(cells.type) != "text":
         return values.numbers(cells)
     return in_unit(values.texts(cells), unit, marks) if unit else as_numbers(values.texts(cells), marks)

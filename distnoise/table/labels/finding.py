@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from distnoise.errors import InputError, listing
@@ -24,6 +25,8 @@ FEWEST_TAGGED_ROWS = 5
 SEVERAL_TAGS_SHARE = 0.01
 """In fewer of the rows, a cell with several classes is an annotator's doubt and no habit of the table."""
 RECURRING_SHARE = 0.8
+MANY_NUMBERS, NUMBERS_SHARE = 50, 0.95
+"""With more distinct cells than this, and this share of them numbers, a comma is a decimal mark."""
 ONE_HOT_SHARE = 0.95
 """Of the rows mark exactly one class, and all but SEVERAL_TAGS_SHARE of the others none."""
 
@@ -81,7 +84,8 @@ class FormFinder:
         }
         is_listed = bool(cells) and all(isinstance(cell, tuple) or is_written_list(cell) for cell in cells)
         is_listed &= not pa.types.is_struct(self.schema.field(self.labels[0]).type)
-        if self.splits and self.tag_separator != "none" and (is_listed or self._kind == "text"):
+        may_be_tags = is_listed or (self._kind == "text" and (self.tag_separator or not _are_measurements(cells)))
+        if self.splits and self.tag_separator != "none" and may_be_tags:
             for separator in [""] if is_listed else self.tag_separator or SEPARATORS:
                 is_stated = self.tag_separator is not None
                 if (is_stated or holds_tags(cells, separator)) and (tags := self._tags(cells, separator, blanks)):
@@ -113,6 +117,12 @@ class FormFinder:
         while name in self.schema.names and name not in self.labels:
             name += "_"
         return name
+
+
+def _are_measurements(cells: Collection[Any]) -> bool:
+    """`12,5` is no pair of tags if the column has many such cells, and none like `3,7,12`."""
+    numbers = values.numbers(pa.array([cell for cell in cells if isinstance(cell, str)], pa.string()))
+    return len(numbers) > MANY_NUMBERS and bool(np.isfinite(numbers).mean() > NUMBERS_SHARE)
 
 
 def _census(columns: list[str], batches: int | None, piece: Piece) -> Census:

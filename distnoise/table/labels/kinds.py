@@ -4,6 +4,7 @@ The engine sorts every label into a group, counts by group, and calls the groups
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import msgspec
@@ -48,6 +49,10 @@ class Classes(msgspec.Struct, frozen=True, tag="class"):
         labels = values.class_positions(cells, [*classes, *blanks])
         labels[labels >= len(classes)] = UNLABELLED
         return labels
+
+    def group_names(self, classes: Sequence[str] = ()) -> list[str]:
+        """From the classes that a summary lists."""
+        return list(classes)
 
     def numbers(self, cells: pa.Array) -> Array:
         """What the cells measure, or NaN."""
@@ -135,9 +140,9 @@ class Numbers(Classes, frozen=True, tag="number"):
         differs: Array = doubted | (labels < 0)
         return differs
 
-    def group_names(self) -> list[str]:
+    def group_names(self, classes: Sequence[str] = ()) -> list[str]:
         ends = [in_words(edge + self.step / 2, self.decimals) for edge in self.edges]
-        ranges = [f"{low} to under {high}" for low, high in zip(ends, ends[1:], strict=False)]
+        ranges = [f"{low} to under {high}" for low, high in pairwise(ends)]
         ranges = [f"under {ends[0]}", *ranges, f"{ends[-1]} or more"]
         return ranges + [f"exactly {in_words(spike, self.decimals)}" for spike in self.spikes]
 
@@ -160,7 +165,7 @@ class Numbers(Classes, frozen=True, tag="number"):
 
     def described(self, about: dict[str, Any]) -> dict[str, Any]:
         reading = msgspec.to_builtins(msgspec.structs.replace(self, percentiles=[]))
-        no_classes = {"classes": [], "noise_matrix": None, "commonest_errors": []}
+        no_classes: dict[str, Any] = {"classes": [], "noise_matrix": None, "commonest_errors": []}
         return super().described(about) | no_classes | {"numbers": reading}
 
     def of_unreadable(self, listed: str) -> str:

@@ -32,10 +32,9 @@ def as_cells(numbers: Array, like: pa.Array, unit: str, marks: str) -> pa.Array:
         limits = np.iinfo(dtype.to_pandas_dtype())
         return pa.array([min(max(round(own), limits.min), limits.max) for own in numbers.tolist()], dtype)
     if pa.types.is_decimal(dtype):
-        last_place = Decimal(1).scaleb(-dtype.scale)
         most = Decimal((0, (9,) * dtype.precision, -dtype.scale))
         exact = (Decimal(f"{own:.{max(dtype.scale, 0)}f}") for own in numbers.tolist())
-        return pa.array([min(max(own, last_place - most), most) for own in exact], dtype)
+        return pa.array([min(max(own, most.copy_negate()), most) for own in exact], dtype)
     if pa.types.is_floating(dtype):
         return pa.array(numbers + 0.0).cast(dtype, safe=False)
     if pa.types.is_null(dtype):
@@ -61,12 +60,12 @@ def _spelt(number: float, like: re.Match[str] | None, marks: str) -> str:
 
 
 def count_decimal_marks(cells: pa.Array) -> Array:
-    """How many cells are numbers only with a decimal point, only with a comma, alike with both, and larger with a comma."""
+    """Cells that are numbers only with a decimal point, only with a comma, alike with both, and larger with a comma."""
     if values.kind_of(cells.type) != "text":
         return np.zeros(4, np.int64)
     point, comma = (read_numbers(cells, OTHER_UNIT, mark) for mark in ".,")
     only_point, only_comma = (~np.isnan(one) & np.isnan(other) for one, other in ((point, comma), (comma, point)))
-    return np.array([only_point, only_comma, point == comma, np.abs(comma) > np.abs(point)]).sum(axis=1)
+    return np.array([own.sum() for own in (only_point, only_comma, point == comma, np.abs(comma) > np.abs(point))])
 
 
 def decimal_marks_from(counts: Array) -> str:

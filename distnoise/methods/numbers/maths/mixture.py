@@ -12,7 +12,7 @@ import numpy as np
 from distnoise.models.kernel import Array
 
 RIGHT, ONE_SIDED, UNRELATED, SLIP = range(4)
-"""A component's role. Values that are far off on one side only may be a rarer kind of case, so they count as right.
+"""A component's role. Values that are far off on one side only may be a rarer kind of case.
 `UNRELATED` values have nothing to do with their row, and a `SLIP` is a value that no real case would have."""
 PRIOR_ROWS = 0.2
 """Each component is credited with this many rows, so that the first error of its kind can still be recognised."""
@@ -23,8 +23,10 @@ DAMPING = 1e-3
 """Keeps the step small between components that are nearly alike, as sites round their sums."""
 RANGE_NATS, RANGE_NATS_A_ROW = 2.0, 0.0005
 """The likelihood given up at the ends of the range: for chance, and for shapes that the components only come near."""
-LEVEL_ROUNDS, LEVEL_PRIOR_ROWS = 20, 30
-"""In finding some rows' own level of noise, the pooled level counts as this many rows."""
+LEVEL_ROUNDS, LEVEL_PRIOR_ROWS, LEAST_LEVEL = 6, 30, 0.01
+"""In finding some rows' own level of noise, the earlier level counts as this many rows, and as at least this high."""
+ONE_SIDED_DOUBT, RARE_SHARE = 0.45, 0.05
+"""Values far off on one side are worth a look, though never a flag, while they are under this share of the rows."""
 
 
 class Component(NamedTuple):
@@ -103,12 +105,25 @@ def weight_range(weights: Array, products: Array, chosen: Array) -> tuple[float,
     return furthest(-1), furthest(1)
 
 
-def at_own_level(weights: Array, wrong: Array, likelihoods: Array) -> Array:
-    """The weights with those of the `wrong` components raised or lowered together, to fit these rows."""
-    pooled = level = weights @ wrong
-    if_wrong, if_right = (weights[own] @ likelihoods[own] / weights[own].sum() + 1e-300 for own in (wrong, ~wrong))
-    for _ in range(LEVEL_ROUNDS):
-        errors = np.sum(level * if_wrong / (level * if_wrong + (1 - level) * if_right))
-        level = (errors + LEVEL_PRIOR_ROWS * pooled) / (len(if_wrong) + LEVEL_PRIOR_ROWS)
-    adapted: Array = weights * np.where(wrong, level / pooled, (1 - level) / (1 - pooled))
-    return adapted
+def at_own_level(
+    components: Sequence[Component], weights: Array, products_at: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """Like `fit_weights`, for a site's or a batch's rows. Only how common each kind of error is may change."""
+    roles, starts, credits = np.array(components, float).T
+    wrong = roles >= UNRELATED
+    earlier = np.maximum(weights, LEAST_LEVEL * starts / starts[wrong].sum())
+    own = np.where(wrong, earlier, weights)
+    for _ in range(LEVEL_ROUNDS):  # expectation-maximisation
+        products = products_at(own * credits)
+        errors = wrong * (products.sum(axis=1) + LEVEL_PRIOR_ROWS * earlier) / (products.sum() + LEVEL_PRIOR_ROWS)
+        own = np.where(wrong, errors, weights * (1 - errors.sum()) / weights[~wrong].sum())
+    return own, products
+
+
+def doubts_of(components: Sequence[Component], weights: Array, origin: str | None) -> Array:
+    """For each component, the probability that a label which came about that way is wrong."""
+    roles = np.array([own.role for own in components])
+    if origin == "observed" and SLIP in roles:  # Where a label records an event, a surprise is no error.
+        return np.where(roles == SLIP, 1.0, 0.0)
+    one_sided = ONE_SIDED_DOUBT / (1 + (weights[roles == ONE_SIDED].sum() / RARE_SHARE) ** 2)
+    return np.where(roles == ONE_SIDED, 1 if origin == "judged" else one_sided, roles >= UNRELATED)

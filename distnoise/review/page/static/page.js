@@ -73,6 +73,9 @@ function show(next) {
   breakable(byId("suggested"), card.suggested ?? "none");
   byId("accept").disabled = card.suggested === null;
   say("reason", card.reason);
+  say("noun", card.noun);
+  byId("typed").placeholder = `Type a ${card.noun}`;
+  byId("moving").hidden = card.noun === "number";
   byId("similar").replaceChildren();
   findSimilar();
 }
@@ -162,7 +165,7 @@ byId("typed").onkeydown = (event) => {
   const action = {
     ArrowDown: () => highlight(highlighted()?.nextSibling),
     ArrowUp: () => highlight(highlighted()?.previousSibling),
-    Enter: () => highlighted()?.click(),
+    Enter: () => (card.noun === "number" ? choose(byId("typed").value) : highlighted()?.click()),
   }[event.key];
   if (action && !event.isComposing) {
     event.preventDefault();
