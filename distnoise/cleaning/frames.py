@@ -164,6 +164,12 @@ def _label_sources(given: pa.Array, rows: Array, new: pa.Array) -> tuple[Array, 
     return sources, first_with < 0
 
 
+def _like(old: Any, new: Any, number: float) -> Any:
+    if not (isinstance(new, str) and type(old) in (int, float) and np.isfinite(number)):
+        return new
+    return int(number) if isinstance(old, int) and number.is_integer() else number
+
+
 def _with_labels(cells: pd.Series, spelt: pa.Array, rows: Array, new: pa.Array) -> pd.Series:
     sources, absent = _label_sources(spelt, rows, new)
     changed = cells.take(sources).set_axis(cells.index)
@@ -173,5 +179,8 @@ def _with_labels(cells: pd.Series, spelt: pa.Array, rows: Array, new: pa.Array) 
         others = typed_classes(texts, spelt.type).to_pylist()
         if isinstance(changed.dtype, pd.CategoricalDtype):
             changed = changed.cat.add_categories(pd.Index(others).difference(changed.cat.categories))
-        changed.iloc[rows[absent]] = others
+        elif changed.dtype == object:  # Numbers among words were scanned as text.
+            olds, numbers = cells.iloc[rows[absent]], values.numbers(pa.array(texts, pa.string())).tolist()
+            others = [_like(*own) for own in zip(olds, others, numbers, strict=True)]
+        changed.iloc[rows[absent]] = pd.array(others, changed.dtype)
     return changed

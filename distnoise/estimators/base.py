@@ -87,7 +87,9 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
             data, options["group"] = _with_column(data, groups, "groups")
         if trusted is not None:
             data, options["trusted"] = _with_column(data, trusted, "trusted")
-        result = api.scan(data, labels, method=self, label_type="class", tag_separator="none", **options)
+        result = api.scan(data, labels, method=self, tag_separator="none", **options)
+        if result.summary.get("label_type") == "number":
+            raise InputError("y is continuous, and estimators take classes. Pass numbers to distnoise.scan.")
         self.verdicts_, self.summary_, self.model_ = result.verdicts, result.summary, result.model
         self.classes_ = self._classes()
         return self

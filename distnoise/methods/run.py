@@ -52,17 +52,15 @@ class Plan:
             raise InputError(
                 f"There is no label type {self.label_type!r}. {nearest(str(self.label_type), LABEL_TYPES)}"
             )
-        if not self.label_types:
+        if self.label_type not in (None, *self.possible_types):
             raise InputError(
                 f"--label-type {self.label_type} needs a scan by the committee, and does not go with --certain, "
                 "--annotator or --item."
             )
 
     @property
-    def label_types(self) -> list[str]:
-        """Those that the labels may turn out to have."""
-        possible = ("class",) if self.certain or self.weigh_votes else self.method.label_types
-        return [name for name in ([self.label_type] if self.label_type else ["class", "number"]) if name in possible]
+    def possible_types(self) -> tuple[str, ...]:
+        return ("class",) if self.certain or self.weigh_votes else self.method.label_types
 
 
 @dataclass
@@ -84,7 +82,9 @@ def run_job(runner: Runner, plan: Plan) -> Outcome:
             agree_on_slices(channel, plan.date_order)
         if plan.model is not None:
             return _run_saved(channel, plan.model, plan)
-        agreement = agree_on_columns(channel, plan.date_order, plan.unlabelled, plan.label_types)
+        agreement = agree_on_columns(
+            channel, plan.date_order, plan.unlabelled, plan.label_type, "number" in plan.possible_types
+        )
         return run_agreed(channel, agreement, plan)
 
 

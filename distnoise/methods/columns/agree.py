@@ -31,14 +31,18 @@ class Agreement:
 
 
 def agree_on_columns(
-    channel: Channel, date_order: str | None, unlabelled: Sequence[str] | None = None, types: Sequence[str] = ("class",)
+    channel: Channel,
+    date_order: str | None,
+    unlabelled: Sequence[str] | None,
+    label_type: str | None,
+    takes_numbers: bool,
 ) -> Agreement:
     pooled, at_sites = channel.ask(DescribeColumns()), bool(channel.runner.contributing)
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
     labels = {name: (pooled_traits(own["kinds"].values()), own["classes"]) for name, own in pooled["labels"].items()}
-    targets = agree_on_targets(channel, labels, unlabelled, types)
+    targets = agree_on_targets(channel, labels, unlabelled, label_type, takes_numbers)
     label_sorted = any(_is_sorted(target, labels[target.column][0]) for target in targets)
 
     traits = {name: pooled_traits(kinds.values()) for name, kinds in pooled["columns"].items()}

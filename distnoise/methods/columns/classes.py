@@ -10,12 +10,16 @@ from distnoise.engine.job import Channel
 from distnoise.errors import InputError, folded_name, listing
 from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.methods.shared import privacy
+from distnoise.models.kernel import Array
 from distnoise.table import values
 from distnoise.table.cells import NO_LABEL_MARKS, SHEET_ERRORS
 from distnoise.table.features.encoding import Target
 from distnoise.table.features.traits import Traits
 from distnoise.table.labels.finding import SEPARATORS, holds_tags
 from distnoise.table.labels.kinds import Classes
+
+MANY_CLASSES, PEAK_OVER_MEDIAN = 20, 3
+"""With more numbers than this, and the commonest that many times as common as most, they may be a measurement."""
 
 
 def merge_spellings(rows: dict[str, int], of_classes: bool = False) -> list[tuple[list[str], int]]:
@@ -54,7 +58,7 @@ def agree_on_classes(
     if privacy.hides_small_counts(channel) and any(holds_tags(rows, separator) for separator in SEPARATORS):
         channel.warn(f"{column!r} seems to hold sets of tags. At sites each set is a class, so give each tag a column.")
     numbers = values.numbers(pa.array(names, pa.string()))
-    if not kind.is_ordered and len(names) > 12 and numbers.min() > 1 and np.ptp(numbers) < 2 * len(names):
+    if not kind.is_ordered and _may_measure(numbers, np.array(list(rows.values()))):
         channel.warn(
             f"The numbers in {column!r} were taken as {len(names):,} classes with no order. "
             "If they measure something, pass --label-type number."
@@ -81,6 +85,13 @@ def warn_of_blanks(channel: Channel, column: str, blanks: list[str]) -> None:
     if blanks:
         advice = "" if blanks[0].startswith("#") else ' If it is a class, pass --unlabelled "".'
         channel.warn(f"Rows with {listing(blanks)} in {column!r} were taken as unlabelled.{advice}")
+
+
+def _may_measure(numbers: Array, rows: Array) -> bool:
+    """Numbered classes count up from 0 or 1, and are of like sizes. Ages and counts are not."""
+    starts_late = numbers.min() > 1 and np.ptp(numbers) < 2 * len(numbers)
+    has_thin_tails = len(numbers) > MANY_CLASSES and rows.max() > PEAK_OVER_MEDIAN * np.median(rows)
+    return bool(len(numbers) > 12 and np.isfinite(numbers).all() and (starts_late or has_thin_tails))
 
 
 def is_mostly_unique(traits: Traits) -> bool:

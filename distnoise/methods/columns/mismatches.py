@@ -85,6 +85,10 @@ class CompareWithOthers(Request[Comparison], frozen=True):
         usual, unknown, has_class = [], [], {}
         for number, (target, pooled) in enumerate(zip(self.targets, self.class_rows, strict=True)):
             labels, vouched = target.encode(table), target.column in differs
+            if isinstance(target.kind, Numbers):
+                usual.append(_is_spread_as_usual(labels, target.kind))
+                unknown.append(False)
+                continue
             own, others = counted(labels, pooled)
             shares, strange = others / max(others.sum(), 1), np.count_nonzero(labels == UNKNOWN_CLASS)
             usual.append(np.minimum(own / max(own.sum(), 1), shares).sum() >= USUAL_MIX)
@@ -99,6 +103,13 @@ class CompareWithOthers(Request[Comparison], frozen=True):
             "unknown_class": Flags({site: np.array(unknown, bool)}),
             "has_class": has_class,
         }
+
+
+def _is_spread_as_usual(labels: Array, kind: Numbers) -> bool:
+    ranges = len(kind.edges) + 1
+    own = np.bincount(labels[labels >= 0], minlength=ranges)[:ranges]
+    pooled = np.bincount(np.searchsorted(kind.edges, kind.percentiles), minlength=ranges) / len(kind.percentiles)
+    return bool(own.sum() < FEWEST_ROWS or np.minimum(own / own.sum(), pooled).sum() >= USUAL_MIX)
 
 
 def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool) -> int:
@@ -166,7 +177,7 @@ def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Compa
             jobs[0].warn(sentence)
     for job in jobs:
         if isinstance((target := job.encoding.targets[job.target]).kind, Numbers):
-            if odd := [site for site in job.runner.contributing if not comparison["usual_mix"].by_site[site][0]]:
+            if odd := [site for site, own in sorted(comparison["usual_mix"].by_site.items()) if not own[0]]:
                 job.warn(
                     f"The values of {target.column!r} at site {listing(odd)} are spread unlike the others'. "
                     "If they are in another unit, the site's owner should convert them."

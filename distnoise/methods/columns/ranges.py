@@ -22,7 +22,7 @@ from distnoise.table.cells import MISSING_MARKS
 from distnoise.table.features.encoding import NumberColumn, Target
 from distnoise.table.features.traits import Traits
 from distnoise.table.features.units import read_numbers
-from distnoise.table.labels.kinds import Numbers
+from distnoise.table.labels.kinds import LARGEST_NUMBER, Numbers
 from distnoise.table.labels.numerals import (
     KEPT_DIGITS,
     count_decimal_marks,
@@ -42,7 +42,7 @@ USUAL_SHARE = 0.9
 FINEST_DIGITS = 3
 """A label that was never rounded is given to this many digits of the smallest gap between its quantiles."""
 GRID_SHARE = 0.01
-"""Values that each hold this share of the rows, and most rows together, show the step between neighbours."""
+"""Values that each hold this share of the rows, and nearly all rows together, show the step between neighbours."""
 SAME_POINT = 0.05
 """At sites, a point of a sketch lies within about this share of the values that it stands for."""
 
@@ -83,20 +83,26 @@ def agree_on_ranges(
     kind = Numbers(traits.unit, decimal_marks_from(numerals["marks"].values))
     blanks = list(filter(str.strip, unlabelled or ()))
     left_out = kind.numbers(pa.array(blanks, pa.string()))
-    points, weights, labelled = _sketch(channel, name, kind, traits)
+    points, weights, sketched = _sketch(channel, name, kind, traits)
     points, weights = _without(points, weights, left_out)
     if len(points) < 2:
         raise InputError(f"The label column {name!r} has too few different numbers to learn from.")
+    if not 1 / LARGEST_NUMBER < np.median(np.abs(points)) < LARGEST_NUMBER:
+        raise InputError(f"The numbers in {name!r} are too large or too small to judge. Give them in another unit.")
+    points = points.clip(-LARGEST_NUMBER, LARGEST_NUMBER)
 
     shared = Counter[float]()
     for number, count in zip(kind.numbers(pa.array(list(rows), pa.string())).tolist(), rows.values(), strict=True):
         shared[number] += count if np.isfinite(number) and number not in left_out else 0
-    spikes = _spikes(shared, max(labelled, shared.total()))
+    labelled = max(sketched, shared.total())
+    spikes = _spikes(shared, labelled)
     if len(_without(points, weights, spikes)[0]) < 2:
         spikes = []
     points, weights = _without(points, weights, spikes)
-    decimals = _decimals(numerals["decimals"].values[int(kind.decimal_marks[0] == ",")], points)
-    kind = replace(kind, decimals=decimals, step=_step(points, weights, decimals), spikes=sorted(spikes))
+    decimals = _decimals(
+        numerals["decimals"].values[int(kind.decimal_marks[0] == ",")], points, weights.sum() / labelled
+    )
+    kind = replace(kind, decimals=decimals, step=_step(shared, labelled, decimals), spikes=sorted(spikes))
     kind = _with_ranges(kind, points, weights, _range_count(channel, weights.sum()))
     if spikes:
         named = listing(in_words(spike, decimals) for spike in kind.spikes)
@@ -131,16 +137,17 @@ def _spikes(shared: Counter[float], rows: int) -> list[float]:
     return []
 
 
-def _decimals(counts: Array, points: Array) -> int:
-    written = int(np.searchsorted(counts.cumsum(), USUAL_SHARE * counts.sum()))
-    finest = max(0, FINEST_DIGITS - int(np.floor(np.log10(np.diff(points).min()))))
+def _decimals(counts: Array, points: Array, outside_spikes: float) -> int:
+    """`counts` include the spikes, which are mostly round."""
+    written = int(np.searchsorted(counts.cumsum(), (1 - (1 - USUAL_SHARE) * outside_spikes) * counts.sum()))
+    finest = max(0, FINEST_DIGITS - int(np.floor(np.log10(np.diff(np.unique(points)).min()))))
     return written if written < KEPT_DIGITS else finest
 
 
-def _step(points: Array, weights: Array, decimals: int) -> float:
-    common = weights >= GRID_SHARE * weights.sum()
-    is_grid = common.sum() > 2 and weights[common].sum() > weights.sum() / 2 and weights[common].min() > 1
-    return max(10.0**-decimals, round(float(np.diff(points[common]).min()), decimals) if is_grid else 0)
+def _step(shared: Counter[float], rows: int, decimals: int) -> float:
+    common = {number: count for number, count in shared.items() if count > max(1, GRID_SHARE * rows)}
+    is_grid = len(common) > MOST_SPIKES and sum(common.values()) > USUAL_SHARE * rows
+    return max(10.0**-decimals, round(float(np.diff(sorted(common)).min()), decimals) if is_grid else 0)
 
 
 def _range_count(channel: Channel, rows: float) -> int:
@@ -152,7 +159,8 @@ def _with_ranges(kind: Numbers, points: Array, weights: Array, count: int) -> Nu
     """Ranges of about equally many rows. An edge lies half a step below a value, so that no label is on one."""
 
     def positions(shares: Array) -> Array:
-        return np.searchsorted(weights.cumsum()[:-1], shares * weights.sum())
+        found: Array = np.searchsorted(weights.cumsum()[:-1], shares * weights.sum())
+        return found
 
     firsts = np.unique(np.round(points[positions(np.arange(1, count) / count).clip(1)], kind.decimals))
     percentiles = points[positions(np.linspace(0, 1, 101))]

@@ -8,27 +8,32 @@ from distnoise.engine.replies import Levels, add
 from distnoise.errors import InputError
 from distnoise.methods.columns.classes import agree_on_classes, is_mostly_unique
 from distnoise.methods.columns.ranges import agree_on_ranges, holds_numbers
+from distnoise.methods.columns.requests import MAX_CLASSES
 from distnoise.table.features.encoding import Target
 from distnoise.table.features.traits import Traits
 from distnoise.table.labels.kinds import Classes, Grades
 
 
 def agree_on_targets(
-    channel: Channel, labels: dict[str, tuple[Traits, Levels]], unlabelled: Sequence[str] | None, types: Sequence[str]
+    channel: Channel,
+    labels: dict[str, tuple[Traits, Levels]],
+    unlabelled: Sequence[str] | None,
+    label_type: str | None,
+    takes_numbers: bool,
 ) -> list[Target]:
-    """`types` are the label types to choose from."""
+    """Without a `label_type`, a continuous column holds numbers, and is refused unless the job `takes_numbers`."""
 
     def agree(column: str, traits: Traits, rows: dict[str, int]) -> Target:
-        is_continuous = _is_continuous(traits, rows)
-        if "number" in types and (is_continuous or len(types) == 1):
+        chosen = label_type or ("number" if _is_continuous(traits, rows) else "class")
+        if chosen == "number" and takes_numbers:
             return agree_on_ranges(channel, column, traits, rows, unlabelled)
-        if is_continuous and "ordinal" not in types:
+        if chosen == "number":
             raise InputError(
                 f"The label column {column!r} is continuous, not a set of classes. A scan by the committee judges "
                 "it with --label-type number, which does not go with --certain, --annotator or --item."
             )
         return agree_on_classes(
-            channel, column, traits, rows, unlabelled, Grades() if "ordinal" in types else Classes()
+            channel, column, traits, rows, unlabelled, Grades() if chosen == "ordinal" else Classes()
         )
 
     if not channel.shared_classes:
@@ -43,6 +48,7 @@ def _is_continuous(traits: Traits, rows: dict[str, int]) -> bool:
     distinct = traits.distinct / traits.partitions
     return holds_numbers(traits, rows, 0.9) and (
         is_mostly_unique(traits)
+        or len(rows) > MAX_CLASSES
         or (len(rows) > 50 and sum(rows.values()) < 3 * len(rows))
         or (traits.integers < traits.numbers and distinct > 10 and traits.distinct > traits.present / 10)
         or (traits.integers < traits.numbers / 2 and distinct > 50)

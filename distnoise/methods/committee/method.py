@@ -90,7 +90,7 @@ class Committee(Method, frozen=True):
 
     def _learn(self, job: Job, users_members: int, costs: Array | None, all_classes: Array) -> Findings:
         if job.encoding.targets[job.target].kind.is_ordered:
-            from distnoise.methods.numbers.learning import learn_ordered
+            from distnoise.methods.committee.numbers.learning import learn_ordered
 
             return learn_ordered(job, all_classes)
         rows, n_features = int(job.class_counts.sum()), len(job.encoding.features)

@@ -55,7 +55,7 @@ class SumFeatures(Request[FeatureSums], frozen=True):
     stage = "ridge"
     share: float
 
-    def targets(self, partition: Partition, rows: Rows) -> Array | None:
+    def to_predict(self, partition: Partition, rows: Rows) -> Array | None:
         """A number to predict for each row, with a mean square of about 1. None predicts the classes."""
         return None
 
@@ -66,7 +66,7 @@ class SumFeatures(Request[FeatureSums], frozen=True):
 
         def sum_fold(rows: Array) -> tuple[Array, Array, Array]:
             rows, codes = privacy.rows_for_gram(partition, rows[used[rows]], basis.width)
-            labels, targets = sample.labels[rows], self.targets(partition, sample.take(rows))
+            labels, targets = sample.labels[rows], self.to_predict(partition, sample.take(rows))
             counts = np.bincount(labels, minlength=n_classes) if targets is None else np.array([len(rows)])
             gram, sums = np.zeros((basis.width, basis.width)), np.zeros((len(counts), basis.width))
             for start in range(0, len(labels), BLOCK_ROWS):

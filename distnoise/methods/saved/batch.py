@@ -17,10 +17,10 @@ from distnoise.methods.committee.history import History
 from distnoise.methods.committee.judge import CommitteeJudge
 from distnoise.methods.committee.method import Committee
 from distnoise.methods.committee.noise import Weighing, voted_evidence, weighed_share
+from distnoise.methods.committee.numbers.judge import MixtureJudge
+from distnoise.methods.committee.numbers.learning import judge_ordered_batch
 from distnoise.methods.committee.overlap import MeasureCommitteeOverlap
 from distnoise.methods.committee.second_opinion import LEAST_HIDDEN, SecondOpinion, warning_of
-from distnoise.methods.numbers.judge import MixtureJudge
-from distnoise.methods.numbers.learning import judge_ordered_batch
 from distnoise.methods.saved.columns import Comparison, CountFamiliar
 from distnoise.methods.saved.familiarity import Unlike
 from distnoise.methods.saved.model import SavedModel

@@ -20,7 +20,7 @@ _MARK = b"distnoise model\n"
 _HOMES_OF_FACTS = (
     "distnoise.methods.committee.method",
     "distnoise.methods.committee.second_opinion",
-    "distnoise.methods.numbers.learning",
+    "distnoise.methods.committee.numbers.learning",
 )
 AnyFact = TypeVar("AnyFact", bound=Fact)
 

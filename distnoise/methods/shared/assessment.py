@@ -96,7 +96,7 @@ def request_terms(job: Job, noise: Array) -> tuple[Array, Array, Array]:
 
 def _behave_like_grades(classes: list[str], labels_by_winner: Array) -> bool:
     numbers = values.numbers(pa.array(classes, pa.string()))
-    if len(classes) < 3 or not np.all(numbers == np.rint(numbers)):
+    if len(classes) < 3 or np.isnan(numbers).any():
         return False
     rows = labels_by_winner.sum(axis=0)
     confusion = (labels_by_winner + labels_by_winner.T) / np.maximum(rows[:, None] + rows, 1)

@@ -43,6 +43,7 @@ TOPICS = {
     "DescribeColumns": "what kinds of cells the columns have",
     "Profile": "the common values of columns",
     "CountInCells": "how each numeric column is spread",
+    "CountNumerals": "how many decimals the labels have",
     "CompareWithOthers": "whether columns and classes are like the other sites'",
     "Inspect": "class sizes, copied rows, and columns that give the label away",
     "GrowRules": "rules that tell the classes apart",

@@ -20,6 +20,8 @@ from distnoise.table.labels.numerals import as_cells, in_words
 
 UNLABELLED = -1
 UNKNOWN_CLASS = -2
+LARGEST_NUMBER = 1e100
+"""A larger label is judged as if it were this, so that its square stays finite."""
 EXPECTED = ("expected_value", "expected_low", "expected_high")
 LIKELY_ERROR, SUGGESTED = "likely_error", "suggested_value"
 """Among a method's columns for numbers: a position in `Numbers.errors`, and what becomes `predicted_label`."""
@@ -124,7 +126,8 @@ class Numbers(Classes, frozen=True, tag="number"):
     def groups(self, cells: pa.Array, classes: Sequence[str], blanks: Sequence[str] = ()) -> Array:
         numbers = self.numbers(cells)
         labels = self.groups_of(numbers)
-        labels[np.isin(numbers, self.numbers(pa.array(blanks, pa.string())))] = UNLABELLED
+        for blank in self.numbers(pa.array(blanks, pa.string())):
+            labels[np.isclose(numbers, blank, rtol=np.finfo(np.float32).eps, atol=0)] = UNLABELLED
         if (worded := np.isnan(numbers)).any():
             labels[worded] = super().groups(cells.filter(worded), [], [*blanks, *MISSING_MARKS])
         return labels
@@ -132,7 +135,7 @@ class Numbers(Classes, frozen=True, tag="number"):
     def groups_of(self, numbers: Array) -> Array:
         labels = np.searchsorted(self.edges, numbers).astype(np.int32)
         for label, spike in enumerate(self.spikes, len(self.edges) + 1):
-            labels[np.abs(numbers - spike) < self.step / 2] = label
+            labels[np.abs(numbers - spike) < 10.0**-self.decimals / 2] = label
         return labels
 
     def differs(self, predicted: Array, labels: Array, doubted: Array) -> Array:
@@ -145,6 +148,11 @@ class Numbers(Classes, frozen=True, tag="number"):
         ranges = [f"{low} to under {high}" for low, high in pairwise(ends)]
         ranges = [f"under {ends[0]}", *ranges, f"{ends[-1]} or more"]
         return ranges + [f"exactly {in_words(spike, self.decimals)}" for spike in self.spikes]
+
+    def on_grid(self, numbers: Array) -> Array:
+        """The nearest values that labels usually have."""
+        origin = self.edges[0] + self.step / 2
+        return np.round(origin + np.rint((numbers - origin) / self.step) * self.step, self.decimals) + 0.0
 
     def as_labels(self, numbers: Array, given: pa.Array) -> pa.Array:
         """The numbers, stored and spelt like the `given` cells."""

@@ -79,5 +79,5 @@ def count_decimals(numbers: Array) -> Array:
     numbers = numbers[np.isfinite(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
         rounded = (np.round(numbers.astype(np.float64), places) for places in range(KEPT_DIGITS))
-        enough = [own.astype(numbers.dtype) == numbers for own in rounded]
+        enough = [np.isclose(own, numbers, rtol=2 * np.finfo(numbers.dtype).eps, atol=0) for own in rounded]
     return np.bincount(np.argmax([*enough, np.ones(len(numbers), bool)], axis=0), minlength=KEPT_DIGITS + 1)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from distnoise.methods.numbers.maths.mixture import RIGHT, UNRELATED, Component, total_of
-from distnoise.methods.numbers.maths.values import ERROR_CREDIT, Forecast
 from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import sigmoid
+from distnoise.models.numbers.mixture import RIGHT, UNRELATED, Component, total_of
+from distnoise.models.numbers.values import ERROR_CREDIT, Forecast
 
 FAR = 2
 """The fewest steps from the true grade to a wrong one."""

@@ -18,13 +18,13 @@ from distnoise.methods.committee.boosting import Booster, BoostingPlan, Training
 from distnoise.methods.committee.effort import Effort
 from distnoise.methods.committee.ridge import RidgeWeights, SumFeatures, pool_ridge, ridge_outputs
 from distnoise.methods.committee.text import text_votes
-from distnoise.methods.numbers.maths.losses import CentreLoss, Loss, SpreadLoss, boosted_outputs
-from distnoise.methods.numbers.maths.mixture import total_of
-from distnoise.methods.numbers.maths.scale import FURTHEST, Scale
-from distnoise.methods.numbers.maths.values import ROUNDING, Forecast
 from distnoise.methods.shared.reasons import feature_importance
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
+from distnoise.models.numbers.losses import CentreLoss, Loss, SpreadLoss, boosted_outputs
+from distnoise.models.numbers.mixture import total_of
+from distnoise.models.numbers.scale import FURTHEST, Scale
+from distnoise.models.numbers.values import ROUNDING, Forecast
 
 FITTED_ROWS = 60_000
 """The members' weights, the spread and the mixture have few parameters, and are fitted to about this many rows."""
@@ -110,7 +110,7 @@ class SpreadBooster(_NumberBooster, frozen=True):
 class SumPlaces(SumFeatures, frozen=True):
     reach: float
 
-    def targets(self, partition: Partition, rows: Rows) -> Array:
+    def to_predict(self, partition: Partition, rows: Rows) -> Array:
         placing = partition.fact(Placing)
         centres = partition.fact(CentreBooster).outputs(partition, rows, rows.codes)
         errors = np.where(rows.labels < len(placing.middles), placing.places(rows) - centres, 0)

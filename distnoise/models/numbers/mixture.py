@@ -22,7 +22,7 @@ SMALLEST_STEP, LARGEST_STEP = -0.85, 5.0
 DAMPING = 1e-3
 """Keeps the step small between components that are nearly alike, as sites round their sums."""
 RANGE_NATS, RANGE_NATS_A_ROW = 2.0, 0.0005
-"""The likelihood given up at the ends of the range: for chance, and for shapes that the components only come near."""
+"""The likelihood given up at the range's high end: for chance, and for shapes that the components only come near."""
 LEVEL_ROUNDS, LEVEL_PRIOR_ROWS, LEAST_LEVEL = 6, 30, 0.01
 """In finding some rows' own level of noise, the earlier level counts as this many rows, and as at least this high."""
 ONE_SIDED_DOUBT, RARE_SHARE = 0.45, 0.05
@@ -86,23 +86,18 @@ def _best_step(curvature: Array, slopes: Array, smallest: float) -> Array:
     return step
 
 
-def weight_range(weights: Array, products: Array, chosen: Array) -> tuple[float, float]:
-    """The least and the most weight that the `chosen` components could have together, and fit about as well."""
+def most_weight(weights: Array, products: Array, chosen: Array) -> float:
+    """The most weight that the `chosen` components could have together, and fit about as well."""
     rows, total = products.sum(), weights @ chosen
-    slopes, curvature = products.sum(axis=1) - rows * weights, products + 1e-3 * PRIOR_ROWS * np.eye(len(weights))
-    allowed = RANGE_NATS + RANGE_NATS_A_ROW * rows
-
-    def furthest(sign: int) -> float:
-        found = total
-        for reward in rows * np.geomspace(1e-3, 1, 16):
-            step = _best_step(curvature, slopes + sign * reward * weights * (chosen - total), -1)
-            loss, moved = step @ curvature @ step / 2 - slopes @ step, weights * (1 + step)
-            found = total + (moved @ chosen / moved.sum() - total) * min(1, np.sqrt(allowed / max(loss, 1e-12)))
-            if loss > allowed:
-                break
-        return float(np.clip(found, 0, 1))
-
-    return furthest(-1), furthest(1)
+    slopes, allowed = products.sum(axis=1) - rows * weights, RANGE_NATS + RANGE_NATS_A_ROW * rows
+    curvature = products + DAMPING * PRIOR_ROWS * np.eye(len(weights))
+    for reward in rows * np.geomspace(1e-3, 1, 16):
+        step = _best_step(curvature, slopes + reward * weights * (chosen - total), -1)
+        loss, moved = step @ curvature @ step / 2 - slopes @ step, weights * (1 + step)
+        if loss > allowed:
+            break
+    gain = (moved @ chosen / moved.sum() - total) * np.sqrt(allowed / max(loss, allowed))
+    return float(np.clip(total + gain, 0, 1))
 
 
 def at_own_level(

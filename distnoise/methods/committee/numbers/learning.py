@@ -17,24 +17,24 @@ from distnoise.methods.base import Findings, cannot_judge
 from distnoise.methods.committee.boosting import boosting_votes, pool_boosting
 from distnoise.methods.committee.effort import MOST_BOOSTED_CLASSES, effort_for
 from distnoise.methods.committee.history import describe_history
-from distnoise.methods.committee.text import pool_text
-from distnoise.methods.numbers.judge import (
+from distnoise.methods.committee.numbers.judge import (
     Explanations,
     GradeExplanations,
     MixtureJudge,
     ValueExplanations,
     fitted_likelihoods,
 )
-from distnoise.methods.numbers.maths import mixture
-from distnoise.methods.numbers.maths.grades import FAR, order_of
-from distnoise.methods.numbers.maths.scale import FURTHEST, Scale, deviation_of, ranges_for, scale_for
-from distnoise.methods.numbers.maths.values import ValueModel
-from distnoise.methods.numbers.members import FINEST_ERROR, FITTED_ROWS, Placing, pool_members
+from distnoise.methods.committee.numbers.members import FINEST_ERROR, FITTED_ROWS, Placing, pool_members
+from distnoise.methods.committee.text import pool_text
 from distnoise.methods.saved.model import SavedModel
 from distnoise.methods.shared.forests import pool_forests
 from distnoise.methods.shared.reasons import short_rules
 from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import ScoreScale
+from distnoise.models.numbers import mixture
+from distnoise.models.numbers.grades import FAR, order_of
+from distnoise.models.numbers.scale import FURTHEST, Scale, deviation_of, ranges_for, scale_for
+from distnoise.models.numbers.values import ValueModel
 from distnoise.table.labels.kinds import Numbers
 
 FEWEST_ROWS = 30
@@ -46,7 +46,8 @@ NEVER_NEGATIVE_FROM = 2
 """If this percentile is not negative, no negative value is expected."""
 UNPROVED_SHARE = 0.1
 """Of the errors that the range allows beyond the estimate, the scores count this share, on the rows furthest off."""
-NOTICEABLE_SHARE = 0.02
+NOTICEABLE_SHARE, NOTICEABLE_ROWS = 0.02, 10
+"""Fewer values that are far off on one side get no warning, as errors on both sides leave that many by chance."""
 STRAIGHT = 1e3
 """A bend this far out leaves the scale of grades straight."""
 _LEADING_NUMBER = re.compile(r"\D*?(-?\d+(?:[.,]\d+)?)")
@@ -154,16 +155,17 @@ def _conclude(
 ) -> Findings:
     """`error` is the mean distance of a label from its centre."""
     roles, doubts = np.array([own.role for own in components]), mixture.doubts_of(components, weights, job.origin)
-    low, _ = mixture.weight_range(weights, products, (roles >= mixture.UNRELATED) & (doubts > 0))
-    _, high = mixture.weight_range(weights, products, roles != mixture.RIGHT)
+    # The mean score of the errors: one that is certain counts in full, and a mere chance hardly at all.
+    proved = float(doubts @ products @ doubts / max(doubts @ products.sum(axis=1), 1e-9))
+    high = mixture.most_weight(weights, products, roles != mixture.RIGHT)
     rate, one_sided = float(weights @ doubts), float(weights[roles == mixture.ONE_SIDED].sum())
-    if job.origin is None and one_sided > NOTICEABLE_SHARE:
+    if job.origin is None and one_sided > max(NOTICEABLE_SHARE, NOTICEABLE_ROWS / max(products.sum(), 1)):
         job.warn(
             f"About {one_sided:.0%} of the values of {job.encoding.targets[job.target].column!r} are far off on one "
             "side only. They may be a rarer kind of case, so they are not flagged. If they cannot be right, pass "
             "--label-origin judged."
         )
     above = max(0.0, high - rate)
-    job.publish(Assessment(job.origin, ScoreScale(), margins=(min(1.0, low / rate), above)))
+    job.publish(Assessment(job.origin, ScoreScale(), margins=(proved, above)))
     job.publish(MixtureJudge(weights, doubts, UNPROVED_SHARE * above, error))
     return Findings(scores_are_probabilities=True)

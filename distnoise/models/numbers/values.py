@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from distnoise.methods.numbers.maths.mixture import ONE_SIDED, RIGHT, SLIP, UNRELATED, Component, total_of
-from distnoise.methods.numbers.maths.scale import Ranges, Scale
 from distnoise.models.kernel import Array
+from distnoise.models.numbers.mixture import ONE_SIDED, RIGHT, SLIP, UNRELATED, Component, total_of
+from distnoise.models.numbers.scale import Ranges, Scale
 
 BELLS = np.array([(0, 0.2), (0, 0.5), (0, 1), (0, 2), (0, 4), (-1, 1), (1, 1), (-2, 2), (2, 2)])
 """Normal curves, by their offset from the centre and their width, in spreads. Mixed, they make any skew and tails."""

@@ -11,18 +11,16 @@ from distnoise.engine.judging.calibration import REVIEW_ABOVE
 from distnoise.engine.messages import Fact, Judge
 from distnoise.engine.verdicts import KEEP, REVIEW, Verdicts, row_reasons
 from distnoise.methods.committee.members import in_blocks
-from distnoise.methods.numbers.maths import grades, values
-from distnoise.methods.numbers.maths.mixture import RIGHT, Component, at_own_level, share_products, total_of
-from distnoise.methods.numbers.maths.values import FACTORS, INTERVAL, Forecast, ValueModel
-from distnoise.methods.numbers.members import Placing, fitted_forecast, forecast
+from distnoise.methods.committee.numbers.members import Placing, fitted_forecast, forecast
 from distnoise.methods.shared.reasons import regions
 from distnoise.models.kernel import Array
-from distnoise.table.labels.kinds import EXPECTED, LIKELY_ERROR, SUGGESTED, Numbers
+from distnoise.models.numbers import grades, values
+from distnoise.models.numbers.mixture import RIGHT, Component, at_own_level, share_products, total_of
+from distnoise.models.numbers.values import FACTORS, INTERVAL, Forecast, ValueModel
+from distnoise.table.labels.kinds import EXPECTED, LARGEST_NUMBER, LIKELY_ERROR, SUGGESTED, Numbers
 from distnoise.table.labels.numerals import in_words
 
 TOO_HIGH, TOO_LOW, DECIMAL_POINT, SIGN = range(len(Numbers.errors))
-LARGEST_NUMBER = 1e60
-"""Larger labels are judged as if they were this, so that their squares stay finite."""
 MOST_UNPROVED = 0.15
 """Being far off only orders the rows that are not doubted."""
 SHOWN_DIGITS = 2
@@ -114,7 +112,8 @@ class ValueExplanations(Explanations, frozen=True):
         placing, has_place = partition.fact(Placing), (rows.labels >= 0) & (rows.labels <= len(kind.edges))
         distances = np.where(has_place, placing.places(rows) - expected.centres, 0)
         scores = np.where(rows.labels >= 0, judge.scores(terms, distances), 0)
-        low, middle, high = self.model.interval(expected, judge.weights).round(kind.decimals) + 0.0
+        ends = self.model.interval(expected, judge.weights)
+        low, middle, high = np.where(np.isin(ends, kind.spikes), ends, kind.on_grid(ends))
 
         slips = terms[-len(FACTORS) :]
         factors = np.array(FACTORS)[slips.argmax(axis=0)]
