@@ -30,6 +30,8 @@ CHOSEN_SPREAD = 0.7
 """Rows that a reviewer picked may be more or less often wrong than sampled rows like them, by about this log-odds."""
 MOST_FITTED = 1500
 DRAWS = 64
+MOST_HALVINGS, UNFORESEEN_NATS = 3, 4.0
+"""A draw is halved while it fits the decisions this much worse than Laplace's approximation allows for."""
 GUESS_ROWS = 3
 """How many like rows it takes to weigh as much as the scan's own suggestion of a class."""
 
@@ -172,6 +174,13 @@ class Posterior:
         draws = self._random.standard_normal((len(mean), DRAWS))
         seen = root[:, None] * (scaled @ draws[touched]) + self._random.standard_normal((len(wrong), DRAWS))
         draws[touched] -= scaled.T @ (root[:, None] * np.linalg.solve(system, seen))
+        # Where the decisions part cleanly, the curvature at the mode misses how badly a flatter slope would fit.
+        moves, signs = scaled @ draws[touched], np.where(wrong, -1, 1)[:, None]
+        for _ in range(MOST_HALVINGS):
+            misfits = np.max([np.logaddexp(0, signs * (odds[:, None] + own)).sum(axis=0) for own in (moves, -moves)], 0)
+            foreseen = np.abs((chances - wrong) @ moves) + root**2 @ moves**2 / 2
+            too_far = misfits - misfit > 2 * foreseen + UNFORESEEN_NATS
+            moves[:, too_far], draws[:, too_far] = moves[:, too_far] / 2, draws[:, too_far] / 2
         return mean, draws * spread[:, None], float(support)
 
     def shares(self, evidence: Evidence, groups: Array) -> tuple[Array, Array]:

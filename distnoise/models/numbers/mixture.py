@@ -25,7 +25,7 @@ RANGE_NATS, RANGE_NATS_A_ROW = 2.0, 0.0005
 """The likelihood given up at the range's high end: for chance, and for shapes that the components only come near."""
 LEVEL_ROUNDS, LEVEL_PRIOR_ROWS, LEAST_LEVEL = 6, 30, 0.01
 """In finding some rows' own level of noise, the earlier level counts as this many rows, and as at least this high."""
-ONE_SIDED_DOUBT, RARE_SHARE = 0.45, 0.05
+ONE_SIDED_DOUBT, RARE_SHARE = 0.45, 0.07
 """Values far off on one side are worth a look, though never a flag, while they are under this share of the rows."""
 
 
@@ -120,5 +120,5 @@ def doubts_of(components: Sequence[Component], weights: Array, origin: str | Non
     roles = np.array([own.role for own in components])
     if origin == "observed" and SLIP in roles:  # Where a label records an event, a surprise is no error.
         return np.where(roles == SLIP, 1.0, 0.0)
-    one_sided = ONE_SIDED_DOUBT / (1 + (weights[roles == ONE_SIDED].sum() / RARE_SHARE) ** 2)
+    one_sided = ONE_SIDED_DOUBT / (1 + (weights[roles == ONE_SIDED].sum() / RARE_SHARE) ** 4)
     return np.where(roles == ONE_SIDED, 1 if origin == "judged" else one_sided, roles >= UNRELATED)

@@ -13,30 +13,46 @@ BENDS = 10.0 ** np.arange(2, -6, -0.25)
 """Tried as multiples of the largest trusted value, from the straightest on."""
 FIT_TOLERANCE = 0.002
 """A scale bends further only if that raises its correlation with normal scores by more than this."""
-FURTHEST = 6.0
-"""No value counts as further out than this many deviations, so that no sum can show how far out one is."""
+STRAIGHT_WITHIN = 3.0
+"""Beyond this many deviations, places grow only with the logarithm, so that a long tail stays within reach."""
+FURTHEST = 10.0
+"""No place counts as further out than this, so that no sum can show how far out a value is."""
+LARGEST_EXPONENT = 100
 _NORMAL_SCORES = np.array([NormalDist().inv_cdf(share / 100) for share in range(101)[TRUSTED]])
 
 
 class Scale(msgspec.Struct, frozen=True):
-    """`arcsinh(value / bend)`, standardised. Places on it are what the members predict."""
+    """`arcsinh(value / bend)`, standardised and with its tails drawn in. Places on it are what the members predict."""
 
     bend: float
     centre: float = 0.0
     deviation: float = 1.0
 
     def place(self, numbers: Array) -> Array:
-        places: Array = (np.arcsinh(numbers / self.bend) - self.centre) / self.deviation
+        inner, beyond = _split(self._standardised(numbers))
+        places: Array = inner + np.arcsinh(beyond)
         return places
 
     def number(self, places: Array) -> Array:
-        numbers: Array = np.sinh(places * self.deviation + self.centre) * self.bend
+        inner, beyond = _split(places)
+        bent = (inner + np.sinh(beyond.clip(-FURTHEST, FURTHEST))) * self.deviation + self.centre
+        numbers: Array = np.sinh(bent.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)) * self.bend
         return numbers
 
     def slope(self, numbers: Array) -> Array:
         """How far a value's place moves when it grows by one."""
-        slopes: Array = 1 / (np.hypot(numbers, self.bend) * self.deviation)
+        _, beyond = _split(self._standardised(numbers))
+        slopes: Array = 1 / (np.sqrt((numbers**2 + self.bend**2) * (1 + beyond**2)) * self.deviation)
         return slopes
+
+    def _standardised(self, numbers: Array) -> Array:
+        standardised: Array = (np.arcsinh(numbers / self.bend) - self.centre) / self.deviation
+        return standardised
+
+
+def _split(places: Array) -> tuple[Array, Array]:
+    inner = np.clip(places, -STRAIGHT_WITHIN, STRAIGHT_WITHIN)
+    return inner, places - inner
 
 
 def deviation_of(percentiles: Array) -> float:

@@ -16,6 +16,8 @@ SHIFTS, SHIFT_BLUR = (1.0, 2.0, 4.0), 0.4
 """Typical sizes of a shift in standard deviations of the label, and the deviation of each one's logarithm."""
 FACTORS = (10, 0.1, 100, 0.01, 1000, 0.001, -1)
 """What slips do to a number."""
+SLIPS_BEYOND = 2.5
+"""In spreads. Slips among usual values would only mimic a shape, such as many small amounts, that the curves lack."""
 ROUNDING = 0.4
 """No curve is narrower than this share of the step between values, so that whole numbers look like any others."""
 ONE_SIDED_CREDIT, ERROR_CREDIT = 0.6, 0.9
@@ -71,7 +73,8 @@ class ValueModel(msgspec.Struct, frozen=True):
         wild = per_side * distances / (1 + distances) / (1 + np.log1p(distances)) ** 2 / 2
         slips = [self._slip(numbers / factor, centres, spreads**2 + blur) / abs(factor) for factor in FACTORS]
         # A zero shows no digits that could have slipped, and no value is more than certain.
-        slips = [np.minimum(slip, (numbers != 0) / self.step) / slopes for slip in slips]
+        may_be_slip = (numbers != 0) & (np.abs(errors) > SLIPS_BEYOND * spreads)
+        slips = [np.minimum(slip, may_be_slip / self.step) / slopes for slip in slips]
 
         outside_spikes = total_of(votes[:count])
         densities = np.array(

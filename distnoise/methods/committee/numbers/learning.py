@@ -46,6 +46,8 @@ NEVER_NEGATIVE_FROM = 2
 """If this percentile is not negative, no negative value is expected."""
 UNPROVED_SHARE = 0.1
 """Of the errors that the range allows beyond the estimate, the scores count this share, on the rows furthest off."""
+UNSEEN_PER_DOUBTFUL = 1.5
+"""Errors that land among the usual values look right. For each that is merely doubtful, the range allows this many."""
 NOTICEABLE_SHARE, NOTICEABLE_ROWS = 0.02, 10
 """Fewer values that are far off on one side get no warning, as errors on both sides leave that many by chance."""
 STRAIGHT = 1e3
@@ -166,6 +168,7 @@ def _conclude(
             "--label-origin judged."
         )
     above = max(0.0, high - rate)
-    job.publish(Assessment(job.origin, ScoreScale(), margins=(proved, above)))
+    unseen = UNSEEN_PER_DOUBTFUL * (1 - proved) * rate
+    job.publish(Assessment(job.origin, ScoreScale(), margins=(proved, above + unseen)))
     job.publish(MixtureJudge(weights, doubts, UNPROVED_SHARE * above, error))
     return Findings(scores_are_probabilities=True)
