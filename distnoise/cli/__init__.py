@@ -1,6 +1,7 @@
 """The commands: the only code that prints. Each imports what it needs only when it runs."""
 
 import gc
+import os
 import signal
 import sys
 from importlib import import_module
@@ -22,6 +23,8 @@ def main() -> None:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     # Loading the numerical libraries makes many lasting objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
+    # The kernels bring their own vectors, and compile a fifth sooner if LLVM does not look for more.
+    os.environ.setdefault("NUMBA_LOOP_VECTORIZE", "0")
     try:
         app(prog_name="distnoise")
     except (DistnoiseError, OSError) as error:

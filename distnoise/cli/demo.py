@@ -16,12 +16,13 @@ def demo(out: o.Out = "distnoise-out") -> None:
 
     from distnoise import api
     from distnoise.cli import display
+    from distnoise.models.ahead import compiling_ahead
 
     tumours = load_breast_cancer(as_frame=True)
     spoiled = np.random.default_rng(0).permutation(len(tumours.target)) < SPOILED
     table = tumours.data.assign(diagnosis=tumours.target_names[tumours.target.to_numpy() ^ spoiled])
     typer.echo(f"The Wisconsin breast cancer table, with {SPOILED} of its {len(table)} diagnoses swapped at random.")
-    with display.progress_bar() as progress:
+    with compiling_ahead(), display.progress_bar() as progress:
         result = api.scan(table, "diagnosis", out=out, progress=progress)
     display.show_result(result)
     flagged = result.verdicts["is_label_issue"].to_numpy()

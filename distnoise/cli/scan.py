@@ -55,14 +55,17 @@ def scan(
         "item": item,
     }
 
-    from distnoise import api
-    from distnoise.cli import display
+    keywords |= {"out": out, "pred_probs": probabilities, "decisions": decisions}
 
-    chosen = api.choose_method(method, o.pairs(shared.parameters, "--set") | ({"costs": costs} if costs else {}))
-    with display.progress_bar() as progress:
-        result = api.scan(
-            method=chosen, out=out, pred_probs=probabilities, decisions=decisions, progress=progress, **keywords
-        )
+    from distnoise.models.ahead import compiling_ahead
+
+    with compiling_ahead():
+        from distnoise import api
+        from distnoise.cli import display
+
+        chosen = api.choose_method(method, o.pairs(shared.parameters, "--set") | ({"costs": costs} if costs else {}))
+        with display.progress_bar() as progress:
+            result = api.scan(method=chosen, progress=progress, **keywords)
     if shared.as_json:
         typer.echo(json.dumps(result.summary))
     else:

@@ -31,6 +31,13 @@ def kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     return compiled  # type: ignore[no-any-return]
 
 
+def awaits_compiling(compiled: Any) -> bool:
+    """Whether this kernel has a cache that other processes can fill, and is not in it yet."""
+    if not isinstance(compiled._cache, _KernelCache):
+        return False
+    return not any(_digest_of_sources() in key for key in compiled._cache._cache_file._load_index())
+
+
 def subroutine(function: Callable[..., Result]) -> Callable[..., Result]:
     """Compile a helper that only kernels can call."""
     return numba.njit(no_cpython_wrapper=True, **_SETTINGS)(function)  # type: ignore[no-any-return]

@@ -5,6 +5,7 @@ and the new ones moved in, with the summary first out and last in: a folder with
 scan.
 """
 
+import hashlib
 import io
 import json
 import os
@@ -55,10 +56,7 @@ class ScanFolder:
         """Write the rest beside the verdicts, and put it all in place. No shortlist means only totals."""
         from distnoise.results.report import render_report
 
-        written = {
-            SUMMARY: json.dumps(summary, indent=1, ensure_ascii=False).encode(),
-            REPORT: render_report(summary, shortlist).encode(),
-        }
+        written = {REPORT: render_report(summary, shortlist).encode()}
         if model is not None:
             written[MODEL] = model.to_bytes()
         if shortlist is not None:
@@ -67,6 +65,8 @@ class ScanFolder:
             write_sheet(summary, shortlist, sheet := io.BytesIO())
             pq.write_table(shortlist, listed := pa.BufferOutputStream())
             written |= {SHEET: sheet.getvalue(), SHORTLIST: listed.getvalue().to_pybytes()}
+            summary["sheet_digest"] = _digest(written[SHEET])
+        written[SUMMARY] = json.dumps(summary, indent=1, ensure_ascii=False).encode()
         self.filesystem.invalidate_cache()
         if not self.filesystem.exists(f"{self.staging}/{_STARTED}"):
             raise DistnoiseError(f"Another scan finished in {self.path} meanwhile. Give each its own --out.")
@@ -143,25 +143,33 @@ def _require_replaceable(files: Any, path: str) -> None:
     if names == leftovers:
         return
     killed_in_swap = any(files.exists(f"{path}/{name}/{_SWAPPING}") for name in leftovers)
-    if not (_is_summary(files, f"{path}/{SUMMARY}") if SUMMARY in names else killed_in_swap):
+    earlier = _summary_at(files, f"{path}/{SUMMARY}") if SUMMARY in names else {}
+    if not (earlier if SUMMARY in names else killed_in_swap):
         raise InputError(f"{path} is not empty and holds no earlier scan. Choose another --out.")
     for name in sorted(names & {SHEET, JOURNAL}):
+        if _digest(content := files.cat_file(f"{path}/{name}")) == earlier.get("sheet_digest"):
+            continue
         from distnoise.review.decisions import holds_decisions
 
-        if holds_decisions(io.BytesIO(files.cat_file(f"{path}/{name}"))):
+        if holds_decisions(io.BytesIO(content)):
             raise InputError(
                 f"{path}/{name} holds decisions, which a new scan would replace. "
                 "Choose another --out, or move that file away."
             )
 
 
-def _is_summary(files: Any, path: str) -> bool:
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _summary_at(files: Any, path: str) -> Summary:
+    """Empty if the file is no scan's summary."""
     try:
         summary = json.loads(files.cat_file(path))
     except (ValueError, IsADirectoryError):
-        return False
+        return {}
     if not (isinstance(summary, dict) and {"format_version", "job", "method", "rows"} <= summary.keys()):
-        return False
+        return {}
     if summary["format_version"] not in range(FORMAT_VERSION + 1):
         raise InputError(f"{path} is from a newer distnoise. Choose another --out.")
-    return True
+    return summary

@@ -21,7 +21,7 @@ from distnoise.methods.shared.forests import choose_partitions
 from distnoise.models.kernel import Array
 from distnoise.models.trees.boosting import BoostedModel, Residuals, SmallTrees, as_columns, newton_steps
 from distnoise.models.trees.growing import ResidualGrower
-from distnoise.models.trees.tree import Tree, stump
+from distnoise.models.trees.tree import Tree, is_leaf, stump, unpack
 
 PATIENCE = 4
 """Stop after this many rounds without a better held-out likelihood."""
@@ -29,6 +29,8 @@ SLOWDOWN = 0.7
 """The rate's factor after a round that made the fit worse. Its trees all found the same thing, and overshot."""
 EXTRA_ROUNDS = 1
 """Kept past the best round, since they still add something to a committee."""
+FADING, LEAST_USEFULNESS = 0.7, 0.1
+"""Old rounds fade, and an unused feature keeps some chance, since what is left to explain keeps changing."""
 LEAF_SUM_STEP = int(to_fixed(2))
 """Twice the most that one row adds to a slope. The shrinkage is several times this, so finer sums would add little."""
 
@@ -150,14 +152,30 @@ class Boost(Request[BoostReply], frozen=True):
         }
 
 
+def _usefulness(partition: Partition, turn: int) -> Array:
+    """How likely each feature is to be offered to a tree: in proportion to the rows that it has cut of late."""
+
+    def count() -> Array:
+        n_features = len(partition.encoding.features)
+        if not turn:
+            return np.ones(n_features)
+        trees = [tree for own in partition.facts(Proposed)[turn - 1].trees for tree in own]
+        nodes, rows = np.concatenate([tree.nodes for tree in trees]), np.concatenate([tree.rows for tree in trees])
+        cut = np.bincount(unpack(nodes)[0], rows * ~is_leaf(nodes), n_features)
+        return FADING * _usefulness(partition, turn - 1) + cut / max(cut.mean(), 1) + LEAST_USEFULNESS
+
+    return partition.model(("usefulness", turn), count)
+
+
 def _propose(partition: Partition, state: _Fold, turn: int, fold: int) -> Iterator[Tree]:
     plan, random = partition.fact(BoostingStart).plan, partition.random("boosting", turn, fold)
+    usefulness = _usefulness(partition, turn)
     while state.training:
         yield state.grower.grow(
             state.residuals.derivatives,
             state.residuals.worth,
             partition.n_classes,
-            features=plan.features,
+            features=np.argsort(random.exponential(size=len(usefulness)) / usefulness)[: plan.features],
             rows=plan.grow_rows,
             leaves=plan.leaves,
             max_depth=plan.max_depth,

@@ -30,20 +30,20 @@ BOOSTING_ROUNDS = 25, 36
 MANY_ROWS = 50_000
 TREES_AND_RATE, TREES_AND_RATE_FOR_MANY_ROWS = (3, 0.25), (6, 0.22)
 """A round's trees take their steps at once, so more of them need a lower rate."""
-SHRINKAGE = 6, 20
+SHRINKAGE = 6, 10
 """Added to a leaf's curvature, so that a few wrong labels move it little."""
 LEAVES = 12, 40
 MOST_DEPTH = 9
 BOOSTING_LEAF_ROWS = 5
 GROW_ROWS = 2_500, 40_000
 """Rows that choose a tree's cuts. Its leaves are set from all rows."""
-TREE_FEATURES = (7, 64, 1280), (4.2, 38.4, 160)
-"""A table's features, and how many of them one tree may use: 60% of the first 64, and a tenth of the rest."""
+TREE_FEATURES = (7, 64, 1280), (4.2, 24, 120)
+"""A table's features, and how many of them one tree may use: a third of the first 64, and a twelfth of the rest."""
 WATCHED_ROWS, FEWEST_WATCHED_ROWS = 20_000, 200
 """Held-out rows that tell when to stop: in all, and in each partition."""
 
-RIDGE_ROWS = 150_000
-"""Hundreds of rows for each weight. More would hardly change them."""
+RIDGE_ROWS_A_WEIGHT, MOST_RIDGE_ROWS = 180, 150_000
+"""More would hardly change the weights."""
 HYPERPLANES = 384, 320
 """A Gram matrix's time and size grow with the square of these."""
 WIDE_RIDGE_FEATURES, WIDE_HYPERPLANES = 200, 192
@@ -82,4 +82,5 @@ def effort_for(rows: int, features: int, classes: int, partitions: int, copies: 
     )
     most_hyperplanes = by_rows(*HYPERPLANES) if features < WIDE_RIDGE_FEATURES else WIDE_HYPERPLANES
     hyperplanes = int(np.clip(rows // ROWS_A_HYPERPLANE, FEWEST_HYPERPLANES, most_hyperplanes))
-    return Effort(forest, boosting if classes <= MOST_BOOSTED_CLASSES else None, hyperplanes, RIDGE_ROWS)
+    ridge_rows = min(MOST_RIDGE_ROWS, RIDGE_ROWS_A_WEIGHT * (features + hyperplanes) * max(1, classes // 10))
+    return Effort(forest, boosting if classes <= MOST_BOOSTED_CLASSES else None, hyperplanes, ridge_rows)

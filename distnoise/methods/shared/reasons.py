@@ -23,7 +23,7 @@ def short_rules(job: Job) -> forests.ForestPlan:
     rows, features, classes = int(job.class_counts.sum()), len(job.encoding.features), len(job.classes)
     return forests.ForestPlan(
         SHORT_RULES,
-        repeats=int(np.clip(20_000 // classes, 4, forests.effort_by_rows(rows, 12 if features > 256 else 24, 12))),
+        repeats=int(np.clip(20_000 // classes, 4, forests.effort_by_rows(rows, 12 if features > 256 else 24, 8))),
         folds=1,
         tries=3 * min(forests.split_tries(features), features),
         min_leaf=max(5, min(rows // len(job.partitions), 30_000) // (100 * min(classes, 10))),

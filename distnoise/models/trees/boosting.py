@@ -90,7 +90,7 @@ class BoostedModel:
         for start in range(0, len(codes), 16 * BLOCK):
             block = slice(start, start + 16 * BLOCK)
             leaves = self._forest.sweep(as_columns(codes[block]))
-            _add_steps(self._forest.starts, leaves, self._steps, odds[block])
+            add_steps(self._forest.starts, leaves, self._steps, odds[block])
         by_class = np.ascontiguousarray(odds[:, : len(self._start)].T)
         return normalised(np.exp(by_class - by_class.max(axis=0))).T
 
@@ -160,7 +160,7 @@ def _sum_by_leaf(starts: Array, leaves: Array, rows: int, derivatives: Array, co
 
 
 @kernel
-def _add_steps(starts: Array, leaves: Array, steps: Array, odds: Array) -> None:
+def add_steps(starts: Array, leaves: Array, steps: Array, odds: Array) -> None:
     rows, width = odds.shape
     for start in range(0, rows, BLOCK):
         for tree in range(len(leaves)):

@@ -36,7 +36,7 @@ class ResidualGrower:
         worth: Array,
         n_classes: int,
         *,
-        features: int,
+        features: Array,
         rows: int,
         leaves: int,
         max_depth: int,
@@ -44,9 +44,9 @@ class ResidualGrower:
         shrinkage: float,
         random: np.random.Generator,
     ) -> Tree:
-        """Use `features` random features and about `rows` rows, drawn in proportion to `Residuals.worth`."""
-        used = np.zeros((START + 1, padded(features, AT_ONCE)), np.uint16)
-        used[:START, :features] = self._features[:, random.permutation(self._features.shape[1])[:features]]
+        """Use these `features` and about `rows` rows, drawn in proportion to `Residuals.worth`."""
+        used = np.zeros((START + 1, padded(len(features), AT_ONCE)), np.uint16)
+        used[:START, : len(features)] = self._features[:, features]
         # Past the last feature, each lane gets a cell that nothing reads.
         ends = np.maximum(used[BINS], 1).cumsum()
         used[START, 1:] = ends[:-1]
@@ -60,7 +60,7 @@ class ResidualGrower:
         (lists, keys), gradients = workspace(most), _aligned(most)
         codes, places = np.zeros((most, used.shape[1]), np.uint8), np.empty((most, used.shape[1]), np.uint16)
         draw = (worth, np.float32(rows / total), int(random.random() * 2**16))
-        table = (self._codes, self._rows, used[FEATURE, :features])
+        table = (self._codes, self._rows, used[FEATURE, : len(features)])
         taken = _draw_rows(*draw, derivatives, mixing, *table, lists, gradients, codes)
         _find_cells(codes[:taken], used, places)
 
