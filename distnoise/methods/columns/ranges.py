@@ -99,9 +99,8 @@ def agree_on_ranges(
     if len(_without(points, weights, spikes)[0]) < 2:
         spikes = []
     points, weights = _without(points, weights, spikes)
-    decimals = _decimals(
-        numerals["decimals"].values[int(kind.decimal_marks[0] == ",")], points, weights.sum() / labelled
-    )
+    by_decimals = numerals["decimals"].values[int(kind.decimal_marks[0] == ",")]
+    decimals = _decimals(by_decimals, points, weights.sum() / sketched)
     kind = replace(kind, decimals=decimals, step=_step(shared, labelled, decimals), spikes=sorted(spikes))
     kind = _with_ranges(kind, points, weights, _range_count(channel, weights.sum()))
     if spikes:
