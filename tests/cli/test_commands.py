@@ -58,7 +58,7 @@ def test_a_scan_writes_its_folder_and_fails_a_pipeline_that_is_too_noisy(tmp_pat
         (lambda frame: frame.assign(label="ash"), ["trees.csv", "--label", "label"], "only one class"),
         (
             lambda frame: frame.assign(label=np.sqrt(frame.index)),
-            ["trees.csv", "--label", "label"],
+            ["trees.csv", "--label", "label", "--method", "partitioning"],
             "continuous",
         ),
         (lambda frame: frame.iloc[:0], ["trees.csv", "--label", "label"], "no rows"),

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import distnoise
 from distnoise.cli import app
+from tests.houses import graded, houses
 from tests.tables import noisy_table
 from tests.votes.crowd import crowd
 
@@ -42,6 +43,8 @@ def names(tmp_path, monkeypatch):
     for name, frame in {"orders.csv": orders, "exports/a.csv.gz": orders, "loans.csv": loans}.items():
         frame.to_csv(name, index=False)
     (votes := crowd(100)[0]).to_csv("votes.csv", index=False)
+    houses(300)[0].rename(columns={"label": "price"}).to_csv("houses.csv", index=False)
+    graded(300)[0].rename(columns={"label": "stars"}).to_csv("ratings.csv", index=False)
     songs.join(moods).to_csv("songs.csv", index=False)
     orders.to_excel("orders.xlsx", sheet_name="2024", index=False)
     halves = (half for array in (songs, moods) for half in np.split(array.to_numpy(), 2))

@@ -15,6 +15,7 @@ import distnoise
 from distnoise import InputError
 from distnoise.cleaning.desk import open_desk
 from tests.browser import browser  # noqa: F401
+from tests.houses import houses
 from tests.scans import AWKWARD, awkward_table, decide, read_log, read_review, scanned
 from tests.tables import noisy_table
 from tests.tickets import tickets
@@ -254,3 +255,20 @@ def test_a_frames_scan_is_reviewed_without_its_rows(tmp_path):
         with pytest.raises(InputError, match="read a frame"):
             desk.write()
     assert len(distnoise.apply(result)) == len(frame) - 1
+
+
+def test_a_number_is_typed_and_checked_before_it_is_saved(tmp_path, start, tab):
+    frame, _ = houses(200)
+    scanned(tmp_path, frame.assign(label=frame["label"].round().astype(int)))
+    page = tab(start()[1])
+    row, suggested = shown_row(page), page.inner_text("#suggested")
+    assert page.inner_text("#reason").startswith("usually ")
+    assert page.inner_text("#other").endswith("Another number")
+    page.keyboard.press("c")
+    page.keyboard.type("490.5")
+    page.keyboard.press("Enter")
+    expect(page.locator("#problem")).to_contain_text("holds whole numbers")
+    choose(page, "490")
+    assert suggested.isdecimal()
+    distnoise.apply(tmp_path / "scan", tmp_path / "clean.csv")
+    assert [(own["row"], own["new_label"]) for own in read_log(tmp_path / "clean.csv")[1]] == [(row, 490)]

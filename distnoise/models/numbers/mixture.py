@@ -91,13 +91,15 @@ def most_weight(weights: Array, products: Array, chosen: Array) -> float:
     rows, total = products.sum(), weights @ chosen
     slopes, allowed = products.sum(axis=1) - rows * weights, RANGE_NATS + RANGE_NATS_A_ROW * rows
     curvature = products + DAMPING * PRIOR_ROWS * np.eye(len(weights))
+    most, spent = total, 0.0
     for reward in rows * np.geomspace(1e-3, 1, 16):
         step = _best_step(curvature, slopes + reward * weights * (chosen - total), -1)
         loss, moved = step @ curvature @ step / 2 - slopes @ step, weights * (1 + step)
+        reached = moved @ chosen / moved.sum()
         if loss > allowed:
-            break
-    gain = (moved @ chosen / moved.sum() - total) * np.sqrt(allowed / max(loss, allowed))
-    return float(np.clip(total + gain, 0, 1))
+            return float(most + (reached - most) * (allowed - spent) / (loss - spent))
+        most, spent = reached, loss
+    return float(most)
 
 
 def at_own_level(

@@ -1,1 +1,1 @@
-"""Labels that are stored otherwise than as one class in one cell: in lists, as sets of tags, or one-hot."""
+"""The kinds of label, and the ways to store one other than in a plain cell: in lists, as sets of tags, or one-hot."""

@@ -322,11 +322,10 @@ def test_probabilities_alone_are_enough(columns):
     assert f1(result.verdicts["is_label_issue"], wrong) > 0.9
 
 
-def test_whole_numbers_that_measure_something_are_refused_or_earn_a_warning():
+def test_whole_numbers_that_measure_something_are_numbers_or_earn_a_warning():
     frame, _ = noisy_table()
-    with pytest.raises(distnoise.InputError, match="continuous"):
-        scan(frame.assign(label=random(0).integers(100, 700, 600)))
-    assert "cut them into ranges" in scan(frame.assign(label=random(0).integers(18, 40, 600))).summary["warnings"][0]
+    assert scan(frame.assign(label=random(0).integers(100, 700, 600))).summary["label_type"] == "number"
+    assert "--label-type number" in scan(frame.assign(label=random(0).integers(18, 40, 600))).summary["warnings"][0]
 
 
 def test_groups_that_are_the_classes_are_refused():

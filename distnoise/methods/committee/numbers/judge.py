@@ -15,7 +15,7 @@ from distnoise.methods.committee.numbers.members import Placing, fitted_forecast
 from distnoise.methods.shared.reasons import regions
 from distnoise.models.kernel import Array
 from distnoise.models.numbers import grades, values
-from distnoise.models.numbers.mixture import RIGHT, Component, at_own_level, share_products, total_of
+from distnoise.models.numbers.mixture import ONE_SIDED_DOUBT, RIGHT, Component, at_own_level, share_products, total_of
 from distnoise.models.numbers.values import FACTORS, INTERVAL, Forecast, ValueModel
 from distnoise.table.labels.kinds import EXPECTED, LARGEST_NUMBER, LIKELY_ERROR, SUGGESTED, Numbers
 from distnoise.table.labels.numerals import in_words
@@ -80,7 +80,9 @@ class MixtureJudge(Judge, frozen=True):
 
     def scores(self, terms: Array, distances: Array) -> Array:
         """From the (components, rows) likelihoods times weights. A label that nothing explains is wrong."""
-        proved = (total_of(terms * self.doubts[:, None]) + 1e-300) / (total_of(terms) + 1e-300)
+        total, doubts = total_of(terms) + 1e-300, self.doubts[:, None]
+        doubted, wrong = ((total_of(terms * own) + 1e-300) / total for own in (doubts, doubts == 1))
+        proved = np.maximum(wrong, np.minimum(doubted, ONE_SIDED_DOUBT))
         unproved = self.unproved * (distances / self.error) ** 2
         scores: Array = np.maximum(proved, unproved / (1 + unproved / MOST_UNPROVED))
         return scores
