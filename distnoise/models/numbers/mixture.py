@@ -52,19 +52,27 @@ def share_products(likelihoods: Array, weights: Array) -> Array:
 
 
 def fit_weights(components: Sequence[Component], products_at: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """The likeliest weights, and the last `share_products`, which `products_at` pools for given weights."""
+    """The likeliest weights, and their `share_products`, which `products_at` pools for given weights."""
     _, weights, credits = np.array(components, float).T
     weights /= weights.sum()
+    products = products_at(weights * credits)
     for _ in range(MOST_ROUNDS):
-        products = products_at(weights * credits)
         rows = products.sum(axis=1) + PRIOR_ROWS
         slopes = rows - rows.sum() * weights
-        step = _best_step(products + PRIOR_ROWS * np.eye(len(rows)), slopes, SMALLEST_STEP)
-        weights = weights * (1 + step.clip(max=LARGEST_STEP))
-        weights /= weights.sum()
+        step = _best_step(_curvature(products, PRIOR_ROWS), slopes, SMALLEST_STEP)
         if slopes @ step / 2 < ENOUGH_NATS:
             break
+        weights = weights * (1 + step.clip(max=LARGEST_STEP))
+        weights /= weights.sum()
+        products = products_at(weights * credits)
     return weights, products
+
+
+def _curvature(products: Array, least: float) -> Array:
+    """Rounded products may bend the wrong way, which counts as bending the right way as much."""
+    values, vectors = np.linalg.eigh(products)
+    curvature: Array = vectors * (np.abs(values) + least) @ vectors.T
+    return curvature
 
 
 def _best_step(curvature: Array, slopes: Array, smallest: float) -> Array:
@@ -90,7 +98,7 @@ def most_weight(weights: Array, products: Array, chosen: Array) -> float:
     """The most weight that the `chosen` components could have together, and fit about as well."""
     rows, total = products.sum(), weights @ chosen
     slopes, allowed = products.sum(axis=1) - rows * weights, RANGE_NATS + RANGE_NATS_A_ROW * rows
-    curvature = products + DAMPING * PRIOR_ROWS * np.eye(len(weights))
+    curvature = _curvature(products, DAMPING * PRIOR_ROWS)
     most, spent = total, 0.0
     for reward in rows * np.geomspace(1e-3, 1, 16):
         step = _best_step(curvature, slopes + reward * weights * (chosen - total), -1)
@@ -114,7 +122,7 @@ def at_own_level(
         products = products_at(own * credits)
         errors = wrong * (products.sum(axis=1) + LEVEL_PRIOR_ROWS * earlier) / (products.sum() + LEVEL_PRIOR_ROWS)
         own = np.where(wrong, errors, weights * (1 - errors.sum()) / weights[~wrong].sum())
-    return own, products
+    return own, products_at(own * credits)
 
 
 def doubts_of(components: Sequence[Component], weights: Array, origin: str | None) -> Array:

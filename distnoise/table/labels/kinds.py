@@ -4,7 +4,6 @@ The engine sorts every label into a group, counts by group, and calls the groups
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import msgspec
@@ -145,8 +144,7 @@ class Numbers(Classes, frozen=True, tag="number"):
 
     def group_names(self, classes: Sequence[str] = ()) -> list[str]:
         ends = [in_words(edge + self.step / 2, self.decimals) for edge in self.edges]
-        ranges = [f"{low} to under {high}" for low, high in pairwise(ends)]
-        ranges = [f"under {ends[0]}", *ranges, f"{ends[-1]} or more"]
+        ranges = [f"under {ends[0]}", *(f"from {end}" for end in ends)]
         return ranges + [f"exactly {in_words(spike, self.decimals)}" for spike in self.spikes]
 
     def on_grid(self, numbers: Array) -> Array:

@@ -67,13 +67,17 @@ class SumVotes(Request[Sums], frozen=True):
 
 
 class SumShares(Request[Sums], frozen=True):
+    """The rows' shares in each component of the mixture, and then their products."""
+
     stage = "weigh errors"
     weights: Array
 
     def answer(self, partition: Partition) -> Sums:
         likelihoods = fitted_likelihoods(partition)
         products = mixture.share_products(likelihoods, np.abs(self.weights))
-        return Sums(np.array([likelihoods.shape[1]]), to_fixed(products)[None])
+        sums = np.vstack([products.sum(axis=0), products])
+        # A rare kind of error may rest on one row, so a site releases nothing finer than whole rows.
+        return Sums(np.array([likelihoods.shape[1]]), to_fixed(sums)[None], step=int(to_fixed(1)))
 
 
 def learn_ordered(job: Job, all_classes: Array) -> Findings:
@@ -140,7 +144,10 @@ def _ranks(job: Job) -> Array:
 
 
 def _pooled_products(job: Job, weights: Array) -> Array:
-    return from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
+    sums = from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
+    # After the sites' rounding, each line must still add up to its component's rows.
+    products: Array = sums[1:] + np.diag(sums[0] - sums[1:].sum(axis=0))
+    return products
 
 
 def judge_ordered_batch(job: Job, model: SavedModel) -> Findings:
@@ -158,7 +165,7 @@ def _conclude(
     """`error` is the mean distance of a label from its centre."""
     roles, doubts = np.array([own.role for own in components]), mixture.doubts_of(components, weights, job.origin)
     # The mean score of the errors: one that is certain counts in full, and a mere chance hardly at all.
-    proved = float(doubts @ products @ doubts / max(doubts @ products.sum(axis=1), 1e-9))
+    proved = float(np.clip(doubts @ products @ doubts / max(doubts @ products.sum(axis=1), 1e-9), 0, 1))
     high = mixture.most_weight(weights, products, roles != mixture.RIGHT)
     rate, one_sided = float(weights @ doubts), float(weights[roles == mixture.ONE_SIDED].sum())
     if job.origin is None and one_sided > max(NOTICEABLE_SHARE, NOTICEABLE_ROWS / max(products.sum(), 1)):
