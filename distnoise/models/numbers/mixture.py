@@ -59,7 +59,7 @@ def fit_weights(components: Sequence[Component], products_at: Callable[[Array], 
     for _ in range(MOST_ROUNDS):
         rows = products.sum(axis=1) + PRIOR_ROWS
         slopes = rows - rows.sum() * weights
-        step = _best_step(_curvature(products, PRIOR_ROWS), slopes, SMALLEST_STEP)
+        step = _best_step(_curvature(products, PRIOR_ROWS, at_most=True), slopes, SMALLEST_STEP)
         if slopes @ step / 2 < ENOUGH_NATS:
             break
         weights = weights * (1 + step.clip(max=LARGEST_STEP))
@@ -68,10 +68,11 @@ def fit_weights(components: Sequence[Component], products_at: Callable[[Array], 
     return weights, products
 
 
-def _curvature(products: Array, least: float) -> Array:
-    """Rounded products may bend the wrong way, which counts as bending the right way as much."""
+def _curvature(products: Array, least: float, *, at_most: bool) -> Array:
+    """The most or the least that it can be. Exact products never bend the wrong way, so that shows the rounding."""
     values, vectors = np.linalg.eigh(products)
-    curvature: Array = vectors * (np.abs(values) + least) @ vectors.T
+    values = np.abs(values) if at_most else (values + min(values.min(), 0)).clip(0)
+    curvature: Array = vectors * (values + least) @ vectors.T
     return curvature
 
 
@@ -98,7 +99,7 @@ def most_weight(weights: Array, products: Array, chosen: Array) -> float:
     """The most weight that the `chosen` components could have together, and fit about as well."""
     rows, total = products.sum(), weights @ chosen
     slopes, allowed = products.sum(axis=1) - rows * weights, RANGE_NATS + RANGE_NATS_A_ROW * rows
-    curvature = _curvature(products, DAMPING * PRIOR_ROWS)
+    curvature = _curvature(products, DAMPING * PRIOR_ROWS, at_most=False)
     most, spent = total, 0.0
     for reward in rows * np.geomspace(1e-3, 1, 16):
         step = _best_step(curvature, slopes + reward * weights * (chosen - total), -1)
