@@ -7,13 +7,22 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, so each block of rows would fault all of its pages in again.
+
+    It keeps twice the largest block that was ever freed, up to 32 MB. This one is never touched, so it costs nothing.
+    """
+    bytes(30 << 20)
 
 
 def usable_cores() -> int:

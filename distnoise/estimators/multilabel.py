@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from distnoise.errors import InputError
+from distnoise.models import hashing
 from distnoise.models.grid import grid_radius, squared_norms
 from distnoise.models.kernel import Array
 from distnoise.models.neighbours.relevance import (
@@ -29,6 +30,8 @@ from distnoise.threads import one_native_thread, usable_cores
 
 HEADROOM = 4
 """New rows may lie this many times as far out as the training rows before their distances are rounded."""
+TUNING_ROWS = 600
+"""So many training rows choose the distance, the neighbours and the threshold. All of them vote."""
 
 
 class _NeighbourClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -157,18 +160,18 @@ class MrKNN(_NeighbourClassifier):
         powers = _choices(self.powers, "powers", Real, most=20)
         counts = sorted({min(k, len(points) - 1) for k in _choices(self.neighbor_counts, "neighbor_counts", Integral)})
         keys, best = np.arange(len(points), dtype=np.uint64), -np.inf
-        self.margin_ratios_ = {}
+        self.margin_ratios_, asked = {}, np.argsort(hashing.scramble(keys, "tuning"))[:TUNING_ROWS]
         for power in powers:
             index = NeighbourIndex(points, keys, power=power)
             relevance = soft_relevance(points, has, power, self.fuzziness)[0]
-            near = self._search(index, points, counts[-1], keys)
+            near = self._search(index, points[asked], counts[-1], keys[asked])
             for k, scores in zip(counts, vote_scores(near, relevance, counts), strict=True):
-                ratios = margin_ratios(scores, has)
+                ratios = margin_ratios(scores, has[asked])
                 self.margin_ratios_[power, k] = ratio = float(ratios.sum() / max(len(ratios), 1))
                 if ratio > best:
                     best, best_scores = ratio, scores
                     self.power_, self.n_neighbors_, self.relevance_, self._index = power, k, relevance, index
-        self.threshold_ = best_threshold(best_scores, has)
+        self.threshold_ = best_threshold(best_scores, has[asked])
 
     def _scores(self, points: Array) -> Array:
         near = self._search(self._index, points, self.n_neighbors_)

@@ -35,6 +35,8 @@ MOST_PARTNERS = 12
 OWN_TERMS = 3
 CLEARLY_MORE = 0.04
 FITTED_ROWS = 30_000
+KEPT_TERMS = 4_000_000
+"""Up to this many numbers of evidence are kept between the steps of the fit."""
 MOST_STEPS = 25
 SETTLED_GAIN, SETTLED_GAIN_A_CELL = 0.05, 1e-4
 """Fitting stops when a step gains fewer nats than this for each label, or for each cell."""
@@ -167,11 +169,15 @@ class FitFlips(StoreRequest[FlipSums], frozen=True):
         model, votes = self.model, _own_votes(partition, self.model)
         counted = (votes.labels >= 0) & (votes.voters > 0)
 
+        is_small = model.weights.size * counted.shape[1] <= KEPT_TERMS
+
         def sums(label: int) -> tuple[Array, float]:
-            evidence, given = votes.evidence(label, model), votes.labels[label]
-            if not counted[label].all():
-                evidence, given = evidence[:, counted[label]], given[counted[label]]
-            return flips.scoring_sums(evidence, given, model.weights[label], model.rates)
+            def gather() -> Array:
+                return votes.evidence(label, model).compress(counted[label], axis=1)
+
+            key = "evidence", label, model.k, model.among, model.reads_row, model.partners.tobytes()
+            evidence = partition.memo(key, gather) if is_small else gather()
+            return flips.scoring_sums(evidence, votes.labels[label][counted[label]], model.weights[label], model.rates)
 
         grams, gains = zip(*partition.map(sums, range(len(counted)), rows=counted.shape[1]), strict=True)
         return {

@@ -7,6 +7,8 @@ from distnoise.models.lanes import load, plus_product, repeated, store, where
 
 PENALTIES = 10.0 ** np.arange(-4, 2.1, 0.25)
 """Tried as multiples of the Gram matrix's mean eigenvalue."""
+LEAST_SPREAD = 0.01
+"""Of the mean variance. A feature that is constant within each class would otherwise make every vote certain."""
 BLOCK_ROWS = 32
 
 
@@ -118,3 +120,19 @@ def solve(gram: Array, class_sums: Array, penalty: float) -> Array:
     scatter[np.diag_indices_from(scatter)] += penalty
     weights = np.linalg.solve(scatter, cross)
     return np.vstack([shares - means @ weights, weights]).astype(np.float32)
+
+
+def discriminant(gram: Array, class_sums: Array, penalty: float) -> Array:
+    """(features, classes) weights of linear discriminant analysis, whose outputs are log-odds.
+
+    Among many classes, regression on each class's indicator leaves every output near 0, and hides one class behind
+    its neighbours. This takes the same sums, and has neither fault.
+    """
+    scatter, cross, means, shares = _centred(gram, class_sums)
+    rows = max(gram[0, 0], 1.0)
+    offsets = cross / np.maximum(class_sums[0], 1)
+    within = scatter - offsets @ cross.T
+    within[np.diag_indices_from(within)] += penalty + LEAST_SPREAD * np.trace(scatter) / len(scatter) + 1e-9
+    weights = np.linalg.solve(within / rows, offsets)
+    biases = np.log(np.maximum(shares, 1e-30)) - np.einsum("fk,fk->k", offsets / 2 + means[:, None], weights)
+    return np.vstack([biases, weights]).astype(np.float32)

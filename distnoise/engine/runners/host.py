@@ -11,7 +11,7 @@ from distnoise.engine.judging.delivery import Delivery, Destination, deliver_pie
 from distnoise.engine.messages import EVERY_TARGET, Fact, Request
 from distnoise.engine.replies import Reply, add
 from distnoise.engine.settings import Settings
-from distnoise.threads import in_threads, one_native_thread
+from distnoise.threads import in_threads, keep_freed_memory, one_native_thread
 
 THREADED_CELLS = 40_000
 """With fewer, a request is so short that threads would only queue for the interpreter."""
@@ -40,6 +40,7 @@ class Host:
         self._all_threads = threads
         self.facts: list[Fact] = []
         self._cache = Cache()
+        keep_freed_memory()
 
     def __getstate__(self) -> dict[str, Any]:
         """What is cached holds rows, so it never travels."""

@@ -58,8 +58,8 @@ class History(Fact, frozen=True):
 
 
 def _described(partition: Partition, share: float) -> Array:
-    codes: Array = partition.sample.codes[hashing.uniform(partition.sample.ids, "history") < share]
-    return codes
+    sample = partition.sample
+    return sample.codes if share >= 1 else sample.codes[hashing.uniform(sample.ids, "history") < share]
 
 
 class SumProducts(Request[Grams], frozen=True):
@@ -84,9 +84,12 @@ class CountRarities(Request[Rarities], frozen=True):
 
     def answer(self, partition: Partition) -> Rarities:
         codes, (firsts, widths) = _described(partition, self.share), feature_spans(partition.encoding)
-        kinds = np.maximum.reduceat(codes, firsts, axis=1).clip(max=FIRST_LEVEL) if len(codes) else codes[:, firsts]
+        kinds = codes[:, firsts]
+        for column in np.flatnonzero(widths > 1):
+            kinds[:, column] = codes[:, firsts[column] :][:, : widths[column]].max(axis=1)
         starts = np.arange(len(widths)) * (FIRST_LEVEL + 1)
-        counts = np.bincount((kinds + starts).ravel())
+        rare = [np.count_nonzero(kinds == code, axis=0) for code in range(FIRST_LEVEL)]
+        counts = np.transpose([*rare, len(codes) - sum(rare)]).ravel()
         distances = partition.fact(Ellipsoid).squared_distances(codes)
         return {
             "by_code": RuleCounts(1, np.flatnonzero(counts), counts[counts > 0], starts, int(starts[-1]) + 3),

@@ -13,7 +13,7 @@ from distnoise.methods.committee.text import is_only_text, word_reasons
 from distnoise.methods.shared.reasons import NO_RULE, explain, regions
 from distnoise.methods.slices.noise import SliceNoise, in_slices, slice_reasons
 from distnoise.models.kernel import Array
-from distnoise.models.noise.model import NoiseModel, adapted_to_site, posterior
+from distnoise.models.noise.model import NoiseModel, adapted_to_site, class_totals, posterior
 from distnoise.models.noise.overlap import ScoreScale
 
 PROBABILITY = "probability_"
@@ -65,16 +65,16 @@ class CommitteeJudge(Judge, frozen=True):
         labelled, labels, each = rows.labels >= 0, rows.labels.clip(0), np.arange(len(rows))
         prior = self.model.true_class(all_evidence(partition, rows, first_votes(partition, rows)))
         after = posterior(prior, noise, labels)
-        by_class, changeable = prior.T[:, : len(prior) * self.class_probabilities], None
+        by_class, changeable = prior.T[:, : len(prior) * self.class_probabilities].copy(), None
         if partition.facts(SliceNoise):
             # A slice can add flags, but no change that the whole table would not make.
             ahead, (prior, after, unsystematic) = after > CLEARLY_AHEAD, in_slices(partition, rows, prior)
             changeable = ahead & unsystematic
-        others = after.copy()
+        others = after.copy("K")
         others[labels, each] = 0
         # Summing the others, not taking one less the label's own, keeps small scores apart.
         scale = partition.fact(Assessment).scale or ScoreScale()
-        scores = scale.scores(sum(others[1:], start=others[0]).clip(0, 1).astype(np.float64))
+        scores = scale.scores(class_totals(others).clip(0, 1).astype(np.float64))
         flagged, runner_up, priority = scores > 0.5, others.argmax(axis=0), scores
         # Where a label records an event, a surprise is no reason to look at it.
         doubted = flagged | ((scale.lean(scores) > 0) & (scale.chosen >= scale.random))

@@ -12,12 +12,12 @@ from distnoise.methods.committee.ridge import RidgeWeights, ridge_votes
 from distnoise.methods.committee.text import text_votes
 from distnoise.methods.shared.forests import Rules, emphasis_of, forest_votes
 from distnoise.models.kernel import Array
-from distnoise.models.noise.model import evidence_of
+from distnoise.models.noise.model import by_class, evidence_of
 from distnoise.models.noise.rarity import emphasised
 
 BLOCK_VOTES = 200_000
 """Rows times classes in a block, so that its arrays stay in the processor's cache."""
-FEWEST_BLOCK_ROWS = 256
+FEWEST_BLOCK_ROWS = 64
 """With very many classes, smaller blocks would spend their time in the interpreter."""
 THREAD_BLOCK_ROWS = 4096
 """Rows are not split finer than this just to give each thread a block."""
@@ -41,7 +41,10 @@ def first_votes(partition: Partition, rows: Rows) -> Array:
         from distnoise.methods.shared.learners import CrossValidation
 
         votes.append(CrossValidation(partition, fact.learner, folds=LEARNER_FOLDS).probabilities(rows))
-    return np.array([emphasised(own.T, emphasis_of(partition)) for own in votes], np.float32)
+    stacked = by_class(len(votes), partition.n_classes, len(rows))
+    for place, own in zip(stacked, votes, strict=True):
+        place[:] = emphasised(own.T, emphasis_of(partition))
+    return stacked
 
 
 def all_evidence(partition: Partition, rows: Rows, first: Array) -> Array:

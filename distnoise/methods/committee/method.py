@@ -133,12 +133,15 @@ def _require_all_classes(job: Job, brought: list[str]) -> None:
 
 def _at_least(noise: Array, errors: Array, share: float) -> Array:
     """Move each cell off the diagonal that lies below `errors` this share of the way up to it."""
-    raised: Array = noise + share * np.maximum(errors - noise, 0)
+    raised: Array = np.subtract(errors, noise, out=np.empty_like(noise))
+    np.maximum(raised, 0, out=raised)
+    raised *= share
+    raised += noise
     np.fill_diagonal(raised, 0)
     # A class keeps its own label at least as often as chance would.
     raised *= np.minimum(1, (1 - 1 / len(raised)) / raised.sum(axis=1, keepdims=True))
     np.fill_diagonal(raised, 1 - raised.sum(axis=1))
-    return raised.astype(np.float32)
+    return raised
 
 
 def _lack_of_signal(fit: Fit, label_counts: Array) -> str | None:

@@ -13,11 +13,16 @@ from distnoise.methods.shared import privacy
 from distnoise.methods.shared.forests import emphasis_of
 from distnoise.models import hashing, ridge
 from distnoise.models.kernel import Array
+from distnoise.models.noise.model import softmax
 from distnoise.models.points import Space
 from distnoise.table.features.geometry import moments_of, space_of
 from distnoise.threads import in_threads, usable_cores
 
 BLOCK_ROWS = 2048
+DISCRIMINANT_ABOVE = 40
+"""With more classes, linear discriminant analysis takes the place of ridge on the columns."""
+LINEAR_ABOVE = 400
+"""With more classes, random features are left out. They cost the most, and their votes are too small to count."""
 
 
 class Basis(Fact, frozen=True):
@@ -39,6 +44,7 @@ class Basis(Fact, frozen=True):
 class RidgeWeights(Fact, frozen=True):
     by_fold: Array
     """(folds, features, members * classes)."""
+    first_is_log_odds: bool = False
 
 
 def _space(partition: Partition) -> Space:
@@ -84,6 +90,8 @@ def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int)
     rows = int(job.class_counts.sum())
     folds = 5 if rows < 50_000 and len(job.classes) < 200 else 3
     folds, linear, hyperplanes = privacy.ridge_shape(job, folds, space.dimensions, hyperplanes, most_rows)
+    is_discriminant = bool(linear) and len(job.classes) > DISCRIMINANT_ABOVE
+    hyperplanes *= not (is_discriminant and len(job.classes) > LINEAR_ABOVE)
     by_axis = np.zeros(space.dimensions)
     for axes, own in zip(space.axes, importance, strict=True):
         by_axis[np.unique(axes)] += own / len(np.unique(axes)) ** 0.5
@@ -100,10 +108,13 @@ def pool_ridge(job: Job, importance: Array, *, hyperplanes: int, most_rows: int)
 
     def without(fold: int) -> Array:
         gram, cross = all_grams - grams[fold], all_sums - sums[fold]
-        solved = (ridge.solve(gram[:w, :w], cross[:w], penalty) for w, penalty in zip(widths, penalties, strict=True))
+        solvers = [ridge.discriminant if is_discriminant else ridge.solve, ridge.solve]
+        solved = (
+            solve(gram[:w, :w], cross[:w], own) for solve, w, own in zip(solvers, widths, penalties, strict=False)
+        )
         return np.hstack([np.pad(weights, ((0, basis.width - len(weights)), (0, 0))) for weights in solved])
 
-    job.publish(RidgeWeights(np.array(list(in_threads(without, range(folds), cores)))))
+    job.publish(RidgeWeights(np.array(list(in_threads(without, range(folds), cores))), is_discriminant))
     return len(widths)
 
 
@@ -118,4 +129,8 @@ def ridge_votes(partition: Partition, rows: Rows) -> Array:
         for start in range(0, len(chosen), BLOCK_ROWS):
             block = chosen[start : start + BLOCK_ROWS]
             votes[block] = predict(basis.points(space, rows.codes.take(block, axis=0)))
-    return votes.clip(0, 1.5).reshape(len(rows), -1, partition.n_classes).transpose(1, 0, 2)
+    by_member = votes.reshape(len(rows), -1, partition.n_classes).transpose(1, 0, 2)
+    if is_discriminant := partition.fact(RidgeWeights).first_is_log_odds:
+        softmax(by_member[0].T)
+    by_member[is_discriminant:].clip(0, 1.5, out=by_member[is_discriminant:])
+    return by_member

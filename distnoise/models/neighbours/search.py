@@ -10,7 +10,7 @@ import numpy as np
 
 from distnoise.models.grid import squared_norms, sum_by_group
 from distnoise.models.kernel import Array, kernel, subroutine
-from distnoise.models.lanes import as_bits, count_bits, first_bit, lane_max, lane_min, load, padded, where
+from distnoise.models.lanes import as_bits, count_bits, first_bit, lane_max, lane_min, load, padded, store, where
 from distnoise.threads import in_threads
 
 EXACT_ROWS = 10_000
@@ -19,8 +19,9 @@ PROBED_CELLS = 12
 BLOCK_ROWS = 1024
 NOBODY = -1
 _LANES = 64
-_QUERIES_PER_THREAD = 400
-_PAIRS_AT_ONCE = 400_000
+_SUMMED = 32
+_QUERIES_PER_THREAD = 250
+_PAIRS_AT_ONCE = 120_000
 
 
 class Neighbours(NamedTuple):
@@ -198,28 +199,27 @@ def _guess_radius(terms: Array, first: int, offsets: Array, wanted: int) -> Any:
 
 def power_sums(points: Array, columns: Array, power: float) -> Array:
     """Sums of `|difference| ** power`. Unlike SciPy's `cdist`, it spares the usual powers `pow`."""
-    _add_powers(points, columns, power, sums := np.zeros((len(points), columns.shape[1]), points.dtype))
-    return sums
+    if power not in (1, 2, 4, 6):
+        terms = (np.abs(own[:, None] - others) ** power for own, others in zip(points.T, columns, strict=True))
+        return sum(terms, np.zeros((len(points), columns.shape[1]), points.dtype))
+    wide = columns if not columns.shape[1] % _SUMMED else np.pad(columns, ((0, 0), (0, -columns.shape[1] % _SUMMED)))
+    _add_powers(points, wide, int(power), sums := np.zeros((len(points), wide.shape[1]), points.dtype))
+    return sums[:, : columns.shape[1]]
 
 
 @kernel
-def _add_powers(points: Array, columns: Array, power: float, sums: Array) -> None:
-    for i in range(len(points)):
-        total = sums[i]
-        for axis in range(len(columns)):
-            own, others = points[i, axis], columns[axis]
-            if power == 1:
-                for j in range(len(total)):
-                    total[j] += abs(others[j] - own)
-            elif power == 2:
-                for j in range(len(total)):
-                    total[j] += (others[j] - own) ** 2
-            elif power == 4:
-                for j in range(len(total)):
-                    total[j] += (others[j] - own) ** 4
-            elif power == 6:
-                for j in range(len(total)):
-                    total[j] += (others[j] - own) ** 6
-            else:
-                for j in range(len(total)):
-                    total[j] += abs(others[j] - own) ** power
+def _add_powers(points: Array, columns: Array, power: int, sums: Array) -> None:
+    width = columns.shape[1]
+    for start in range(0, width, _SUMMED):
+        for i in range(len(points)):
+            total = load(sums, i * width + start, _SUMMED)
+            for axis in range(len(columns)):
+                gap = load(columns, axis * width + start, _SUMMED) - points[i, axis]
+                square = gap * gap
+                if power == 1:
+                    total += where(gap < 0, gap * -1, gap)
+                elif power == 2:
+                    total += square
+                else:
+                    total += square * square if power == 4 else square * square * square
+            store(sums, i * width + start, total)

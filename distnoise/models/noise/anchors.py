@@ -3,7 +3,7 @@
 import numpy as np
 
 from distnoise.models.kernel import Array
-from distnoise.models.noise.model import MOST_ERRORS, NoiseModel
+from distnoise.models.noise.model import MOST_ERRORS, NoiseModel, by_class
 
 VOTE_BINS = 50
 """Votes travel as a histogram. A class's anchors are cut at the edge of a bin."""
@@ -45,37 +45,38 @@ def anchor_counts(cells: Array, counts: Array, n_classes: int) -> Array:
     share = (from_the_top(counts * (labels == voted)) + PRIOR_ROWS) / (rows + 2)
     surely = share - ANCHOR_CAUTION * (np.sqrt(share * (1 - share) / (rows + 1)) + 1 / (rows + 1))
     chosen = bins >= np.where(rows > 0, surely, -np.inf).argmax(axis=1)[voted]
-    anchors = np.zeros((n_classes, n_classes), np.float32)
+    (anchors,) = by_class(1, n_classes, n_classes)
+    anchors[:] = 0
     np.add.at(anchors, (voted[chosen], labels[chosen]), counts[chosen])
     # Where another label is about as common, the top rows are largely that class's. A small class that gets many of a
     # large one's labels looks like this, and taking it for confusion the other way would hide them.
-    anchors[(anchors > RIVAL_SHARE * np.diag(anchors)[:, None]) & ~np.eye(n_classes, dtype=bool)] = 0
-    return anchors
+    rivals = (anchors[voted, labels] > RIVAL_SHARE * anchors[voted, voted]) & (voted != labels)
+    anchors[voted[rivals], labels[rivals]] = 0
+    return np.asarray(anchors)
 
 
 def starting_model(anchors: Array, class_counts: Array, weights: Array, emphasis: Array) -> NoiseModel:
     """The shared level is that of the ordinary cells, and those that stand out from it get their own."""
-    n_classes = len(anchors)
-    rows, wrong = anchors.sum(axis=1, keepdims=True), ~np.eye(n_classes, dtype=bool)
+    n_classes, rows, filled = len(anchors), anchors.sum(axis=1), np.array(np.nonzero(anchors))
+    true, given = filled = filled[:, filled[0] != filled[1]]
     # A class cannot have received more wrong labels than it has rows, so the empty cells of a small one say little.
     # `room` is the part of the level that each class can have received.
-    ordinary, room = wrong, class_counts / class_counts.max()
+    counts, stands_out, room = anchors[true, given], np.zeros(len(true), bool), class_counts / class_counts.max()
     for _ in range(LEVEL_PASSES):
         outlets = max(1, room.sum() - 1)
-        level = (anchors[ordinary].sum() + PRIOR_ROWS) / ((ordinary * rows).sum(axis=0) @ room + 1)
-        level = min(level, MOST_ERRORS / outlets)
+        chances = rows @ (room.sum() - room) - (rows[true] * room[given]) @ stands_out
+        level = min((counts[~stands_out].sum() + PRIOR_ROWS) / (chances + 1), MOST_ERRORS / outlets)
         room = np.minimum(1, (class_counts + PRIOR_ROWS) / (level * class_counts.sum()))
-        expected = rows * (room * level).astype(np.float32)
+        expected = rows[true] * room[given] * level
         # One stray label is no pattern, however many classes there are to stray to.
-        standing = np.where(wrong, (anchors - expected) / np.sqrt(expected + PRIOR_ROWS), -np.inf)
-        ordinary = wrong & (standing < STANDING_OUT)
-    cells = np.array(np.nonzero(wrong & ~ordinary))
-    cells = cells[:, np.argsort(-standing[tuple(cells)], kind="stable")[:MOST_CELLS]]
-    by_class = np.zeros((3, n_classes if n_classes <= MOST_CLASSES_WITH_PARAMETERS else 0))
-    if by_class.size:
-        by_class[0], by_class[2] = -np.log(emphasis), np.log(room)
+        standing = (counts - expected) / np.sqrt(expected + PRIOR_ROWS)
+        stands_out = standing >= STANDING_OUT
+    cells = filled[:, stands_out][:, np.argsort(-standing[stands_out], kind="stable")[:MOST_CELLS]]
+    classes = np.zeros((3, n_classes if n_classes <= MOST_CLASSES_WITH_PARAMETERS else 0))
+    if classes.size:
+        classes[0], classes[2] = -np.log(emphasis), np.log(room)
     odds = anchors[tuple(cells)] / (np.diag(anchors)[cells[0]] + PRIOR_ROWS)
-    return NoiseModel(n_classes, weights, by_class, float(np.log(level / (1 - level * outlets))), cells, np.log(odds))
+    return NoiseModel(n_classes, weights, classes, float(np.log(level / (1 - level * outlets))), cells, np.log(odds))
 
 
 def one_way_confusion(anchors: Array) -> Array:

@@ -118,35 +118,37 @@ def _objective(model: NoiseModel, fit: Fit, reference: Fit, start: NoiseModel) -
 
 def _reward(model: NoiseModel, reference: Fit) -> tuple[float, Array, Array]:
     """The reward for noise, less a steep price past HIGHEST_ODDS; its slopes and rough bends in T's parameters."""
-    (noise, shared), cells = model.matrices, tuple(model.cells)
-    earned, pull = _earnings(model, reference)
-    excess = np.log(np.maximum(noise / np.diag(noise)[:, None] / HIGHEST_ODDS, 1))
-    np.fill_diagonal(excess, 0)
+    errors, (earned, pull) = model.errors, _earnings(model, reference)
+    excess = np.log(np.maximum(errors.rates / errors.kept[errors.true] / HIGHEST_ODDS, 1))
 
-    def by_parameter(by_cell: Array) -> Array:
-        through_level = by_cell * shared / noise
-        factors = [through_level.sum(axis=1), through_level.sum(axis=0)] if model.by_class.size else []
-        return np.concatenate([*factors, [through_level.sum()], (by_cell - through_level)[cells]])
+    def by_parameter(by_entry: Array) -> Array:
+        through_level = errors.counts * by_entry * errors.shared / errors.rates
+        classes = (errors.true, errors.given) if model.by_class.size else ()
+        factors = [np.bincount(own, through_level, model.n_classes) for own in classes]
+        return np.concatenate([*factors, [through_level.sum()], (by_entry - through_level)[: len(model.cell_levels)]])
 
-    value, steepness = earned.sum(dtype=np.float64) - EXCESS_PRICE * np.sum(excess**2), 2 * EXCESS_PRICE
+    value, steepness = errors.counts @ (earned - EXCESS_PRICE * excess**2), 2 * EXCESS_PRICE
     slopes, bends = pull - steepness * excess, REWARD_BEND * earned + steepness * (excess > 0)
     return float(value), by_parameter(slopes), by_parameter(bends)
 
 
 def _earnings(model: NoiseModel, fit: Fit) -> tuple[Array, Array]:
-    """The reward that each cell of T earns, and its slope in the cell's log-odds."""
-    noise, cells, apart = model.matrices[0], tuple(model.cells), separation(fit)
-    for_any = (LABEL_REWARD * apart + RATE_REWARD * apart**APART_POWER / fit.mass.sum()) * fit.mass
-    earned = noise * for_any.astype(np.float32)[:, None]
-    earned[cells] = noise[cells] * np.maximum(for_any, LABEL_REWARD * fit.mass)[cells[0]]
-    np.fill_diagonal(earned, 0)
-    return earned, earned - noise * earned.sum(axis=1, keepdims=True)
+    """For each of the model's `errors`: the reward that a cell earns, and its slope in the cell's log-odds."""
+    errors, apart = model.errors, separation(fit)
+    for_any = LABEL_REWARD * apart + RATE_REWARD * apart**APART_POWER / fit.mass.sum()
+    is_own_cell = np.arange(len(errors.true)) < len(model.cell_levels)
+    earned = errors.rates * fit.mass[errors.true] * np.maximum(for_any, LABEL_REWARD * is_own_cell)
+    by_true = np.bincount(errors.true, earned * errors.counts, model.n_classes)
+    return earned, earned - errors.rates * by_true[errors.true]
 
 
 def without_reward(model: NoiseModel, fit: Fit) -> Array:
     """T as the rows' posteriors count it. The reward acts like extra wrong labels, which this takes off again."""
-    counted: Array = (model.matrices[0] - _earnings(model, fit)[1] / fit.mass[:, None]).clip(0)
-    return counted / counted.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    errors, (earned, pull) = model.errors, _earnings(model, fit)
+    counted = (errors.rates - pull / fit.mass[errors.true]).clip(0)
+    kept = errors.kept * (1 + np.bincount(errors.true, earned * errors.counts, model.n_classes) / fit.mass)
+    totals = kept + np.bincount(errors.true, counted * errors.counts, model.n_classes)
+    return errors.as_matrix(counted / totals[errors.true], kept / totals)
 
 
 def separation(fit: Fit) -> float:

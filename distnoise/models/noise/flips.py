@@ -35,10 +35,11 @@ def scoring_sums(evidence: Array, given: Array, weights: Array, rates: Array) ->
     """For one label: a Gram matrix, which is Fisher's information on the weights and rates bordered by the
     gradient, and the log likelihood less that of guessing by the label's frequency.
     """
-    present, kept = presence(evidence, weights), 1 - rates.sum()
+    present, kept = 1 / (1 + np.exp(-np.clip(weights @ evidence, -30, 30))), 1 - rates.sum()
     expected = rates[0] + kept * present
-    slopes = np.vstack([kept * present * (1 - present) * evidence, 1 - present, -present, given - expected])
-    slopes /= np.sqrt(expected * (1 - expected))
+    scale, slopes = 1 / np.sqrt(expected * (1 - expected)), np.empty((len(evidence) + 3, len(given)))
+    np.multiply(evidence, kept * present * (1 - present) * scale, out=slopes[:-3])
+    slopes[-3:] = (1 - present) * scale, -present * scale, (given - expected) * scale
     counts = np.bincount(given, minlength=2)
     guessing = counts @ np.log(np.maximum(counts, 1) / max(len(given), 1))
     return slopes @ slopes.T, float(np.log(np.where(given, expected, 1 - expected)).sum() - guessing)

@@ -9,6 +9,7 @@ cells of their own: the confusions that stand out.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,6 +18,8 @@ from distnoise.models.kernel import Array
 
 VOTE_FLOOR = 0.02
 """Added before a vote's logarithm is taken, since a few trees cannot tell small shares apart."""
+FLOORS_TOGETHER = 0.8
+"""The floors of all classes add up to this at most, or with thousands of them they would drown any vote."""
 VOTE_SCALE = 3
 """Gives a vote about the range of its logarithm, so that one prior spread suits the weights of both."""
 LOG_WEIGHT = 0.9
@@ -35,6 +38,8 @@ TINY = 1e-6
 """Keeps a divisor or a logarithm's argument above zero."""
 LOWEST_LOG_ODDS = -40
 """Products of smaller probabilities would underflow in 32 bits."""
+MANY_CLASSES = 100
+"""From here on, a row's classes lie side by side in memory. NumPy is quick only along runs of some length."""
 
 
 class NoiseModel(msgspec.Struct, frozen=True, dict=True):
@@ -54,46 +59,102 @@ class NoiseModel(msgspec.Struct, frozen=True, dict=True):
         return vector
 
     def at(self, vector: Array) -> "NoiseModel":
-        weights, by_class, level, cells = np.split(vector, np.cumsum([len(self.weights), self.by_class.size, 1]))
-        return NoiseModel(self.n_classes, weights, by_class.reshape(3, -1), float(level[0]), self.cells, cells)
+        weights, classes, level, cells = np.split(vector, np.cumsum([len(self.weights), self.by_class.size, 1]))
+        return NoiseModel(self.n_classes, weights, classes.reshape(3, -1), float(level[0]), self.cells, cells)
 
     @cached_property
     def matrices(self) -> tuple[Array, Array]:
         """T, and the part of it that comes from the shared level."""
-        shared = np.full((self.n_classes, self.n_classes), np.exp(self.level), np.float32)
+        errors = self.errors
+        return errors.as_matrix(errors.rates, errors.kept), errors.as_matrix(errors.shared, 0)
+
+    @cached_property
+    def errors(self) -> "Errors":
+        classes, (true, given), n_cells = np.arange(self.n_classes), self.cells, len(self.cell_levels)
         if self.by_class.size:
-            shared *= np.exp(self.by_class[1][:, None] + self.by_class[2])
-        np.fill_diagonal(shared, 0)
-        odds = shared.copy()
-        np.fill_diagonal(odds, 1)
-        odds[tuple(self.cells)] += np.exp(self.cell_levels)
-        totals = odds.sum(axis=1, keepdims=True)
-        return odds / totals, shared / totals
+            others = ~np.eye(self.n_classes, dtype=bool)
+            others[true, given] = False
+            true, given = np.hstack([self.cells, np.nonzero(others)])
+            counts, factors = np.ones(len(true)), self.by_class[1][true] + self.by_class[2][given]
+        else:
+            counts = np.r_[np.ones(n_cells), self.n_classes - 1 - np.bincount(true, minlength=self.n_classes)]
+            true, given, factors = np.r_[true, classes], np.r_[given, -1 - classes], np.zeros(len(counts))
+        shared = np.exp(self.level + factors)
+        odds = shared + np.r_[np.exp(self.cell_levels), np.zeros(len(true) - n_cells)]
+        kept = 1 / (1 + np.bincount(true, odds * counts, self.n_classes))
+        return Errors(true, given, counts, odds * kept[true], shared * kept[true], kept)
 
     def true_class(self, evidence: Array) -> Array:
         """(classes, rows) probabilities from (signs, classes, rows) evidence."""
-        odds = np.zeros(evidence.shape[1:], np.float32)
+        odds, term = by_class(2, *evidence.shape[1:])
+        odds[:] = self.by_class[0][:, None] if self.by_class.size else 0
         # Not a matrix product: BLAS would round a row differently in batches of another size.
         for weight, sign in zip(self.weights.astype(np.float32), evidence, strict=True):
-            odds += weight * sign
-        if self.by_class.size:
-            odds += self.by_class[0].astype(np.float32)[:, None]
-        odds -= odds.max(axis=0)
-        return normalised(np.exp(odds.clip(LOWEST_LOG_ODDS), out=odds))
+            odds += np.multiply(sign, weight, out=term)
+        return softmax(odds)
 
 
-def normalised(by_class: Array) -> Array:
-    """NumPy's own sum would add a lone row's classes in another order."""
-    by_class /= sum(by_class[1:], start=by_class[0])
-    return by_class
+class Errors(NamedTuple):
+    """T off its diagonal, starting with the model's own cells. Thousands of classes have too many cells to list."""
+
+    true: Array
+    given: Array
+    """Negative where one entry stands for all the other cells of its row, which are equal."""
+    counts: Array
+    """Of the cells that each entry stands for."""
+    rates: Array
+    shared: Array
+    """The part of `rates` that comes from the shared level."""
+    kept: Array
+    """T's diagonal."""
+
+    def as_matrix(self, values: Array, diagonal: Array | float) -> Array:
+        (matrix,), named = by_class(1, len(self.kept), len(self.kept)), self.given >= 0
+        matrix[:] = np.bincount(self.true, values * ~named, len(self.kept)).astype(np.float32)[:, None]
+        matrix[self.true[named], self.given[named]] = values[named]
+        np.fill_diagonal(matrix, diagonal)
+        return np.asarray(matrix)
+
+
+def by_class(count: int, classes: int, rows: int) -> Array:
+    """An empty (count, classes, rows) array, in the layout that suits so many classes."""
+    if classes < MANY_CLASSES:
+        return np.empty((count, classes, rows), np.float32)
+    return np.empty((count, rows, classes), np.float32).transpose(0, 2, 1)
+
+
+def by_label(matrix: Array, labels: Array) -> Array:
+    """`matrix[:, labels]`, in the layout of `by_class`."""
+    return matrix.take(labels, axis=1) if len(matrix) < MANY_CLASSES else matrix.T[labels].T
+
+
+def softmax(odds: Array) -> Array:
+    """(classes, rows) log-odds to probabilities, in place."""
+    odds -= odds.max(axis=0)
+    return normalised(np.exp(np.maximum(odds, LOWEST_LOG_ODDS, out=odds), out=odds))
+
+
+def class_totals(values: Array) -> Array:
+    """The sum of each row's classes, added in one order whatever the other rows. NumPy's order goes by the layout."""
+    if len(values) < MANY_CLASSES:
+        return np.asarray(sum(values[1:], start=values[0]))
+    totals: Array = np.ascontiguousarray(values.T).sum(axis=1)
+    return totals
+
+
+def normalised(values: Array) -> Array:
+    values /= class_totals(values)
+    return values
 
 
 def evidence_of(votes: Array) -> Array:
     """(2 * members, classes, rows) from (members, classes, rows) votes: each one's logarithm, and itself."""
-    evidence = np.empty((len(votes), 2, *votes.shape[1:]), np.float32)
-    np.log(votes + np.float32(VOTE_FLOOR), out=evidence[:, 0])
-    np.multiply(votes, VOTE_SCALE, out=evidence[:, 1])
-    return evidence.reshape(2 * len(votes), *votes.shape[1:])
+    evidence = by_class(2 * len(votes), *votes.shape[1:])
+    floor = min(VOTE_FLOOR, FLOORS_TOGETHER / votes.shape[1])
+    for own, logarithm, plain in zip(votes, evidence[::2], evidence[1::2], strict=True):
+        np.log(np.add(own, np.float32(floor), out=plain), out=logarithm)
+        np.multiply(own, VOTE_SCALE, out=plain)
+    return evidence
 
 
 def starting_weights(members: int, emphasis: float = 1) -> Array:
@@ -104,7 +165,7 @@ def starting_weights(members: int, emphasis: float = 1) -> Array:
 
 def posterior(true_class: Array, noise: Array, labels: Array) -> Array:
     """(classes, rows) probabilities of the true class once the given label is known too."""
-    return normalised(true_class * noise[:, labels])
+    return normalised(true_class * by_label(noise, labels))
 
 
 @dataclass(frozen=True)
@@ -141,12 +202,14 @@ def measure_fit(model: NoiseModel, evidence: Array, labels: Array, weights: Arra
     """Each row counts `weights` times."""
     (noise, shared), (true, given), rows = model.matrices, model.cells, np.arange(len(labels))
     prior = model.true_class(evidence)
-    joint = prior * noise[:, labels]
+    joint = prior * by_label(noise, labels)
     likelihoods = joint.sum(axis=0)
     after = joint / likelihoods
     change = after - prior
-    from_shared = prior * shared[:, labels] / likelihoods
-    by_true = from_shared - after * shared.sum(axis=1)[:, None]
+    from_shared = prior * by_label(shared, labels) / likelihoods
+    errors = model.errors
+    shared_by_true = np.bincount(errors.true, errors.shared * errors.counts, model.n_classes).astype(np.float32)
+    by_true = from_shared - after * shared_by_true[:, None]
     slopes = [np.einsum("jkn,kn->jn", evidence, change)]
     if model.by_class.size:
         by_given = -shared.T @ after

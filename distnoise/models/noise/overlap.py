@@ -191,4 +191,5 @@ class Overlap:
         return ScoreScale(random, even, float(np.clip(wanted, random, even)))
 
     def _shift_for(self, rate: float) -> float:
-        return float(np.interp(rate, [self.rate(shift) for shift in LOG_ODDS], LOG_ODDS))
+        sums = sigmoid(np.linspace(2 * LOG_ODDS[0], 2 * LOG_ODDS[-1], 2 * len(LOG_ODDS) - 1))
+        return float(np.interp(rate, np.correlate(sums, self.sums.histogram) / self._mass.sum(), LOG_ODDS))

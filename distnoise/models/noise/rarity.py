@@ -7,6 +7,7 @@ emphasis, 1 unless it is rare: its rows are that many times as likely to be draw
 import numpy as np
 
 from distnoise.models.kernel import Array
+from distnoise.models.noise.model import class_totals
 
 RARE_SHARE = 0.05
 """A class is rare below this part of an even share of the rows. It also bounds the rows that emphasis adds."""
@@ -25,6 +26,5 @@ def emphasised(votes: Array, emphasis: Array) -> Array:
     if (emphasis == 1).all():
         return votes
     raised = votes * emphasis[:, None]
-    # Python's sum adds the classes in one order, whatever the number of rows.
-    scaled: Array = raised * (sum(votes) / np.maximum(sum(raised), np.finfo(np.float32).tiny))
+    scaled: Array = raised * (class_totals(votes) / np.maximum(class_totals(raised), np.finfo(np.float32).tiny))
     return scaled

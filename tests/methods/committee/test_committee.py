@@ -232,3 +232,12 @@ def test_scores_of_many_classes_do_not_depend_on_the_batch(tmp_path, monkeypatch
     whole = distnoise.scan(tmp_path / "table.csv", "label").verdicts
     monkeypatch.setattr("distnoise.table.formats.base.PIECE_ROWS", 13)
     assert distnoise.scan(tmp_path / "table.csv", "label").verdicts.equals(whole)
+
+
+def test_a_thousand_small_classes_get_their_noise_rate():
+    random = np.random.default_rng(0)
+    true, wrong = np.arange(15_000) % 1000, random.random(15_000) < 0.15
+    points = random.normal(0, 2, (1000, 24))[true] + random.normal(size=(15_000, 24))
+    result = distnoise.scan(points, np.where(wrong, (true + random.integers(1, 1000, 15_000)) % 1000, true))
+    assert f1(result.verdicts["is_label_issue"], wrong) > 0.97
+    assert result.summary["estimated_noise_rate"] == pytest.approx(wrong.mean(), abs=0.01)

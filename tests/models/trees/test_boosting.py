@@ -46,7 +46,7 @@ def test_each_cut_of_a_boosted_tree_is_the_best_by_brute_force(seed):
     random, codes, labels = encoded(seed, rows=9000)
     residuals = Residuals(labels, np.full(3, 1 / 3), even_noise(3, 0.1))
     derivatives = residuals.derivatives[:, :, :3].reshape(-1, 6)
-    limits = {"features": 4, "rows": 10**6, "leaves": 4, "max_depth": 3, "min_leaf": 1, "shrinkage": 1.0}
+    limits = {"features": np.arange(4), "rows": 10**6, "leaves": 4, "max_depth": 3, "min_leaf": 1, "shrinkage": 1.0}
     grower = ResidualGrower(codes, np.arange(len(codes)), CODE_COUNTS, IS_CATEGORY)
     tree = grower.grow(residuals.derivatives, residuals.worth, 3, random=random, **limits)
 
