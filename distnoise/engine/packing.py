@@ -8,9 +8,10 @@ from typing import Any, TypeVar, cast
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from distnoise.models.kernel import Array
-
+Array = NDArray[Any]
+"""Not from `models.kernel`, which imports numba before a site can turn on its bounds checks."""
 FORMAT_VERSION = 1
 MAX_MESSAGE_MEGABYTES = 256
 MAX_BYTES = MAX_MESSAGE_MEGABYTES << 20

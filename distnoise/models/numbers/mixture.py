@@ -25,6 +25,8 @@ RANGE_NATS, RANGE_NATS_A_ROW = 2.0, 0.0005
 """The likelihood given up at the range's high end: for chance, and for shapes that the components only come near."""
 LEVEL_ROUNDS, LEVEL_PRIOR_ROWS, LEAST_LEVEL = 6, 30, 0.01
 """In finding some rows' own level of noise, the earlier level counts as this many rows, and as at least this high."""
+FAR_OFF = 0.1
+"""A row is far off if the right components have less than this share of it."""
 ONE_SIDED_DOUBT, RARE_SHARE = 0.45, 0.07
 """Values far off on one side are worth a look, though never a flag, while they are under this share of the rows."""
 
@@ -51,6 +53,14 @@ def share_products(likelihoods: Array, weights: Array) -> Array:
     return products
 
 
+def with_far_rows_drawn(components: Sequence[Component], likelihoods: Array, weights: Array, lots: Array) -> Array:
+    """Give each row that is far off to one component, drawn by its shares. Those would show how far off it is."""
+    terms, is_right = likelihoods * weights[:, None] + 1e-300, np.array([own.role == RIGHT for own in components])
+    below = np.cumsum(terms, axis=0)
+    drawn = np.arange(len(weights))[:, None] == np.sum(below < lots * below[-1], axis=0)
+    return np.where(total_of(terms[is_right]) < FAR_OFF * below[-1], drawn, likelihoods)
+
+
 def fit_weights(components: Sequence[Component], products_at: Callable[[Array], Array]) -> tuple[Array, Array]:
     """The likeliest weights, and their `share_products`, which `products_at` pools for given weights."""
     _, weights, credits = np.array(components, float).T
@@ -59,21 +69,13 @@ def fit_weights(components: Sequence[Component], products_at: Callable[[Array], 
     for _ in range(MOST_ROUNDS):
         rows = products.sum(axis=1) + PRIOR_ROWS
         slopes = rows - rows.sum() * weights
-        step = _best_step(_curvature(products, PRIOR_ROWS, at_most=True), slopes, SMALLEST_STEP)
+        step = _best_step(products + PRIOR_ROWS * np.eye(len(rows)), slopes, SMALLEST_STEP)
         if slopes @ step / 2 < ENOUGH_NATS:
             break
         weights = weights * (1 + step.clip(max=LARGEST_STEP))
         weights /= weights.sum()
         products = products_at(weights * credits)
     return weights, products
-
-
-def _curvature(products: Array, least: float, *, at_most: bool) -> Array:
-    """The most or the least that it can be. Exact products never bend the wrong way, so that shows the rounding."""
-    values, vectors = np.linalg.eigh(products)
-    values = np.abs(values) if at_most else (values + min(values.min(), 0)).clip(0)
-    curvature: Array = vectors * (values + least) @ vectors.T
-    return curvature
 
 
 def _best_step(curvature: Array, slopes: Array, smallest: float) -> Array:
@@ -99,7 +101,7 @@ def most_weight(weights: Array, products: Array, chosen: Array) -> float:
     """The most weight that the `chosen` components could have together, and fit about as well."""
     rows, total = products.sum(), weights @ chosen
     slopes, allowed = products.sum(axis=1) - rows * weights, RANGE_NATS + RANGE_NATS_A_ROW * rows
-    curvature = _curvature(products, DAMPING * PRIOR_ROWS, at_most=False)
+    curvature = products + DAMPING * PRIOR_ROWS * np.eye(len(weights))
     most, spent = total, 0.0
     for reward in rows * np.geomspace(1e-3, 1, 16):
         step = _best_step(curvature, slopes + reward * weights * (chosen - total), -1)

@@ -24,11 +24,19 @@ from distnoise.methods.committee.numbers.judge import (
     ValueExplanations,
     fitted_likelihoods,
 )
-from distnoise.methods.committee.numbers.members import FINEST_ERROR, FITTED_ROWS, Placing, pool_members
+from distnoise.methods.committee.numbers.members import (
+    FINEST_ERROR,
+    FITTED_ROWS,
+    Placing,
+    fitted_forecast,
+    pool_members,
+)
 from distnoise.methods.committee.text import pool_text
 from distnoise.methods.saved.model import SavedModel
+from distnoise.methods.shared import privacy
 from distnoise.methods.shared.forests import pool_forests
 from distnoise.methods.shared.reasons import short_rules
+from distnoise.models import hashing
 from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import ScoreScale
 from distnoise.models.numbers import mixture
@@ -67,17 +75,21 @@ class SumVotes(Request[Sums], frozen=True):
 
 
 class SumShares(Request[Sums], frozen=True):
-    """The rows' shares in each component of the mixture, and then their products."""
+    """The products of the rows' shares in the components of the mixture."""
 
     stage = "weigh errors"
     weights: Array
 
     def answer(self, partition: Partition) -> Sums:
-        likelihoods = fitted_likelihoods(partition)
-        products = mixture.share_products(likelihoods, np.abs(self.weights))
-        sums = np.vstack([products.sum(axis=0), products])
-        # A rare kind of error may rest on one row, so a site releases nothing finer than whole rows.
-        return Sums(np.array([likelihoods.shape[1]]), to_fixed(sums)[None], step=int(to_fixed(1)))
+        likelihoods, weights = fitted_likelihoods(partition), np.abs(self.weights)
+        rows, least = fitted_forecast(partition)[0], privacy.smallest_group(partition)
+        if least > 1:
+            # The sum for a rare kind of error may rest on one row, and must not show the site's extremes.
+            order, components = np.argsort(rows.numbers[:, rows.target]), partition.fact(Explanations).components
+            outer, likelihoods = np.r_[order[:least], order[-least:]], likelihoods.copy()
+            lots = hashing.uniform(rows.ids[outer], "shares")
+            likelihoods[:, outer] = mixture.with_far_rows_drawn(components, likelihoods[:, outer], weights, lots)
+        return Sums(np.array([len(rows)]), to_fixed(mixture.share_products(likelihoods, weights))[None])
 
 
 def learn_ordered(job: Job, all_classes: Array) -> Findings:
@@ -144,10 +156,7 @@ def _ranks(job: Job) -> Array:
 
 
 def _pooled_products(job: Job, weights: Array) -> Array:
-    sums = from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
-    # After the sites' rounding, each line must still add up to its component's rows.
-    products: Array = sums[1:] + np.diag(sums[0] - sums[1:].sum(axis=0))
-    return products
+    return from_fixed(job.ask(SumShares(weights)).values[0]) / job.copies
 
 
 def judge_ordered_batch(job: Job, model: SavedModel) -> Findings:
