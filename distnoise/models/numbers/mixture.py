@@ -61,21 +61,20 @@ def with_far_rows_drawn(components: Sequence[Component], likelihoods: Array, wei
     return np.where(total_of(terms[is_right]) < FAR_OFF * below[-1], drawn, likelihoods)
 
 
-def fit_weights(components: Sequence[Component], products_at: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """The likeliest weights, and their `share_products`, which `products_at` pools for given weights."""
+def fit_weights(components: Sequence[Component], products_at: Callable[[Array], Array]) -> Array:
+    """The likeliest weights. `products_at` pools the `share_products` for given weights."""
     _, weights, credits = np.array(components, float).T
     weights /= weights.sum()
-    products = products_at(weights * credits)
     for _ in range(MOST_ROUNDS):
+        products = products_at(weights * credits)
         rows = products.sum(axis=1) + PRIOR_ROWS
         slopes = rows - rows.sum() * weights
         step = _best_step(products + PRIOR_ROWS * np.eye(len(rows)), slopes, SMALLEST_STEP)
-        if slopes @ step / 2 < ENOUGH_NATS:
-            break
         weights = weights * (1 + step.clip(max=LARGEST_STEP))
         weights /= weights.sum()
-        products = products_at(weights * credits)
-    return weights, products
+        if slopes @ step / 2 < ENOUGH_NATS:
+            break
+    return np.asarray(weights)
 
 
 def _best_step(curvature: Array, slopes: Array, smallest: float) -> Array:
@@ -113,9 +112,7 @@ def most_weight(weights: Array, products: Array, chosen: Array) -> float:
     return float(most)
 
 
-def at_own_level(
-    components: Sequence[Component], weights: Array, products_at: Callable[[Array], Array]
-) -> tuple[Array, Array]:
+def at_own_level(components: Sequence[Component], weights: Array, products_at: Callable[[Array], Array]) -> Array:
     """Like `fit_weights`, for a site's or a batch's rows. Only how common each kind of error is may change."""
     roles, starts, credits = np.array(components, float).T
     wrong = roles >= UNRELATED
@@ -125,7 +122,7 @@ def at_own_level(
         products = products_at(own * credits)
         errors = wrong * (products.sum(axis=1) + LEVEL_PRIOR_ROWS * earlier) / (products.sum() + LEVEL_PRIOR_ROWS)
         own = np.where(wrong, errors, weights * (1 - errors.sum()) / weights[~wrong].sum())
-    return own, products_at(own * credits)
+    return own
 
 
 def doubts_of(components: Sequence[Component], weights: Array, origin: str | None) -> Array:

@@ -54,10 +54,13 @@ class ValueModel(msgspec.Struct, frozen=True):
     deviation: float
     bounds: tuple[float, float]
     """Nothing is expected outside these."""
+    hedge: float = 0.0
+    """How far the votes are drawn toward the `shares`. Those of a small table are surer than they should be."""
 
     def likelihoods(self, forecast: Forecast, numbers: Array, groups: Array) -> Array:
         """(COMPONENTS, rows) densities on the scale, or probabilities for the labels that lie in a spike."""
         centres, spreads, votes = forecast
+        votes = votes + self.hedge * (self.shares[:, None] - votes)
         count, places = len(self.ranges.edges) + 1, self.scale.place(numbers)
         errors, slopes, in_range = places - centres, self.scale.slope(numbers), self.ranges.density(places)
         expected = self.scale.number(centres)

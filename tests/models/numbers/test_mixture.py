@@ -26,16 +26,17 @@ def test_newtons_steps_reach_what_expectation_maximisation_does():
     own, slow = likelihoods([0.7, 0.2, 0.1]), np.full(3, 1 / 3)
     for _ in range(500):
         slow = share_products(own, slow).sum(axis=1) / own.shape[1]
-    np.testing.assert_allclose(fit_weights(COMPONENTS, partial(share_products, own))[0], slow, atol=0.005)
+    np.testing.assert_allclose(fit_weights(COMPONENTS, partial(share_products, own)), slow, atol=0.005)
 
 
 def test_the_range_is_wide_only_where_errors_look_like_right_values():
     for widths, low, high in (((1, 2, 30), 0.1, 0.12), ((1, 2, 2.01), 0.25, 0.45)):
-        weights, products = fit_weights(COMPONENTS, partial(share_products, likelihoods([0.7, 0.2, 0.1], widths)))
-        assert low < most_weight(weights, products, WRONG) < high
+        products_at = partial(share_products, likelihoods([0.7, 0.2, 0.1], widths))
+        weights = fit_weights(COMPONENTS, products_at)
+        assert low < most_weight(weights, products_at(weights), WRONG) < high
 
 
 def test_other_rows_get_their_own_level_and_keep_the_shape():
     noisier = partial(share_products, likelihoods([0.4, 0.4, 0.2]))
-    weights, _ = at_own_level(COMPONENTS, np.array([0.5, 0.5, 1e-6]), noisier)
+    weights = at_own_level(COMPONENTS, np.array([0.5, 0.5, 1e-6]), noisier)
     np.testing.assert_allclose(weights, [0.4, 0.4, 0.2], atol=0.02)

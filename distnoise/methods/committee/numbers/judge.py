@@ -75,7 +75,7 @@ class MixtureJudge(Judge, frozen=True):
 
     def _at_site(self, partition: Partition) -> "MixtureJudge":
         products_at = partial(share_products, fitted_likelihoods(partition))
-        weights, _ = at_own_level(partition.fact(Explanations).components, self.weights, products_at)
+        weights = at_own_level(partition.fact(Explanations).components, self.weights, products_at)
         return msgspec.structs.replace(self, weights=weights)
 
     def scores(self, terms: Array, distances: Array) -> Array:

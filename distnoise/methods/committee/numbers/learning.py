@@ -50,6 +50,8 @@ ASSUMED_NOISE = 0.03
 """The votes are learnt as if this share of the labels were random, so that they do not learn the errors too."""
 VOTING_ROUNDS = 16
 """The votes need only be rough, and a job should stay under a hundred rounds."""
+HEDGING_ROWS = 30
+"""Against the votes, the classes' plain shares count as this many rows."""
 NEVER_NEGATIVE_FROM = 2
 """If this percentile is not negative, no negative value is expected."""
 UNPROVED_SHARE = 0.1
@@ -111,33 +113,35 @@ def learn_ordered(job: Job, all_classes: Array) -> Findings:
     noise = ((1 - ASSUMED_NOISE) * np.eye(classes) + ASSUMED_NOISE * shares).astype(np.float32)
     pool_boosting(job, msgspec.structs.replace(plan, rounds=VOTING_ROUNDS), noise)
     if isinstance(target.kind, Numbers):
-        placing, explanations = _for_numbers(target.kind, shares, FITTED_ROWS / rows)
+        placing, explanations = _for_numbers(target.kind, shares, rows)
     else:
-        placing, explanations = _for_grades(_ranks(job), shares, FITTED_ROWS / rows)
+        placing, explanations = _for_grades(_ranks(job), shares, rows)
     job.publish(placing)
     error = pool_members(job, effort, plan, texts)
     job.publish(explanations)
     describe_history(job, all_classes, shares)
-    weights, products = mixture.fit_weights(explanations.components, partial(_pooled_products, job))
-    return _conclude(job, explanations.components, weights, products, error)
+    weights = mixture.fit_weights(explanations.components, partial(_pooled_products, job))
+    return _conclude(job, explanations.components, weights, error)
 
 
-def _for_numbers(kind: Numbers, shares: Array, fitted: float) -> tuple[Placing, Explanations]:
+def _for_numbers(kind: Numbers, shares: Array, rows: int) -> tuple[Placing, Explanations]:
     percentiles, spikes = np.array(kind.percentiles), np.array(kind.spikes, float)
     scale = scale_for(percentiles)
     finest = max(FINEST_ERROR, float(kind.step * scale.slope(np.array(kind.edges)).min()))
     ranges = ranges_for(scale.place(np.array(kind.edges)), scale.place(percentiles), finest)
     lowest = max(percentiles[0], 0) if percentiles[NEVER_NEGATIVE_FROM] >= 0 else percentiles[0]
     bounds = float(np.min([lowest, *spikes])), float(np.max([percentiles[-1], *spikes]))
-    model = ValueModel(scale, ranges, spikes, shares, kind.step, deviation_of(percentiles), bounds)
-    return Placing(scale, kind.step, ranges.middles.clip(-FURTHEST, FURTHEST), None, fitted), ValueExplanations(model)
+    hedge = HEDGING_ROWS / (HEDGING_ROWS + rows)
+    model = ValueModel(scale, ranges, spikes, shares, kind.step, deviation_of(percentiles), bounds, hedge)
+    middles = ranges.middles.clip(-FURTHEST, FURTHEST)
+    return Placing(scale, kind.step, middles, None, FITTED_ROWS / rows), ValueExplanations(model)
 
 
-def _for_grades(ranks: Array, shares: Array, fitted: float) -> tuple[Placing, Explanations]:
+def _for_grades(ranks: Array, shares: Array, rows: int) -> tuple[Placing, Explanations]:
     mean = float(shares @ ranks)
     scale = Scale(STRAIGHT, mean / STRAIGHT, float(np.sqrt(shares @ (ranks - mean) ** 2)) / STRAIGHT)
     edges = scale.place(np.arange(len(ranks) - 1) + 0.5)
-    return Placing(scale, 1.0, scale.place(ranks), ranks, fitted), GradeExplanations(ranks, edges)
+    return Placing(scale, 1.0, scale.place(ranks), ranks, FITTED_ROWS / rows), GradeExplanations(ranks, edges)
 
 
 def _ranks(job: Job) -> Array:
@@ -164,14 +168,13 @@ def judge_ordered_batch(job: Job, model: SavedModel) -> Findings:
     (placing,), (explanations,) = model.all(Placing, job.target), model.all(Explanations, job.target)
     (judge,) = model.all(MixtureJudge, job.target)
     job.publish(msgspec.structs.replace(placing, share=float(FITTED_ROWS / job.class_counts.sum())))
-    weights, products = mixture.at_own_level(explanations.components, judge.weights, partial(_pooled_products, job))
-    return _conclude(job, explanations.components, weights, products, judge.error)
+    weights = mixture.at_own_level(explanations.components, judge.weights, partial(_pooled_products, job))
+    return _conclude(job, explanations.components, weights, judge.error)
 
 
-def _conclude(
-    job: Job, components: Sequence[mixture.Component], weights: Array, products: Array, error: float
-) -> Findings:
+def _conclude(job: Job, components: Sequence[mixture.Component], weights: Array, error: float) -> Findings:
     """`error` is the mean distance of a label from its centre."""
+    products = _pooled_products(job, weights)
     roles, doubts = np.array([own.role for own in components]), mixture.doubts_of(components, weights, job.origin)
     # The mean score of the errors: one that is certain counts in full, and a mere chance hardly at all.
     proved = float(np.clip(doubts @ products @ doubts / max(doubts @ products.sum(axis=1), 1e-9), 0, 1))
