@@ -16,6 +16,7 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -24,6 +25,7 @@ import pandas as pd
 
 import distnoise
 from benchmarks import synthetic
+from benchmarks.timing import timed
 
 MILLION = 1_000_000
 
@@ -80,7 +82,7 @@ def cluster(workers):
 def memory(bench):
     bench.scan(bench.table(MILLION))
     (small, _), (large, peak) = (bench.alone(bench.table(rows)) for rows in (MILLION, 10 * MILLION))
-    yield "10 million rows: peak GB", peak, "< 1.5"
+    yield "10 million rows: peak GB", peak, "< 1"
     yield f"10 million rows against 1 ({large:.1f} s, {small:.1f} s)", large / small, "<= 11"
 
 
@@ -127,6 +129,14 @@ def embeddings(bench):
 def classes(bench):
     seconds, peak = bench.alone(bench.table(200_000, 1, classes=1000, blobs=1))
     yield f"1,000 classes: peak GB ({seconds:.1f} s)", peak, "< 2"
+    times = []
+    for count in (500, 5000):
+        matrix, labels, wrong = synthetic.in_memory(20 * count, classes=count, blobs=1, spread=1.5)
+        seconds, result = timed(partial(distnoise.scan, matrix, labels, method=bench.method), 2)
+        times.append(seconds)
+        error = abs(result.summary["estimated_noise_rate"] - wrong.mean())
+        yield f"{count:,} classes of 20 rows: error of the rate in points ({seconds:.1f} s)", 100 * error, "<= 1"
+    yield "5,000 classes against 500", times[1] / times[0], "<= 12"
 
 
 def kills(bench, runs=20):

@@ -8,10 +8,7 @@ a Parquet file with its true labels beside it as NAME.true.npy. `--real` names a
 
 import argparse
 import compileall
-import os
 import shutil
-import subprocess
-import sys
 import time
 from functools import cache
 from operator import itemgetter
@@ -23,8 +20,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 import distnoise
-from benchmarks import common, neighbour_speed, scale, shapes
+from benchmarks import common, feature_speed, neighbour_speed, scale, shapes
 from benchmarks.consortium import Consortium
+from benchmarks.timing import in_process_peer, line, python, repeats, scanned, settled, timed
 from distnoise.table.sources.files import open_files
 from distnoise.threads import in_threads, usable_cores
 
@@ -36,41 +34,6 @@ NEIGHBOUR_PEERS = {
     "cnc-nos": "imbalanced-learn, repeated edited neighbours",
     "mr-knn": "scikit-learn, neighbours",
 }
-
-
-def timed(work, times=1):
-    """(the shortest time, the result)."""
-    seconds = []
-    for _ in range(times):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
-
-def settled(work):
-    """Like `timed`. Quick work runs again, as its first run may have loaded or compiled code."""
-    first = timed(work)
-    return min(first, timed(work, 4 if first[0] < 1 else 1), key=itemgetter(0)) if first[0] < 15 else first
-
-
-def repeats(rows):
-    return 5 if rows <= 5_000 else 1
-
-
-def line(job, ours, peer, theirs, wrong=None):
-    """`ours` and `theirs` are (seconds, flags)."""
-    figures = {"job": job, "peer": peer, "s": ours[0], "peer s": theirs[0], "ratio": theirs[0] / ours[0]}
-    if wrong is not None:
-        own, other = (common.measures(wrong, flags, flags) for _, flags in (ours, theirs))
-        figures |= {"F1": own["F1"], "peer F1": other["F1"]}
-        figures |= {"mistakes": own["mistakes"], "peer mistakes": other["mistakes"]}
-    return figures
-
-
-def python(*arguments, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
 
 
 class Speed:
@@ -106,7 +69,7 @@ class Speed:
         for path in self.options.million:
             wrong = np.load(path.with_suffix(".true.npy")) != pd.read_parquet(path, columns=["label"])["label"]
             ours = self.our_process(path, 3)
-            for model in ("boosting", "lightgbm", "logistic"):
+            for model in ("boosting", "logistic"):
                 yield line(f"command, {path.name}", ours, f"cleanlab, {model}", self.peer_process(path, model), wrong)
 
     def start(self):
@@ -247,22 +210,7 @@ def read_all(path):
     return rows, opened.files[0].fingerprint
 
 
-def scanned(data, **options):
-    def flags():
-        verdicts = distnoise.scan(data, "label", **options).verdicts
-        verdicts = verdicts.compute() if hasattr(verdicts, "compute") else verdicts
-        return verdicts["is_label_issue"].sort_index(level=-1)
-
-    return settled(flags)
-
-
-def in_process_peer(frame, model):
-    return settled(
-        lambda: common.cleanlab_verdicts(common.as_matrix(frame.drop(columns="label")), frame["label"], model)[0]
-    )
-
-
-PARTS = ("million", "start", "shapes", "real", "methods", "classifiers", "interfaces", "files")
+PARTS = ("million", "start", "shapes", "real", "methods", "classifiers", "interfaces", "files", *feature_speed.PARTS)
 
 
 def main():
@@ -279,7 +227,7 @@ def main():
     warm = speed.table("small")[0].head(500)
     scanned(warm), in_process_peer(warm, "lightgbm")
     for part in options.only:
-        for figures in getattr(speed, part)():
+        for figures in feature_speed.PARTS[part](speed) if part in feature_speed.PARTS else getattr(speed, part)():
             print(
                 ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else v for k, v in figures.items()),
                 flush=True,

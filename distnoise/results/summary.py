@@ -183,7 +183,7 @@ def _over_labels(by_label: list[Summary], review: Review) -> Summary:
     ranges = [own["noise_rate_range"] or [0.0, 1.0] for own in by_label]
     if not rates:
         return {"estimated_noise_rate": None, "noise_rate_range": None}
-    return {"estimated_noise_rate": float(np.mean(rates)), "noise_rate_range": np.mean(ranges, axis=0)}
+    return {"estimated_noise_rate": np.mean(rates).round(6), "noise_rate_range": np.mean(ranges, axis=0).round(6)}
 
 
 def _about_decisions(review: Review) -> Summary:
