@@ -54,8 +54,11 @@ HEDGING_ROWS = 30
 """Against the votes, the classes' plain shares count as this many rows."""
 NEVER_NEGATIVE_FROM = 2
 """If this percentile is not negative, no negative value is expected."""
-UNPROVED_SHARE = 0.1
-"""Of the errors that the range allows beyond the estimate, the scores count this share, on the rows furthest off."""
+UNPROVED_SHARE, MOST_UNPROVED_RATE = 0.1, 0.01
+"""Of the errors that the range allows beyond the estimate, the scores count this share, on the rows furthest off.
+
+That orders the rows where nothing is proved, and must not add much to the estimate.
+"""
 UNSEEN_PER_DOUBTFUL = 1.5
 """Errors that land among the usual values look right. For each that is merely doubtful, the range allows this many."""
 NOTICEABLE_SHARE, NOTICEABLE_ROWS = 0.02, 10
@@ -189,5 +192,5 @@ def _conclude(job: Job, components: Sequence[mixture.Component], weights: Array,
     above = max(0.0, high - rate)
     unseen = UNSEEN_PER_DOUBTFUL * (1 - proved) * rate
     job.publish(Assessment(job.origin, ScoreScale(), margins=(proved, above + unseen)))
-    job.publish(MixtureJudge(weights, doubts, UNPROVED_SHARE * above, error))
+    job.publish(MixtureJudge(weights, doubts, min(UNPROVED_SHARE * above, MOST_UNPROVED_RATE), error))
     return Findings(scores_are_probabilities=True)
