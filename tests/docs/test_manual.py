@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere.
 
 Examples that need object storage, a batch system or running sites are left to tests/cluster and tests/sites.
+The walk-through runs on invented texts, and `distnoise review` is replaced by filling in the sheet.
 """
 
 import re
@@ -13,7 +14,9 @@ from typer.testing import CliRunner
 
 import distnoise
 from distnoise.cli import app
+from tests.scans import decide, read_review
 from tests.tables import noisy_table
+from tests.tickets import tickets
 from tests.votes.crowd import crowd
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +29,17 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(line):
+    arguments = shlex.split(line, comments=True)[1:]
+    if arguments[0] == "review":
+        sample = read_review(sheet := Path(arguments[1], "review.xlsx")).query("sampled == 'yes'")
+        decisions = np.where(sample["action"] == "relabel", "accept", "keep").tolist()
+        decide(sheet, dict(zip(sample["row"], decisions, strict=True)))
+    else:
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert done.exit_code in ((0, 3, 4) if "--max-noise" in arguments else (0,)), (line, done.output)
 
 
 @pytest.fixture
@@ -44,6 +58,10 @@ def names(tmp_path, monkeypatch):
     (votes := crowd(100)[0]).to_csv("votes.csv", index=False)
     songs.join(moods).to_csv("songs.csv", index=False)
     orders.to_excel("orders.xlsx", sheet_name="2024", index=False)
+    news = tickets(600)[0]
+    earlier_and_later = {"news": news[:500], "batch": news[500:], "history": orders, "today": orders[:100]}
+    for name, frame in earlier_and_later.items():
+        frame.to_csv(f"{name}.csv", index=False)
     halves = (half for array in (songs, moods) for half in np.split(array.to_numpy(), 2))
     return dict(zip(["X_train", "X_test", "Y_train", "Y_test"], halves, strict=True)) | {
         "distnoise": distnoise,
@@ -67,8 +85,7 @@ def test_examples_run(page, names):
             exec(compile(text, str(page), "exec"), names)
         for line in text.splitlines() if language == "sh" else ():
             if line.startswith("distnoise ") and not NEEDS_A_SERVICE.search(line) and not SYNOPSIS.search(line):
-                done = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
-                assert done.exit_code == 0, (line, done.output)
+                run(line)
 
 
 @each_page
@@ -79,3 +96,9 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@each_page
+def test_pictures_exist(page):
+    for picture in re.findall(r'<img src="([^"]*)"', page.read_text()):
+        assert (page.parent / picture).exists(), picture
