@@ -93,7 +93,7 @@ class CompareWithOthers(Request[Comparison], frozen=True):
             shares, strange = others / max(others.sum(), 1), np.count_nonzero(labels == UNKNOWN_CLASS)
             usual.append(np.minimum(own / max(own.sum(), 1), shares).sum() >= USUAL_MIX)
             lacks = np.any((np.bincount(labels[labels >= 0], minlength=len(own)) == 0) & (shares >= 0.1))
-            unknown.append(not (in_pool or vouched) and lacks and strange >= max(least, 0.1 * len(labels)))
+            unknown.append(not (in_pool or vouched) and bool(lacks) and bool(strange >= max(least, 0.1 * len(labels))))
             has_class[str(number)] = Flags({site: (own > 0) | vouched} if in_pool else {})
         signs = np.array(list(map(difference, self.columns, self.level_rows)), int)
         unlike = np.array([signs != 0, signs > 0, [column.name in differs for column in self.columns]], bool).T
