@@ -166,7 +166,9 @@ def _scan_own_data(
     with open_session(data, settings, reading, where) as session:
         files, settings = session.input.files, session.input.settings
         if (poll := open_poll(session.input, plan.method)) is not None:
-            plan = replace(plan, origin=plan.origin or "judged", weigh_votes=poll.weigh)
+            # An item's votes are copies of one row by design.
+            counts_copies = settings.item is None
+            plan = replace(plan, origin=plan.origin or "judged", weigh_votes=poll.weigh, counts_copies=counts_copies)
         decided, warnings = decisions_for(session.input, data, decisions, reading.storage_options, session.map_stores)
         if reading.embed is not None:
             session.embed(reading.embed, plan.progress)

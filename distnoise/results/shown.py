@@ -155,7 +155,8 @@ def range_advice(summary: Summary, has_sheet: bool) -> str:
         return f"To measure it, {decide}."
     (low, high), estimate = summary["noise_rate_range"], percent(summary["estimated_noise_rate"])
     if _is_measured(summary):
-        return f"About {estimate}, by {counted(summary['measured']['reviewed'], 'decision')}. To narrow it, {decide}."
+        decisions = counted(summary["measured"]["reviewed"], "decision")
+        return f"About {estimate}, by {decisions}. For a narrower range, a new sample waits in {where}."
     if _of_batch(summary, "unfamiliar_share") > SETTLED_ADDED:
         return f"The model cannot judge some rows; see the warning. To find out, {decide}."
     if _of_batch(summary, "calibrated"):

@@ -47,12 +47,11 @@ class VoteJudge(Judge, frozen=True):
         def describe(other: int, support: int, votes: int, is_known: int) -> str:
             if is_known:
                 return f"this item is known to be {classes[other]}"
-            if support:
-                return f"{support:,} of the item's {votes:,} votes {'is' if support == 1 else 'are'} {classes[other]}"
-            evidence = (
-                "the other columns and the annotators' records" if self.committee_facts else "the annotators' records"
-            )
-            return f"{evidence} point to {classes[other]}"
+            evidence = "the other columns and " * bool(self.committee_facts) + "the annotators' records"
+            if not support:
+                return f"{evidence} point to {classes[other]}"
+            tally = f"{support:,} of the item's {votes:,} votes {'is' if support == 1 else 'are'} {classes[other]}"
+            return tally if 2 * support > votes else f"{tally}, weighed by {evidence}"
 
         reasons = row_reasons(doubted & labelled, describe, runner_up, support, votes, known)
         columns = {

@@ -76,7 +76,7 @@ class Calibration(Fact, frozen=True):
         verdicts.columns |= {"runner_up": everything.runner_up.astype(np.int16), "lean": everything.lean}
         rows = np.flatnonzero((labels >= 0) & ~starts_with(verdicts.reasons, KNOWN + SPARED))
         if self.only_raises:
-            rows = rows[self.calibrator.wrong(everything.take(rows)) > verdicts.scores[rows].clip(REVIEW_ABOVE)]
+            rows = rows[self.calibrator.wrong(everything.take(rows)) > verdicts.scores[rows]]
         evidence = everything.take(rows)
         scores = self.calibrator.wrong(evidence)
         flagged, doubted = scores > 0.5, scores > REVIEW_ABOVE
