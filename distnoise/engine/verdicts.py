@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from distnoise.engine.messages import Spared
 from distnoise.models.kernel import Array
-from distnoise.table import values
 from distnoise.table.features.encoding import UNKNOWN_CLASS, UNLABELLED, Target
+from distnoise.table.labels.kinds import Numbers
 
 ACTIONS = ("keep", "review", "relabel", "remove")
 KEEP, REVIEW, RELABEL, REMOVE = range(len(ACTIONS))
@@ -71,6 +71,16 @@ def row_reasons(wanted: Array, describe: Callable[..., str], *columns: Array) ->
     return reasons_for(causes, wanted, lambda cause: describe(*(cause // step % size for step, size in steps)))
 
 
+def withhold_unstorable(verdicts: Verdicts, given: pa.Array, target: Target) -> None:
+    """A row cannot be given a class that its column's type cannot hold, so its reason names that class."""
+    if not isinstance(target.kind, Numbers) and (classes := typed_classes(target.classes, given.type)).null_count:
+        rows = classes.is_null().to_numpy(zero_copy_only=False)[verdicts.predicted] & (verdicts.actions != KEEP)
+        verdicts.actions[rows & (verdicts.actions == RELABEL)] = REVIEW
+        verdicts.reasons += reasons_for(
+            verdicts.predicted, rows, lambda own: f"; a column of {given.type} cannot hold {target.classes[own]}"
+        )
+
+
 def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: Target) -> dict[str, pa.Array]:
     classes = typed_classes(target.classes, given.type)
     differs = target.kind.differs(verdicts.predicted, labels, verdicts.actions != KEEP)
@@ -92,7 +102,10 @@ def verdict_columns(verdicts: Verdicts, given: pa.Array, labels: Array, target: 
 def typed_classes(classes: Sequence[str | None], dtype: pa.DataType) -> pa.Array:
     """Classes travel as text; this gives them the label column's own type again."""
     text = pa.array(classes, pa.string())
-    if values.kind_of(dtype) == "number":
-        # Another site may have a class that this one's numeric labels cannot hold.
-        text = pc.if_else(np.isnan(values.numbers(text)), None, text)
-    return pc.cast(text, dtype)
+    try:
+        return pc.cast(text, dtype)
+    except pa.ArrowException:
+        # Another site, or a saved model, may have a class that these labels' type cannot hold.
+        if len(classes) == 1:
+            return pa.nulls(1, dtype)
+        return pa.concat_arrays([typed_classes([own], dtype) for own in classes])

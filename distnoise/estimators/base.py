@@ -83,6 +83,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
 
     def _scan(self, X: Any, y: Any, groups: Any, trusted: Any, **options: Any) -> Self:
         data, labels = self._checked(X, y)
+        self._no_rows = _take(data, np.arange(0))
         if groups is not None:
             data, options["group"] = _with_column(data, groups, "groups")
         if trusted is not None:
@@ -99,10 +100,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         model = open_model(self)
         data, _ = self._checked(X, "no_validation", reset=False)
-        if hasattr(self, "feature_names_in_") and not hasattr(data, "columns"):
-            data = pd.DataFrame(data, columns=self.feature_names_in_).infer_objects()
-        elif isinstance(data, pd.DataFrame) and not hasattr(self, "feature_names_in_"):
-            data = data.to_numpy()
+        data = _like(self._no_rows, data)
         blank = pd.Series([None] * data.shape[0], getattr(data, "index", None), dtype="str")
         if model.provenance.group is not None:
             has_column = groups is None and model.provenance.group in getattr(data, "columns", ())
@@ -149,6 +147,20 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         accepted = tags.input_tags
         accepted.sparse = accepted.allow_nan = accepted.string = True
         return tags
+
+
+def _like(fitted: Any, data: Any) -> Any:
+    """The data in the kind of container that was fitted, which decides what a scan calls its columns."""
+    if is_sparse(fitted):
+        return data if is_sparse(data) else type(fitted.tocsr())(np.asarray(data))
+    if hasattr(fitted, "columns") and hasattr(data, "columns"):
+        return data
+    matrix = data.toarray() if is_sparse(data) else np.asarray(data)
+    if hasattr(fitted, "columns"):
+        return pd.DataFrame(matrix, columns=getattr(fitted, "column_names", fitted.columns)).infer_objects()
+    if fitted.dtype.kind not in "biuf":
+        return matrix.astype(object)
+    return matrix if matrix.dtype.kind in "biuf" else matrix.astype(float)
 
 
 def _with_column(data: Any, cells: Any, role: str) -> tuple[Any, str]:

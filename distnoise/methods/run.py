@@ -105,7 +105,7 @@ def _run_saved(channel: Channel, model: SavedModel, plan: Plan) -> Outcome:
     for target in model.encoding.targets:
         if plan.label_type not in (None, target.kind.name):
             raise InputError(f"The model learnt {target.column!r} with --label-type {target.kind.name}. Leave it out.")
-    jobs, comparison = agree_on_batch(channel, model.encoding, plan.date_order, plan.unlabelled)
+    jobs, comparison = agree_on_batch(channel, model, plan.date_order, plan.unlabelled)
     _say_what_is_known(jobs, replace(plan, origin=plan.origin or model.all(Assessment)[0].origin))
     findings = judge_batch(jobs, model, comparison, plan.method)
     for job in jobs:

@@ -39,7 +39,7 @@ def model_of(outcome: Outcome, summary: Summary, settings: Settings) -> SavedMod
         label_form=settings.label_form,
         group=settings.group,
         embed=summary.get("embed"),
-        has_probabilities=bool(outcome.channel.runner.probability_classes),
+        probability_classes=list(outcome.channel.runner.probability_classes),
         margin=(high - low) / 2 if outcome.review.calibration else 0.0,
     )
     return SavedModel.of(outcome.channel.facts, provenance)
@@ -73,7 +73,7 @@ def open_model(given: Any, storage_options: dict[str, Any] | None = None, out: A
 def with_model(plan: Plan, model: SavedModel, probabilities: Any, has_votes: bool) -> Plan:
     if plan.method.name != "committee" or getattr(plan.method, "learner", None) is not None or has_votes:
         raise InputError("A saved model judges by itself, so it takes no other method, learner or votes.")
-    if model.provenance.has_probabilities != (probabilities is not None):
+    if bool(model.provenance.probability_classes) != (probabilities is not None):
         advice = "with your own probabilities. Pass those of these rows too"
         raise InputError(f"The model learnt {advice if probabilities is None else 'without your own probabilities'}.")
     return replace(plan, model=model, seed=model.provenance.seed)
@@ -88,7 +88,7 @@ def as_the_model_read(model: SavedModel, settings: Settings, reading: Reading) -
     settings = msgspec.structs.replace(
         settings, group=group, label_form=form, labels=form.stored if form else settings.labels
     )
-    return settings, replace(reading, splits_labels=False)
+    return settings, replace(reading, splits_labels=False, classes=about.probability_classes or None)
 
 
 def _lacks_model(name: str, summary: Summary) -> InputError:

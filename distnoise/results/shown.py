@@ -125,7 +125,8 @@ def is_settled(summary: Summary) -> bool:
     low, high = summary["noise_rate_range"]
     if _is_measured(summary):
         return bool(high - low <= SETTLED_WIDTH and summary["measured"]["added_share"] <= SETTLED_ADDED)
-    if _of_batch(summary, "unfamiliar_share") > SETTLED_ADDED:
+    # Sites do not tell how many of their rows a model could not judge.
+    if _of_batch(summary, "unfamiliar_share") > SETTLED_ADDED or (summary.get("model") and summary["sites"]):
         return False
     if _of_batch(summary, "calibrated"):
         return bool(high - low <= SETTLED_WIDTH)

@@ -42,18 +42,8 @@ class VoteJudge(Judge, frozen=True):
         flagged, doubted = (scores > 0.5) & ~leads, scores > REVIEW_ABOVE
         predicted = np.where(labelled, np.where(doubted & ~leads, runner_up, rows.labels), self.consensus[items])
         actions = np.where(flagged & self.safe[at], RELABEL, np.where(doubted, REVIEW, KEEP))
-        support, votes, known, classes = self.support[at], self.votes[items], self.known[items], partition.classes
-
-        def describe(other: int, support: int, votes: int, is_known: int) -> str:
-            if is_known:
-                return f"this item is known to be {classes[other]}"
-            evidence = "the other columns and " * bool(self.committee_facts) + "the annotators' records"
-            if not support:
-                return f"{evidence} point to {classes[other]}"
-            tally = f"{support:,} of the item's {votes:,} votes {'is' if support == 1 else 'are'} {classes[other]}"
-            return tally if 2 * support > votes else f"{tally}, weighed by {evidence}"
-
-        reasons = row_reasons(doubted & labelled, describe, runner_up, support, votes, known)
+        support, votes, known = self.support[at], self.votes[items], self.known[items]
+        reasons = self._tallies(partition, at, doubted & labelled)
         columns = {
             CONSENSUS: self.consensus[items],
             "consensus_probability": self.probability[items],
@@ -64,10 +54,27 @@ class VoteJudge(Judge, frozen=True):
         if self.committee_facts:
             seen = as_committee_saw(partition, self.committee_facts)
             as_learnt, place = seen.for_method(rows), {name: number for number, name in enumerate(seen.classes)}
-            other = np.array([place.get(name, -1) for name in classes])[runner_up]
+            other = np.array([place.get(name, -1) for name in partition.classes])[runner_up]
             by_rule = doubted & (support == 0) & ~known & (as_learnt.labels >= 0) & (other >= 0)
             # The rules count the labels of the first column, which with several is not the one that is judged.
             if len(partition.encoding.targets) == 1:
                 reasons[by_rule] = explain(seen, as_learnt, other, by_rule, sampled=self.sampled)[by_rule]
             columns["region"] = regions(seen, as_learnt)
         return Verdicts(predicted, scores, flagged, actions, reasons, columns)
+
+    def reasons(self, partition: Partition, rows: Rows, other: Array) -> Array:
+        return self._tallies(partition, (np.searchsorted(self.ids, rows.ids), partition.target), rows.labels >= 0)
+
+    def _tallies(self, partition: Partition, at: tuple[Array, int], wanted: Array) -> Array:
+        items, classes = self.items[at[0]], partition.classes
+
+        def describe(other: int, support: int, votes: int, is_known: int) -> str:
+            if is_known:
+                return f"this item is known to be {classes[other]}"
+            evidence = "the other columns and " * bool(self.committee_facts) + "the annotators' records"
+            if not support:
+                return f"{evidence} point to {classes[other]}"
+            tally = f"{support:,} of the item's {votes:,} votes {'is' if support == 1 else 'are'} {classes[other]}"
+            return tally if 2 * support > votes else f"{tally}, weighed by {evidence}"
+
+        return row_reasons(wanted, describe, self.runner_up[at], self.support[at], self.votes[items], self.known[items])

@@ -9,6 +9,7 @@ import distnoise
 from distnoise.models.trees import boosting, explaining, growing
 distnoise.scan("trees.csv", "label")
 kernels = [own for module in (boosting, explaining, growing) for own in vars(module).values() if hasattr(own, "stats")]
+kernels = [own for own in kernels if own.stats.cache_path]
 print(sum(len(own.stats.cache_hits) for own in kernels), sum(len(own.stats.cache_misses) for own in kernels))
 """
 

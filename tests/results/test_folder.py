@@ -140,7 +140,7 @@ def test_a_swap_that_breaks_off_at_any_move_is_undone(first_scan, folder, out, m
     for fatal in range(8):  # noqa: B007
         moves = iter(range(100))
         with pytest.raises((KeyboardInterrupt, DistnoiseError)), module.scan_folder(out, []) as staged:
-            staged.finish(result.summary, result.shortlist)
+            staged.finish(result.summary, result.shortlist, result.model)
         assert contents(out) == before
 
 

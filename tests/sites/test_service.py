@@ -14,6 +14,7 @@ import distnoise
 from benchmarks.consortium import DISTNOISE
 from distnoise.engine import packing
 from distnoise.engine.replies import Sketch, add
+from distnoise.results.saving import open_model
 from distnoise.sites.guard.audit import AuditLog
 from distnoise.sites.guard.audit_view import exchanges, parts_of
 from distnoise.sites.messages import wire
@@ -122,11 +123,13 @@ def test_from_the_command_line_to_each_sites_cleaned_file(service, site_files, t
 
     scan = run("scan", "--kit", service.analyst, "--dataset", "trees", "--label", "label", "--out", tmp_path / "o")
     assert scan.returncode == 0, scan.stderr
-    assert sorted(path.name for path in (tmp_path / "o").iterdir()) == ["report.html", "summary.json"]
+    assert sorted(path.name for path in (tmp_path / "o").iterdir()) == ["model.bin", "report.html", "summary.json"]
     summary = json.loads((tmp_path / "o/summary.json").read_text())
     assert "site 'a', 'c' does not have it" in summary["ignored_columns"]["only_here"]
     assert "does not release" in summary["ignored_columns"]["note"]
-    assert not any(word in path.read_text() for word in WORDS for path in (tmp_path / "o").iterdir())
+    written = [(tmp_path / "o" / name).read_bytes() for name in ("report.html", "summary.json")]
+    written.append(packing.encode(open_model(tmp_path / "o").facts))
+    assert not any(word.encode() in content for word in WORDS for content in written)
 
     folders = {site: service.folder / site / summary["job"] for site in "abc"}
     verdicts = {site: pd.read_parquet(folder / "verdicts.parquet") for site, folder in folders.items()}
@@ -202,3 +205,14 @@ def test_restarts_of_a_site_and_the_coordinator_do_not_change_the_result(service
     assert_same_verdicts(service, summary, in_one_process(site_files, "committee"))
     replies = [own.reply for own in exchanges(AuditLog(service.folder / "b"), summary["job"])[0]]
     assert sum(isinstance(reply, Refusal) and reply.code == Code.LACKS_FACTS for reply in replies) == 1
+
+
+def test_sites_judge_with_a_saved_model_and_send_only_their_results(service, site_files, tmp_path):
+    remote(service, "committee", out=tmp_path / "learnt")
+    summary = remote(service, "committee", model=tmp_path / "learnt")
+    assert summary["model"] is not None
+    for site, path in site_files.items():
+        written = pd.read_parquet(service.folder / site / summary["job"] / "verdicts.parquet")
+        assert written["is_label_issue"].any()
+        assert written["noise_score"].equals(distnoise.scan(path, model=tmp_path / "learnt").verdicts["noise_score"])
+        assert len(exchanges(AuditLog(service.folder / site), summary["job"])[0]) == 2

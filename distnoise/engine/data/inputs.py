@@ -20,7 +20,7 @@ from distnoise.table.features.slicing import SOURCE
 from distnoise.table.formats.base import Hints
 from distnoise.table.formats.typed import as_scanned, file_schema
 from distnoise.table.labels.finding import FormFinder, about_form
-from distnoise.table.labels.forms import LabelForm, OneHot
+from distnoise.table.labels.forms import OneHot, Tags
 from distnoise.table.options import ReadOptions
 from distnoise.table.piece import in_pieces
 from distnoise.table.sources import arrow_frames, frames
@@ -45,6 +45,8 @@ class Reading:
     unlabelled: list[str] | None = None
     splits_labels: bool = False
     """Whether sets of tags and one-hot columns may be scanned as other label columns than the table has."""
+    classes: list[str] | None = None
+    """A saved model's, which are the columns of unnamed probabilities whatever classes the rows have."""
     embed: str | None = None
     """A model that gives each free text a vector."""
 
@@ -117,17 +119,17 @@ def _with_plain_labels(opened: Input, reading: Reading, workers: "Workers | None
     # Probabilities are those of the sets as classes.
     splits = reading.splits_labels and (reading.probabilities is None or len(settings.labels) > 1)
     finder = FormFinder(opened.schema, settings.labels, splits, reading.options.tag_separator, reading.unlabelled)
-    if settings.label_form is not None:  # a saved model's
-        form: LabelForm | None = settings.label_form
-    elif opened.dask is not None:
-        form = finder.in_census(opened.dask.census())
-    else:
-        form = finder.among_pieces(opened.stores[0].pieces, opening_map(workers if opened.files else None))
+    pieces, map_pieces, warnings = opened.stores[0].pieces, opening_map(workers if opened.files else None), list[str]()
+    form = settings.label_form  # a saved model's
+    if isinstance(form, Tags):
+        form, warnings = finder.like(form, opened.dask.census() if opened.dask else finder.census(pieces, map_pieces))
+    elif form is None:
+        form = finder.in_census(opened.dask.census()) if opened.dask else finder.among_pieces(pieces, map_pieces)
     if form is None:
         return opened
     settings = msgspec.structs.replace(settings, labels=form.labels, label_form=form)
     stores = [store.in_form(form) for store in opened.stores]
-    return replace(opened, stores=stores, settings=settings, warnings=opened.warnings + about_form(form))
+    return replace(opened, stores=stores, settings=settings, warnings=opened.warnings + about_form(form) + warnings)
 
 
 def _from_files(
@@ -170,6 +172,8 @@ def _with_probabilities(opened: Input, data: Any, reading: Reading) -> Input:
         raise InputError("Probabilities go with one label column. Scan the columns one at a time.")
 
     def sorted_classes() -> list[str]:
+        if reading.classes is not None:
+            return reading.classes
         if isinstance(settings.label_form, OneHot):
             return settings.label_form.stored
         if opened.dask is not None and settings.label_form is None:

@@ -26,6 +26,7 @@ from distnoise.engine.settings import PROBABILITIES
 from distnoise.engine.verdicts import (
     KNOWN,
     verdict_columns,
+    withhold_unstorable,
 )
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
@@ -141,6 +142,8 @@ def _judge_batch(
         if partition.store.decided is not None and not destination.previewed:
             undecided[carry_out_decisions(about, verdicts, labels, positions)] = False
         given = values.plain(batch[target.column])
+        given = given.cast(pa.string()) if pa.types.is_null(given.type) else given
+        withhold_unstorable(verdicts, given, target)
         several = len(settings.labels) > 1 or destination.previewed
         which = {"label": pa.repeat(target.column, len(row))} if several else {}
         tables.append(pa.table(place | which | verdict_columns(verdicts, given, labels, target)))

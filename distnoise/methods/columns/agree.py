@@ -75,6 +75,7 @@ def agree_on_columns(
     compared, comparison = _kept(found), None
     if at_sites:
         classes = [levels for _, levels in labels.values()]
+        compared += mismatches.numeric_labels(channel, targets)
         comparison = mismatches.compare_sites(channel, compared, profiles["columns"], targets, classes)
 
     def publish(stamp: str | None = None, copy_bins: tuple[int, int] | None = None) -> list[tuple[Job, Inspection]]:

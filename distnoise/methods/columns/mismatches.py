@@ -8,16 +8,18 @@ from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.job import Channel, Job
 from distnoise.engine.messages import Request
 from distnoise.engine.replies import Flags, Levels, Sketch, Sums, from_fixed, to_fixed
 from distnoise.errors import InputError, listing
-from distnoise.methods.columns.histograms import own_sketches
+from distnoise.methods.columns.histograms import own_sketches, pooled_sketches
+from distnoise.models.binning import shared_bins
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.features.encoding import UNKNOWN_CLASS, CategoryColumn, Column, NumberColumn, Target
+from distnoise.table.features.encoding import UNKNOWN_CLASS, Bins, CategoryColumn, Column, NumberColumn, Target
 from distnoise.table.features.geometry import space_of
 from distnoise.table.labels.kinds import Numbers
 
@@ -73,7 +75,9 @@ class CompareWithOthers(Request[Comparison], frozen=True):
         def difference(column: Column, rows: int) -> int:
             if isinstance(column, NumberColumn):
                 is_plain = column.kind == "number" and not (column.origins or column.logarithmic or column.as_codes)
-                return _other_unit(column, sketches[column.name], in_pool) if is_plain else 0
+                # A label that is shifted at one site hides all errors, however widely its values are spread.
+                most_within = np.inf if column.name in partition.settings.labels else MOST_WITHIN_RANGE
+                return _other_unit(column, sketches[column.name], in_pool, most_within) if is_plain else 0
             if not isinstance(column, CategoryColumn):
                 return 0
             codes = values.positions_in(values.plain(table[column.name]), values.spelling_keys(column.levels))
@@ -86,7 +90,6 @@ class CompareWithOthers(Request[Comparison], frozen=True):
         for number, (target, pooled) in enumerate(zip(self.targets, self.class_rows, strict=True)):
             labels, vouched = target.encode(table), target.column in differs
             if isinstance(target.kind, Numbers):
-                usual.append(_is_spread_as_usual(labels, target.kind))
                 unknown.append(False)
                 continue
             own, others = counted(labels, pooled)
@@ -105,14 +108,7 @@ class CompareWithOthers(Request[Comparison], frozen=True):
         }
 
 
-def _is_spread_as_usual(labels: Array, kind: Numbers) -> bool:
-    ranges = len(kind.edges) + 1
-    own = np.bincount(labels[labels >= 0], minlength=ranges)[:ranges]
-    pooled = np.bincount(np.searchsorted(kind.edges, kind.percentiles), minlength=ranges) / len(kind.percentiles)
-    return bool(own.sum() < FEWEST_ROWS or np.minimum(own / own.sum(), pooled).sum() >= USUAL_MIX)
-
-
-def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool) -> int:
+def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool, most_within: float) -> int:
     """1 if the site's numbers are plainly larger than the others', -1 if smaller, and else 0."""
     bins, rows = column.bins[0], sketch.rows.sum()
     own = np.bincount(bins.edges.searchsorted(sketch.points), sketch.rows, len(bins.rows))
@@ -124,7 +120,7 @@ def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool) -> int:
     theirs = bins.centres[others.searchsorted(others[-1] / 2)]
     within = np.diff(others, prepend=0)[(bins.centres >= low) & (bins.centres <= high)].sum() / others[-1]
     far = min(median, theirs) > 0 and max(median / theirs, theirs / median) >= UNIT_RATIO
-    return int(np.sign(median - theirs)) if far and within < MOST_WITHIN_RANGE else 0
+    return int(np.sign(median - theirs)) if far and within < most_within else 0
 
 
 class SumByClass(Request[Sums], frozen=True):
@@ -134,6 +130,17 @@ class SumByClass(Request[Sums], frozen=True):
         sample, space = partition.sample, space_of(partition.encoding, tame_tails=True)
         by_class = [space.points(sample.codes[sample.labels == label]) for label in range(partition.n_classes)]
         return Sums(np.array(list(map(len, by_class))), to_fixed([own.sum(axis=0) for own in by_class]))
+
+
+def numeric_labels(channel: Channel, targets: list[Target]) -> list[Column]:
+    """The labels that are numbers, as columns whose units can be compared."""
+    columns = [
+        NumberColumn(target.column, "number", unit=kind.unit, decimal_marks=kind.decimal_marks)
+        for target in targets
+        if isinstance(kind := target.kind, Numbers)
+    ]
+    sketches = zip(columns, pooled_sketches(channel, columns).values(), strict=True)
+    return [replace(column, bins=[Bins(0, *shared_bins(own.points, own.rows))]) for column, own in sketches]
 
 
 def compare_sites(
@@ -147,7 +154,7 @@ def compare_sites(
         codes = values.class_positions(pa.array(list(levels.rows), pa.string()), target.classes)
         return np.bincount(codes[codes >= 0], np.array(list(levels.rows.values()))[codes >= 0], len(target.classes))
 
-    rows = [sum(own.rows.values()) if isinstance(own := profiles[column.name], Levels) else 0 for column in columns]
+    rows = [sum(own.rows.values()) if isinstance(own := profiles.get(column.name), Levels) else 0 for column in columns]
     by_class = list(map(class_rows, targets, classes))
     return channel.ask(CompareWithOthers(list(channel.runner.contributing), columns, rows, targets, by_class))
 
@@ -176,14 +183,8 @@ def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Compa
         else:
             jobs[0].warn(sentence)
     for job in jobs:
-        if isinstance((target := job.encoding.targets[job.target]).kind, Numbers):
-            if odd := [site for site, own in sorted(comparison["usual_mix"].by_site.items()) if not own[0]]:
-                job.warn(
-                    f"The values of {target.column!r} at site {listing(odd)} are spread unlike the others'. "
-                    "If they are in another unit, the site's owner should convert them."
-                )
-        elif named_apart := _classes_named_apart(job, comparison, unlike):
-            found += named_apart
+        if not isinstance(job.encoding.targets[job.target].kind, Numbers):
+            found += _classes_named_apart(job, comparison, unlike)
     if found:
         raise InputError(
             f"The sites' data disagree. {' '.join(found)} The site's owner can convert the column, or map its values "

@@ -11,7 +11,7 @@ from distnoise.engine.replies import RuleCounts
 from distnoise.models.kernel import Array
 from distnoise.table.features.encoding import FIRST_LEVEL, CategoryColumn
 
-DOMINANT = 0.6
+DOMINANT = 2 / 3
 """A column with this share of the rules' gain all but decides the label, as a score fitted to it does."""
 NOTICEABLE = 0.02
 """A column with less of the gain cannot hide more than about a percent of the labels."""

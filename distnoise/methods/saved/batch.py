@@ -100,7 +100,8 @@ def _judge_label(job: Job, model: SavedModel, method: Committee) -> Findings:
             "They are marked for review, and never relabelled."
         )
     if not familiar:
-        job.warn(f"Cannot judge {column!r}: no labelled row is like those that the model learnt from.")
+        cause = "no labelled row is like those that the model learnt from" if unlike else "no row has a label"
+        job.warn(f"Cannot judge {column!r}: {cause}.")
         job.publish(judge)
         job.publish(_assessment(job, earlier))
         return Findings(judged=False, details=details)

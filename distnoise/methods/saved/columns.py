@@ -15,15 +15,18 @@ from distnoise.errors import InputError, listing
 from distnoise.methods.columns import roles
 from distnoise.methods.columns.agree import ENCODED_SAMPLE_BYTES, pooled_traits
 from distnoise.methods.columns.classes import blanks_among, merge_spellings
-from distnoise.methods.columns.requests import MAX_CLASSES, DescribeColumns, commonest_levels
-from distnoise.methods.committee.history import feature_spans
+from distnoise.methods.columns.ranges import CountNumerals
+from distnoise.methods.columns.requests import MAX_CLASSES, DescribeColumns, LabelDescription, commonest_levels
+from distnoise.methods.committee.history import History, feature_spans
+from distnoise.methods.saved.model import SavedModel
 from distnoise.models.kernel import Array
 from distnoise.table import values
-from distnoise.table.cells import DATE_FORMATS
 from distnoise.table.features.encoding import CategoryColumn, Column, Encoding, NumberColumn, Target
 from distnoise.table.labels.kinds import Numbers
+from distnoise.table.labels.numerals import decimal_marks_from
 
 NAMED_LEVELS = 20
+TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 PILED_UP, RARE_BEFORE, FEWEST_PILED = 0.5, 0.02, 20
 """A column has shifted, as to another unit, if this share of a batch lies in an outermost bin that was that rare."""
 
@@ -70,18 +73,20 @@ class CountFamiliar(Request[Counts], frozen=True):
 
 
 def agree_on_batch(
-    channel: Channel, learnt: Encoding, date_order: str | None, unlabelled: list[str] | None
+    channel: Channel, model: SavedModel, date_order: str | None, unlabelled: list[str] | None
 ) -> tuple[list[Job], Comparison]:
     """The model's encoding, for the way in which this batch spells its cells, and with its new classes at the end."""
     pooled = channel.ask(DescribeColumns())
     rows, drawn = int(pooled["rows"]) + channel.runner.unasked_rows, int(pooled["drawn"])
     if rows == 0:
         raise InputError("The table is empty: it has no rows.")
-    columns = [_as_spelt(column, pooled["columns"][column.name], date_order) for column in learnt.columns]
-    targets = [
-        _with_new_classes(channel, target, pooled["labels"][target.column]["classes"].rows, unlabelled)
-        for target in learnt.targets
+    learnt = model.encoding
+    matters = np.any([np.zeros(len(learnt.columns)), *(own.matters for own in model.all(History))], axis=0)
+    columns = [
+        _as_spelt(column, pooled["columns"][column.name], date_order, is_telling)
+        for column, is_telling in zip(learnt.columns, matters, strict=True)
     ]
+    targets = [_as_labelled(channel, own, pooled["labels"][own.column], unlabelled) for own in learnt.targets]
     encoding = msgspec.structs.replace(learnt, columns=columns, targets=targets)
     found = channel.ask(FindDifferences(encoding))
     new_levels = {
@@ -100,7 +105,7 @@ def agree_on_batch(
     return [replace(job, target=target) for target in range(len(targets))], Comparison(new_levels, shifted)
 
 
-def _as_spelt(column: Column, kinds: dict[str, Counts], date_order: str | None) -> Column:
+def _as_spelt(column: Column, kinds: dict[str, Counts], date_order: str | None, matters: bool) -> Column:
     traits = pooled_traits(kinds.values())
     is_vector = isinstance(column, NumberColumn) and column.kind == "vector"
     wanted = {f"vector {getattr(column, 'length', 0)}"} if is_vector else {"number", "text", "date"}
@@ -112,20 +117,41 @@ def _as_spelt(column: Column, kinds: dict[str, Counts], date_order: str | None) 
     if not (traits.numbers if column.kind == "number" else "date" in kinds or max(traits.dates)):
         raise InputError(f"The model learnt from {column.kind}s in the column {column.name!r}, which has none here.")
     if column.kind == "date" and max(traits.dates):
-        # A few rows may fit the day or the month first. Then they are read as the earlier ones were.
-        fits = dict(zip(DATE_FORMATS, traits.dates, strict=True)).get(column.date_format) == max(traits.dates)
-        own = (
-            column.date_format if fits and date_order is None else roles.date_format_of(column.name, traits, date_order)
-        )
+        # A day's rows often fit both orders. The user need say which only if the verdicts depend on it.
+        own = roles.date_format_of(column.name, traits, date_order or (None if matters else roles.DATE_ORDERS[0]))
         return msgspec.structs.replace(column, date_format=own)
     if column.kind == "number" and traits.unit and column.unit in ("", traits.unit):
         return msgspec.structs.replace(column, unit=traits.unit, decimal_marks=traits.decimal_marks)
     return column
 
 
+def _as_labelled(channel: Channel, target: Target, labels: LabelDescription, unlabelled: list[str] | None) -> Target:
+    if not isinstance(kind := target.kind, Numbers):
+        rows = labels["classes"].rows
+        return _with_new_classes(channel, _respelt(target, list(rows)), rows, unlabelled)
+    unit = kind.unit or pooled_traits(labels["kinds"].values()).unit
+    marks = channel.ask(CountNumerals([NumberColumn(target.column, "number", unit=unit)]))["marks"].values
+    kind = msgspec.structs.replace(kind, unit=unit, decimal_marks=decimal_marks_from(marks))
+    return msgspec.structs.replace(target, kind=kind, blanks=[*target.blanks, *(unlabelled or ())])
+
+
+def _respelt(target: Target, spellings: list[str]) -> Target:
+    """One export writes 1 where another writes 1.0 or true. A class takes the batch's spelling."""
+
+    def as_numbers(names: list[str]) -> list[float]:
+        numbers = values.numbers(pa.array(names, pa.string())).tolist()
+        return [TRUTH_VALUES.get(values.class_key(name), own) for name, own in zip(names, numbers, strict=True)]
+
+    in_batch, learnt = set(map(values.class_key, spellings)), as_numbers(target.classes)
+    by_number = dict(zip(as_numbers(spellings), spellings, strict=True))
+    classes = [
+        by_number.get(number, name) if values.class_key(name) not in in_batch and learnt.count(number) == 1 else name
+        for name, number in zip(target.classes, learnt, strict=True)
+    ]
+    return msgspec.structs.replace(target, classes=classes)
+
+
 def _with_new_classes(channel: Channel, target: Target, rows: dict[str, int], unlabelled: list[str] | None) -> Target:
-    if isinstance(target.kind, Numbers):
-        return msgspec.structs.replace(target, blanks=[*target.blanks, *(unlabelled or ())])
     known = [*target.classes, *target.blanks]
     unknown = values.class_positions(pa.array(list(rows), pa.string()), known) < 0
     spellings = [name for name, is_unknown in zip(rows, unknown, strict=True) if is_unknown]

@@ -61,8 +61,9 @@ class Unlike(Familiarity, frozen=True):
         unlike = (causes != FAMILIAR) & (labels >= 0)
         verdicts.columns["is_unfamiliar"] = causes != FAMILIAR
         verdicts.flagged[unlike], verdicts.actions[unlike] = False, REVIEW
-        # Halved, the score still orders these rows, and flags none.
-        verdicts.scores[unlike] /= 2
+        verdicts.scores[unlike] = 0
+        # A new class may be a mistyped one, so there the prediction helps.
+        verdicts.predicted[unlike & (causes != _NEW_CLASS)] = labels[unlike & (causes != _NEW_CLASS)]
         verdicts.reasons[unlike] = reasons_for(causes, unlike, describe)[unlike]
 
 

@@ -34,7 +34,7 @@ class Provenance(Fact, frozen=True):
     label_form: LabelForm | None = None
     group: str | None = None
     embed: str | None = None
-    has_probabilities: bool = False
+    probability_classes: list[str] = msgspec.field(default_factory=list)
     margin: float = 0.0
     """If decisions calibrated the scan: how far its noise rate may be off."""
 
@@ -75,7 +75,10 @@ class SavedModel:
         if lacking := [name for name, found in names.items() if found is None]:
             unused = [name for name in features if name not in names.values()]
             hint = f" {nearest(lacking[0], unused)}" if unused else ""
-            raise InputError(f"The model needs the column {listing(lacking)}, which {table} lacks or leaves out.{hint}")
+            raise InputError(
+                f"The model needs the column {listing(lacking)}, which {table} lacks, "
+                f"or which an option such as --ignore or --by takes away.{hint}"
+            )
         meant = [column_meant(target.column, labels) for target in old.targets]
         if len(labels) != len(meant) or (len(meant) > 1 and None in meant):
             raise InputError(f"The model is for the label {listing(self.label_columns)}. Leave --label out.")

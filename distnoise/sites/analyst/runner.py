@@ -49,6 +49,7 @@ from distnoise.sites.messages.protocol import (
     Terms,
 )
 from distnoise.sites.spelling import jobs_names
+from distnoise.table.labels.forms import OneHot, Tags
 from distnoise.version import __version__
 
 
@@ -249,6 +250,8 @@ def run_across(runner: SitesRunner, plan: Plan, warnings: Sequence[str] = ()) ->
     # With a saved model nothing has to be pooled, and each site finds its own level of noise.
     if plan.model is None:
         warnings += standings.about_roles(runner.cards, contributors(runner.cards))
+    elif isinstance(plan.model.provenance.label_form, Tags | OneHot):
+        raise InputError("Sites cannot use a model of tags or one-hot labels. Each owner can, in a scan of their own.")
     if plan.model is not None or not runner.contributing:
         told = runner.scan_alone(plan, warnings)
         return standings.without_totals(runner, runner.job, plan, schema, runner.cards, told, warnings), None

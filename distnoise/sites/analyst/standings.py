@@ -87,6 +87,11 @@ def without_totals(
             f"These figures leave out site {listing(silent)}, which is too small to tell its result or could not "
             "judge its rows. Each site's own report has its result.",
         ]
+    if plan.model is not None:
+        warnings = [
+            *warnings,
+            "Only a site's own report names its new classes and unfamiliar rows. They widen its range.",
+        ]
     channel = Channel(runner, plan.seed, warnings=warnings)
     encoding = Encoding([], [Target(label, []) for label in labels.names])
     job = Job(

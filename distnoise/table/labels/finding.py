@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -60,8 +61,30 @@ class FormFinder:
         if not self._may_have_form(census):
             return None
         if census.total() < sum(piece.rows for piece in pieces):
-            census = sum(map_pieces(partial(_census, self.labels, None), pieces), Census())
+            census = self.census(pieces, map_pieces)
         return self.in_census(census)
+
+    def like(self, learnt: Tags, census: Census) -> tuple[Tags, list[str]]:
+        """A saved model's tags as this table separates them, and warnings."""
+        cells = {cell: rows for (cell,), rows in census.items() if cell is not None}
+
+        def unknown(separator: str) -> dict[str, int]:
+            known, found = {"", *learnt.keys, *learnt.blanks}, Counter[str]()
+            for cell, rows in cells.items():
+                found.update(
+                    {item.name: rows for item in items_in(cell, separator) if class_key(item.name) not in known}
+                )
+            return found
+
+        separators = [self.tag_separator] if self.tag_separator else [learnt.separator, *SEPARATORS]
+        separator = min(separators, key=lambda own: sum(unknown(own).values()))
+        if 2 * sum((new := unknown(separator)).values()) > census.total() > FEWEST_TAGGED_ROWS:
+            raise InputError(f"Most rows have tags that the model does not know: {listing(new)}. Scan them without it.")
+        warning = f"The model does not know the tag {listing(new)}, so the rows that have it were not judged."
+        return msgspec.structs.replace(learnt, separator=separator, only_known=True), [warning] * bool(new)
+
+    def census(self, pieces: Sequence[Piece], map_pieces: Callable[..., Iterable[Any]]) -> Census:
+        return sum(map_pieces(partial(_census, self.labels, None), pieces), Census())
 
     def _may_have_form(self, census: Census) -> bool:
         if len(self.labels) > 1:

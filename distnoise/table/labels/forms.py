@@ -141,6 +141,8 @@ class Tags(Form, frozen=True):
     """The keys of the marks for no label."""
     unscanned: int = 0
     """How many other tags there are."""
+    only_known: bool = False
+    """For a saved model: a row with any other tag counts as unlabelled, since that tag may stand for a known one."""
 
     @property
     def label_type(self) -> pa.DataType:
@@ -151,7 +153,8 @@ class Tags(Form, frozen=True):
 
     def meaning(self, cells: Cells) -> tuple[Any, ...]:
         has = {class_key(item.name) for item in items_in(cells[0], self.separator)}
-        return tuple(None if self._is_blank(cells[0]) else int(key in has) for key in self.keys)
+        is_unlabelled = self._is_blank(cells[0]) or (self.only_known and not has.issubset(self.keys))
+        return tuple(None if is_unlabelled else int(key in has) for key in self.keys)
 
     def writer(self, census: Census) -> Writer:
         rarest_first = [cell for (cell,), _ in reversed(census.most_common()) if not self._is_blank(cell)]

@@ -60,13 +60,27 @@ def in_kind_of(data: Any, table: pa.Table) -> Any:
     """The table as the kind of frame that `data` is. Where that kind is unknown, it stays a table."""
     library = _library(data)
     if library == "polars":
-        frame = sys.modules["polars"].DataFrame(table)
+        frame = _polars_frame(table)
         return frame.lazy() if type(data).__name__ == "LazyFrame" else frame
     if library == "duckdb":
         return sys.modules["duckdb"].from_arrow(table)
     if library == "datasets":
         return type(data)(table, info=data.info.copy(), split=data.split).with_format(**_format_of(data))
     return table.combine_chunks().to_batches()[0] if isinstance(data, pa.RecordBatch) and len(table) else table
+
+
+def _polars_frame(table: pa.Table) -> Any:
+    """Polars keeps an Enum's values in the field's metadata, and would turn any other value into null."""
+    polars = sys.modules["polars"]
+    frame = polars.DataFrame(table)
+    for name, dtype in frame.schema.items():
+        if isinstance(dtype, polars.Enum) and frame[name].null_count() > table[name].null_count:
+            cells = polars.Series(name, table[name].to_pylist(), polars.String)
+            widened = polars.Enum(
+                [*dict.fromkeys([*dtype.categories, *cells.drop_nulls().unique(maintain_order=True)])]
+            )
+            frame = frame.with_columns(cells.cast(widened))
+    return frame
 
 
 def _format_of(dataset: Any) -> dict[str, Any]:

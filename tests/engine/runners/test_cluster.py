@@ -101,7 +101,8 @@ def test_three_workers_write_the_same_folder(client, folder, expected, method, t
     if method == "partitioning":
         here = scan(folder, method, out=tmp_path / "here")
         assert there.shortlist.equals(here.shortlist)
-        assert there.summary | {"job": ""} == here.summary | {"job": ""}
+        own = {"job": "", "sheet_digest": ""}
+    assert there.summary | own == here.summary | own
 
 
 @pytest.mark.parametrize("kind", ["files", "dask", "persisted", "from_pandas", "pandas"])
@@ -198,7 +199,7 @@ def test_workers_read_and_write_object_storage(client, folder, expected, s3_opti
     result = scan("s3://lake/trees", client=client, out="s3://lake/scan/", storage_options=s3_options)
     assert_frame_equal(result.verdicts, expected["partitioning"], check_exact=True)
     s3.invalidate_cache()
-    assert len(s3.ls("lake/scan")) == 6
+    assert len(s3.ls("lake/scan")) == 5
     with pytest.raises(DistnoiseError) as caught:
         scan("s3://lake/trees", client=client, out="s3://no-such-bucket/scan", storage_options=s3_options)
     assert not s3.exists("no-such-bucket")

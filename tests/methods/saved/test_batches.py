@@ -281,3 +281,82 @@ def test_the_filter_predicts_whole_numbers_and_leaves_room_for_tiny_classes():
     assert fitted.classes_.tolist() == [0, 5, 7, 10]
     assert not fitted.predict_proba(X[:50])[:, 2].any()
     assert np.mean(fitted.predict(X) == y) > 0.97
+
+
+def test_dates_that_fit_both_orders_are_asked_about_where_they_decide():
+    months = HISTORY["label"].map({"ash": 1, "birch": 2, "cedar": 3}) + HISTORY.index % 4 * 3
+    history = HISTORY[["shade", "label"]].assign(day=[f"{1 + i % 27:02}/{m:02}/2025" for i, m in enumerate(months)])
+    learnt, batch = distnoise.scan(history, "label"), history[history.index % 27 < 12]
+    with pytest.raises(InputError, match="--date-order"):
+        distnoise.scan(batch, model=learnt)
+    assert distnoise.scan(batch, model=learnt, date_order="day-first").summary["flagged"] == 0
+
+
+@pytest.mark.parametrize("spelling", [bool, float, lambda own: f"{own}.0"])
+def test_a_class_is_known_however_it_is_saved(spelling):
+    history, batch = (own.assign(label=(own["label"] == "ash") * 1) for own in (HISTORY, BATCH))
+    learnt = distnoise.scan(history, "label")
+    expected, found = (
+        distnoise.scan(own, model=learnt) for own in (batch, batch.assign(label=batch["label"].map(spelling)))
+    )
+    assert found.verdicts["action"].equals(expected.verdicts["action"])
+    assert distnoise.apply(found)["label"].equals(distnoise.apply(expected)["label"].map(spelling))
+
+
+@pytest.mark.parametrize("kind", [int, bool])
+def test_a_class_that_the_column_cannot_hold_is_named_and_only_reviewed(kind):
+    names = {"ash": "0", "birch": "1", "cedar": "other"}
+    learnt = distnoise.scan(HISTORY.assign(label=HISTORY["label"].map(names)), "label")
+    batch = BATCH.query("label != 'cedar'").assign(label=lambda own: (own["label"] == "birch").astype(kind))
+    verdicts = distnoise.scan(batch, model=learnt).verdicts[CLEAN["label"][batch.index] == "cedar"]
+    assert set(verdicts["action"]) == {"review"}
+    assert verdicts["reason"].str.endswith("cannot hold other").all()
+
+
+def test_rows_without_labels_get_predictions(learnt):
+    result = distnoise.scan(CLEAN.assign(label=None), model=learnt)
+    assert np.mean(result.verdicts["predicted_label"] == CLEAN["label"]) > 0.97
+    assert result.summary["noise_rate_range"] is None
+
+
+def test_an_enum_is_widened_for_a_class_that_it_lacks(learnt):
+    import polars as pl
+
+    batch = BATCH.query("label != 'cedar'")
+    frame = pl.from_pandas(batch).with_columns(pl.col("label").cast(pl.Enum(["ash", "birch"])))
+    cleaned = distnoise.apply(distnoise.scan(frame, model=learnt), accept="flagged")["label"]
+    assert np.mean(cleaned.to_numpy() == CLEAN["label"][batch.index]) > 0.97
+
+
+def test_a_row_with_a_new_tag_is_left_alone():
+    def tagged(frame, separator):
+        return frame.assign(label=frame["label"] + np.where(frame["shade"] > 0.5, f"{separator}shaded", ""))
+
+    learnt, batch = distnoise.scan(tagged(HISTORY, ";"), "label"), tagged(CLEAN, "|")
+    batch.loc[:11, "label"] = "oak"
+    result = distnoise.scan(batch, model=learnt)
+    assert any("does not know the tag 'oak'" in own for own in result.summary["warnings"])
+    assert (distnoise.apply(result)["label"] != batch["label"]).sum() <= 1
+
+
+def test_a_batchs_numbers_are_read_with_its_own_marks():
+    def priced(frame):
+        return frame.assign(label=(frame["girth"] * 12 + frame["height"] + frame["shade"] * 20).round(2))
+
+    learnt, batch = distnoise.scan(priced(HISTORY), "label"), priced(CLEAN)
+    spelt = batch["label"].map("{:,.0f} €".format).str.replace(",", ".")
+    assert distnoise.scan(batch.assign(label=spelt), model=learnt).summary["flagged"] <= 2
+    assert (
+        "unit changed" in distnoise.scan(batch.assign(label=batch["label"] * 100), model=learnt).summary["warnings"][-1]
+    )
+
+
+def test_the_filter_predicts_from_any_container_and_with_probabilities():
+    from scipy import sparse
+
+    X, y = HISTORY.drop(columns=["label", "soil"]), HISTORY["label"]
+    containers = [X, X.to_numpy(), sparse.csr_matrix(X)]
+    for fitted in (distnoise.CommitteeFilter().fit(own, y) for own in containers[1:]):
+        assert fitted.predict_proba(containers[1]) == pytest.approx(fitted.predict_proba(containers[2]))
+    brought = distnoise.CommitteeFilter().fit(X, y).predict_proba(X)
+    assert np.mean(distnoise.CommitteeFilter().fit(X, y, pred_probs=brought).predict(X, pred_probs=brought) == y) > 0.97

@@ -172,6 +172,8 @@ def judge_ordered_batch(job: Job, model: SavedModel) -> Findings:
     (judge,) = model.all(MixtureJudge, job.target)
     job.publish(msgspec.structs.replace(placing, share=float(FITTED_ROWS / job.class_counts.sum())))
     weights = mixture.at_own_level(explanations.components, judge.weights, partial(_pooled_products, job))
+    if weights @ mixture.doubts_of(explanations.components, weights, "judged") > 1 / 2:
+        job.warn(f"Most values of {job.encoding.targets[job.target].column!r} look wrong. Has its unit changed?")
     return _conclude(job, explanations.components, weights, judge.error)
 
 

@@ -146,10 +146,13 @@ def test_sites_find_wrong_numbers_and_release_no_value(tmp_path):
     assert not any(str(value).encode() in released[0] for value in frame["label"][:300])
 
 
-def test_a_site_in_another_unit_is_named():
+@pytest.mark.parametrize("factor", [2.2, 100])
+def test_a_site_in_another_unit_stops_the_job(factor):
     frame = true_houses(900)
-    sites = {"a": frame[:300], "b": frame[300:600], "c": frame[600:].assign(label=frame["label"] * 100)}
-    assert "at site 'c' are spread unlike" in scan(sites, "label").summary["warnings"][0]
+    sites = {"a": frame[:300], "b": frame[300:600], "c": frame[600:].assign(label=frame["label"] * factor)}
+    with pytest.raises(distnoise.InputError, match="'label', site 'c' has numbers of another size"):
+        scan(sites, "label")
+    assert scan(sites, "label", policy={"c": distnoise.Policy(differs=["label"])}).summary["judged"]
 
 
 @pytest.mark.parametrize(
