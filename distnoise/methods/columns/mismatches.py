@@ -27,6 +27,7 @@ FEWEST_ROWS = 20
 """With fewer on either side, nothing is plain."""
 UNIT_RATIO = 1.8
 """The least ratio of medians that suggests another unit. A kilogram is 2.2 pounds."""
+AROUND_MEDIAN = (0.45, 0.55)
 MOST_WITHIN_RANGE = 0.4
 """Of the other sites' numbers. Under a half, so that of three equal sites only the odd one is unlike the rest."""
 FEWEST_VALUES = 8
@@ -117,7 +118,8 @@ def _other_unit(column: NumberColumn, sketch: Sketch, in_pool: bool, most_within
     if min(rows, others[-1]) < FEWEST_ROWS or len(sketch.points) < min(FEWEST_VALUES, rows // FEWEST_ROWS + 2):
         return 0
     low, median, high = sketch.points[np.cumsum(sketch.rows).searchsorted(np.multiply([0.02, 0.5, 0.98], rows))]
-    theirs = bins.centres[others.searchsorted(others[-1] / 2)]
+    # Where half of the others' rows are in another unit, their median may lie in either half.
+    theirs = np.clip(median, *bins.centres[others.searchsorted(np.multiply(AROUND_MEDIAN, others[-1]))])
     within = np.diff(others, prepend=0)[(bins.centres >= low) & (bins.centres <= high)].sum() / others[-1]
     far = min(median, theirs) > 0 and max(median / theirs, theirs / median) >= UNIT_RATIO
     return int(np.sign(median - theirs)) if far and within < most_within else 0
