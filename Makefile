@@ -23,7 +23,7 @@ test-oldest: .venv-oldest/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
 	touch $@
 
 # Every runtime dependency at the lowest version that pyproject.toml admits.
