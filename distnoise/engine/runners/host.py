@@ -73,9 +73,12 @@ class Host:
     ) -> Delivery:
         """Judge every row of these pieces, and write or keep the verdicts."""
 
-        def deliver_one(part: StorePart) -> Delivery:
-            store, piece = part
-            partition = self._partition(store, 0, len(pieces))
+        last_wave = len(pieces) % self.threads
+
+        def deliver_one(number: int) -> Delivery:
+            store, piece = pieces[number]
+            # The last pieces are fewer than the threads, so each gets several.
+            partition = self._partition(store, 0, last_wave if number >= len(pieces) - last_wave else self.threads)
             delivery = deliver_piece(partition, piece, destination, on_rows)
             if not store.learns:
                 # A judge may have read this store's sample, and there can be any number of such stores.
@@ -83,7 +86,8 @@ class Host:
             return delivery
 
         with one_native_thread():
-            return reduce(Delivery.plus, in_threads(deliver_one, pieces, min(self.threads, len(pieces))))
+            deliveries = in_threads(deliver_one, range(len(pieces)), min(self.threads, len(pieces)))
+            return reduce(Delivery.plus, deliveries)
 
     def _partition(self, store: Store, shard: int, among: int) -> Partition:
         share = max(1, self.threads // among)

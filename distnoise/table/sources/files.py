@@ -24,7 +24,7 @@ from distnoise.table.values import plain_type
 from distnoise.threads import Later, usable_cores
 
 KEPT_BYTES = 300_000_000
-"""Files that decode to no more than this in all are decoded only once."""
+"""Text files that parse to no more than this in all are parsed only once."""
 _AS_FOUND = ReadOptions()
 
 
@@ -36,30 +36,14 @@ class _Contents:
     schema: pa.Schema
     constants: dict[str, Any]
     """The columns that are not read from the file: the values of its folders, or None."""
-    kept_bytes_a_row: float = 0
-    """Rows up to this size are kept when a sample is drawn from them, so that judging need not decode them again."""
 
 
 @dataclass(frozen=True)
 class FilePiece(Piece):
     span: Span
     contents: _Contents = field(repr=False)
-    kept: list[pa.Table] = field(default_factory=list, repr=False, compare=False)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        if self.kept:
-            yield from (table if columns is None else table.select(columns) for table in self.kept)
-            return
-        is_whole = columns is not None and list(columns) == self.contents.schema.names
-        tables: list[pa.Table] = []
-        room = self.contents.kept_bytes_a_row * self.rows * is_whole
-        for table in self._decoded(columns):
-            room -= table.get_total_buffer_size()
-            tables = [*tables, table] if room > 0 else []
-            yield table
-        self.kept[:] = tables
-
-    def _decoded(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         schema, constants = self.contents.schema, self.contents.constants
         wanted = schema if columns is None else pa.schema(map(schema.field, columns))
         stored = {column.name: column for column in wanted if column.name not in constants}
@@ -168,11 +152,10 @@ def open_files(
     schema = unified_schema(indexes, folders.schema, hints)
     folders = pa.table({name: _typed_like(folders[name], schema.field(name)) for name in folders.column_names})
     files, unread = [], {column.name for column in schema if column.type == UNREAD}
-    kept_bytes_a_row = read_here * KEPT_BYTES / sum(span.rows for index in indexes for span in index.spans)
     for position, (file, index) in enumerate(zip(found, indexes, strict=True)):
         in_folders = {name: folders[name][position].as_py() for name in file.folder_cells}
         constants = {name: in_folders.get(name) for name in set(schema.names).difference(index.schema.names)}
-        contents = _Contents(index.reader, schema, constants | dict.fromkeys(unread), kept_bytes_a_row)
+        contents = _Contents(index.reader, schema, constants | dict.fromkeys(unread))
         rows, spans = sum(span.rows for span in index.spans), tuple(index.spans)
         files.append(
             InputFile(file.source, file.url, rows, index.fingerprint, spans, contents, in_folders, file.delta_table)
