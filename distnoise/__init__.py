@@ -1,4 +1,4 @@
-"""Find and fix wrong class labels."""
+"""Find and fix wrong labels."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

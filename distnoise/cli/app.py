@@ -7,7 +7,7 @@ import typer
 from distnoise.version import __version__
 
 app = typer.Typer(
-    help="Find and fix wrong class labels in tables.",
+    help="Find and fix wrong labels in tables.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

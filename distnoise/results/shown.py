@@ -128,6 +128,8 @@ def is_settled(summary: Summary) -> bool:
     # Sites do not tell how many of their rows a model could not judge.
     if _of_batch(summary, "unfamiliar_share") > SETTLED_ADDED or (summary.get("model") and summary["sites"]):
         return False
+    if _of_batch(summary, "noisier_than_decided"):
+        return False
     if _of_batch(summary, "calibrated"):
         return bool(high - low <= SETTLED_WIDTH)
     return summary["label_origin"] is not None and not hiding_columns(summary)

@@ -122,6 +122,7 @@ def _judge_label(job: Job, model: SavedModel, method: Committee) -> Findings:
         noise_range = NoiseRange(0.0, 1.0, if_random=noise.level, margin=margin)
     else:
         if model.all(Calibration):
+            details["noisier_than_decided"] = True
             job.warn("This batch is noisier than the rows whose decisions calibrated the model. Decide its own sample.")
         judge = msgspec.structs.replace(judge, noise=noise.weighted)
         noise_range = _assess(seen, judge, noise, earlier, history.true_shares)

@@ -163,6 +163,7 @@ def test_decisions_on_clean_history_do_not_hide_a_noisy_batch(tmp_path):
     result = distnoise.scan(BATCH, model=decided(HISTORY, HISTORY["label"], tmp_path / "scan"))
     assert f1(result.verdicts["is_label_issue"], WRONG) > 0.9
     assert not result.summary["details"]["calibrated"]
+    assert not is_settled(result.summary | {"label_origin": "judged"})
 
 
 def test_observed_outcomes_stay_as_they_are():
