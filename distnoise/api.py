@@ -236,7 +236,7 @@ def _is_names(label: Any, data: Any) -> bool:
 
 
 def _names(names: Any, data: Any) -> list[str]:
-    if isinstance(names, tuple) and names in getattr(data, "columns", ()):
+    if isinstance(names, tuple) and names and names in getattr(data, "columns", ()):
         return [str(names)]
     several = isinstance(names, list | tuple | set) or getattr(names, "ndim", 0) == 1
     return list(dict.fromkeys(map(str, names if several else [] if names is None else [names])))

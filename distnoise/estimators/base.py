@@ -83,7 +83,7 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
 
     def _scan(self, X: Any, y: Any, groups: Any, trusted: Any, **options: Any) -> Self:
         data, labels = self._checked(X, y)
-        self._no_rows = _take(data, np.arange(0))
+        self._no_rows = data.schema.empty_table() if isinstance(data, pa.Table) else _take(data, np.arange(0))
         if groups is not None:
             data, options["group"] = _with_column(data, groups, "groups")
         if trusted is not None:

@@ -102,7 +102,7 @@ def test_three_workers_write_the_same_folder(client, folder, expected, method, t
         here = scan(folder, method, out=tmp_path / "here")
         assert there.shortlist.equals(here.shortlist)
         own = {"job": "", "sheet_digest": ""}
-    assert there.summary | own == here.summary | own
+        assert there.summary | own == here.summary | own
 
 
 @pytest.mark.parametrize("kind", ["files", "dask", "persisted", "from_pandas", "pandas"])
