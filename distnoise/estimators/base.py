@@ -63,12 +63,13 @@ class LabelFilter(BaseEstimator):  # type: ignore[misc]
         return self.set_fit_request(**requests)
 
     def get_metadata_routing(self) -> Any:
-        """imbalanced-learn's pipeline calls `fit_resample` in place of `fit`, so that asks for what `fit` does."""
+        """imbalanced-learn's pipeline calls `fit_resample` in place of `fit`, so each asks for what the other does."""
         routing = super().get_metadata_routing()
         if resample := getattr(routing, "fit_resample", None):
-            for name, alias in routing.fit.requests.items():
-                if resample.requests.get(name) is None:
-                    resample.add_request(param=name, alias=alias)
+            for one, other in ((routing.fit, resample), (resample, routing.fit)):
+                for name, alias in one.requests.items():
+                    if other.requests.get(name) is None:
+                        other.add_request(param=name, alias=alias)
         return routing
 
     def _resample(self, X: Any, y: Any, **fit_parameters: Any) -> tuple[Any, Any]:

@@ -158,7 +158,9 @@ def _cell_hashes(cells: pa.Array) -> Array:
     if kind == "vector":
         numbers = values.numbers(cells.flatten()).astype(np.float64)
         return _cell_hashes(pa.array(np.bincount(cells.value_parent_indices(), np.nan_to_num(numbers), len(cells))))
-    numbers = np.full(len(cells), np.nan) if kind == "date" else values.numbers(cells).astype(np.float64)
+    # Parquet stores whole seconds as milliseconds, which are spelt differently.
+    cells = cells.cast(pa.time64("ns")) if pa.types.is_time(cells.type) else cells
+    numbers = values.date_parts(cells, "")[:, 0] if kind == "date" else values.numbers(cells).astype(np.float64)
     hashes: Array = pd.util.hash_array(numbers)
     if (worded := np.isnan(numbers)).any():
         text = values.texts(cells.filter(worded)).fill_null("")

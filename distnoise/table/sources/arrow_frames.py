@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from distnoise.errors import InputError, listing
 from distnoise.models.kernel import Array
-from distnoise.table import values
 from distnoise.table.storage.stored_file import failures_named
 
 _LIBRARIES = ("polars", "duckdb", "datasets")
@@ -73,16 +72,10 @@ def in_kind_of(data: Any, table: pa.Table) -> Any:
 def _polars_frame(table: pa.Table) -> Any:
     """Polars keeps an Enum's values in the field's metadata, and would turn any other value into null."""
     polars = sys.modules["polars"]
-    # In pyarrow 19, a view of short texts lacks a buffer, and handing it over ends the process.
-    texts = [field for field in table.schema if values.plain_type(field.type) == pa.string_view()]
-    for field in texts:
-        cells = values.as_type(table[field.name], pa.large_string())
-        cells = cells.dictionary_encode() if pa.types.is_dictionary(field.type) else cells
-        table = table.set_column(table.schema.get_field_index(field.name), field.with_type(cells.type), cells)
     frame = polars.DataFrame(table)
     for name, dtype in frame.schema.items():
         if isinstance(dtype, polars.Enum) and frame[name].null_count() > table[name].null_count:
-            cells = polars.Series(name, table[name].cast(pa.large_string()))
+            cells = polars.Series(name, table[name].to_pylist(), polars.String)
             widened = polars.Enum(
                 [*dict.fromkeys([*dtype.categories, *cells.drop_nulls().unique(maintain_order=True)])]
             )

@@ -9,6 +9,7 @@ from distnoise.sites.guard.snapshot import contribution_of
 from distnoise.sites.owner.offer import Offer
 
 FRAME = patients(200, 0)[0].assign(vector=[[row, 1.5] for row in range(200)], day=pd.Timestamp("2024-01-01"))
+FRAME = FRAME.astype({"day": "datetime64[s]"})
 
 
 def contributed(frame, folder, decisions=(), **settings):
@@ -31,7 +32,7 @@ def test_a_few_changes_leave_the_rows_as_they_were(changed, people, tmp_path):
     _, before = contributed(FRAME, tmp_path)
     given, rows = contributed(changed, tmp_path)
     assert (given.snapshot, given.changed) == (0, people)
-    pd.testing.assert_frame_equal(rows, before, check_like=True)
+    pd.testing.assert_frame_equal(rows.astype({"day": "datetime64[s]"}), before, check_like=True)
 
 
 def test_corrections_count_as_changes_and_an_old_snapshot_is_deleted(tmp_path):
