@@ -40,3 +40,7 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 def listing(names: Iterable[str], most: int = 12) -> str:
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

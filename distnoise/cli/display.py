@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from distnoise.cli.text import printable, say, warn
 from distnoise.engine.job import Progress, no_progress
+from distnoise.errors import shortened
 from distnoise.results.result import ScanResult
 from distnoise.results.shown import (
     as_texts,
@@ -23,7 +24,6 @@ from distnoise.results.shown import (
     noisiest_labels,
     percent,
     range_advice,
-    shortened,
     suspects,
 )
 from distnoise.results.summary import Summary

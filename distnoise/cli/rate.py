@@ -8,6 +8,7 @@ import typer
 from distnoise.cli import options as o
 from distnoise.cli.app import app
 from distnoise.cli.text import say
+from distnoise.errors import shortened
 
 SHOWN_ENTRIES = 30
 
@@ -36,7 +37,7 @@ def rate(shared: o.ScanOptions) -> None:
 
 def _show(summary: dict[str, Any]) -> None:
     from distnoise.cli.display import show_notes
-    from distnoise.results.shown import counted, percent, shortened
+    from distnoise.results.shown import counted, percent
 
     def shown(rate: float | None) -> str:
         return "unknown" if rate is None else percent(rate)

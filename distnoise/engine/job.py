@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import numpy as np
 
+from distnoise.engine.data.slices import SlicedBy
 from distnoise.engine.messages import Fact, LearntClasses, Request
 from distnoise.engine.replies import Reply
 from distnoise.engine.runners.base import Runner
 from distnoise.models import hashing
 from distnoise.models.kernel import Array
-from distnoise.table.features.encoding import Encoding
+from distnoise.table.features.encoding import Encoding, Target
+from distnoise.table.features.slicing import Slicing
 
 Progress = Callable[[str, float | None], None]
 """Called with the stage, and with the share of it that is done where that is known."""
@@ -87,6 +89,16 @@ class Job(Channel):
         return replace(self, learnt=classes, partitions=partitions, class_counts=self.class_counts[classes])
 
     @property
+    def label(self) -> Target:
+        """The label column that this job is about."""
+        return self.encoding.targets[self.target]
+
+    @property
+    def slicings(self) -> list[Slicing]:
+        """One for each `--by` column."""
+        return [fact.slicing for fact in self.facts if isinstance(fact, SlicedBy)]
+
+    @property
     def classes(self) -> list[str]:
-        names = self.encoding.targets[self.target].classes
+        names = self.label.classes
         return names if self.learnt is None else [names[number] for number in self.learnt]

@@ -90,6 +90,6 @@ class Undecided(Judge, frozen=True):
 
 
 def cannot_judge(job: Job, cause: str) -> Findings:
-    job.warn(f"Cannot judge {job.encoding.targets[job.target].column!r}: {cause}.")
+    job.warn(f"Cannot judge {job.label.column!r}: {cause}.")
     job.publish(Undecided(f"cannot judge: {cause}", int(np.argmax(job.class_counts))))
     return Findings(judged=False)

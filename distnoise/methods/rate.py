@@ -114,7 +114,7 @@ def measure_agreement(job: Job, method: str, k: int, among: int = 1) -> Neighbou
 
 def describe_rate(job: Job, agreement: NeighbourAgreement) -> dict[str, Any]:
     """Warn of overlap, and return the details for the summary."""
-    column, where_clear = job.encoding.targets[job.target].column, agreement.where_clear()[0]
+    column, where_clear = job.label.column, agreement.where_clear()[0]
     if not agreement.above_chance:
         job.warn(f"The rate for {column!r} measures overlap between the classes, not noise: {NEIGHBOURS_DISAGREE}.")
     elif agreement.overlap:

@@ -129,7 +129,7 @@ def _say_what_is_known(jobs: list[Job], plan: Plan) -> None:
     # Someone had to read a text or look at a picture to label it, so a right answer exists. Not so for a price.
     items = any(isinstance(own, TextColumn) or getattr(own, "kind", "") == "vector" for own in jobs[0].encoding.columns)
     for job in jobs:
-        is_judged = items and not isinstance(job.encoding.targets[job.target].kind, Numbers)
+        is_judged = items and not isinstance(job.label.kind, Numbers)
         job.origin = plan.origin or ("judged" if is_judged or job.runner.probability_classes else None)
         job.certain = tuple(filter(None, map(ClassFinder(job.classes).find, plan.certain)))
     classes = [name for job in jobs for name in job.classes]
@@ -142,14 +142,12 @@ def _learn(method: Method, job: Job) -> Findings:
     if not job.encoding.features:
         findings = cannot_judge(job, "no column is left to learn from")
     elif not job.partitions or np.count_nonzero(job.class_counts) < 2:
-        findings = cannot_judge(
-            job, f"fewer than two {job.encoding.targets[job.target].kind.groups_noun} have enough rows to learn from"
-        )
+        findings = cannot_judge(job, f"fewer than two {job.label.kind.groups_noun} have enough rows to learn from")
     else:
         findings = method.learn(job)
     if not (findings.judged and method.judges):
         job.publish(Assessment(job.origin))
-    elif not job.encoding.targets[job.target].kind.is_ordered:
+    elif not job.label.kind.is_ordered:
         from distnoise.methods.committee.overlap import assess_by_small_committee
         from distnoise.methods.committee.second_opinion import take_second_opinions
 
@@ -188,7 +186,7 @@ def _deliver(channel: Channel, jobs: list[Job], fewest_spared: int) -> Totals:
 
 
 def _spare_emptied_classes(job: Job, pooled: Totals, fewest_rows: int) -> bool:
-    if isinstance((target := job.encoding.targets[job.target]).kind, Numbers):
+    if isinstance((target := job.label).kind, Numbers):
         return False  # The outermost range may well hold nothing but errors.
     by_class = pooled[target.column]["by_class"]
     leaving = verdict_sums(by_class).may_leave

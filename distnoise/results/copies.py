@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from distnoise.engine.data.slices import SlicedBy
 from distnoise.engine.data.store import Store
 from distnoise.engine.job import Job
 from distnoise.engine.judging.copies import RegisterCopies, condensed
@@ -61,7 +60,6 @@ def about_copies(job: Job, register: pa.Table | None, stores: Sequence[Store]) -
             "listed": [list(map(listed, firsts[sets[firsts] == own][:LISTED_ROWS])) for own in earliest],
         }
 
-    slicings = [fact.slicing for fact in job.facts if isinstance(fact, SlicedBy)]
     about = {
         "match": "near" if job.encoding.copy_bins else "equal",
         "covered": share,
@@ -70,7 +68,7 @@ def about_copies(job: Job, register: pa.Table | None, stores: Sequence[Store]) -
         "conflicting": differing(entries["labels"], 0),
         "across_slices": {
             own.column: differing(entries[str(number)], EMPTY, [own.name_of(c, c) for c in range(own.n_cells)])
-            for number, own in enumerate(slicings)
+            for number, own in enumerate(job.slicings)
             if not own.is_ordered
         },
     }

@@ -10,6 +10,7 @@ import pyarrow as pa
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
+from distnoise.errors import shortened
 from distnoise.results.shown import (
     about_label,
     as_texts,
@@ -21,7 +22,6 @@ from distnoise.results.shown import (
     noisiest_labels,
     percent,
     range_advice,
-    shortened,
     suspects,
     text_columns,
     user_columns,

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from distnoise.engine.data.slices import SlicedBy
 from distnoise.engine.job import Job
 from distnoise.engine.judging.slice_totals import SliceTotals
 from distnoise.engine.replies import RuleCounts, from_fixed
@@ -27,12 +26,11 @@ TIMELINE_STEPS = 64
 
 
 def about_slices(job: Job, findings: Findings, totals: dict[str, SliceTotals], classes: list[Any]) -> Entry:
-    slicings = [fact.slicing for fact in job.facts if isinstance(fact, SlicedBy)]
     models: list[SliceNoise | None]
     models = [fact for fact in job.facts if isinstance(fact, SliceNoise) and fact.target == job.target]
     return {
         slicing.column: _about_column(slicing, totals[slicing.column], model, findings, classes, job.copies)
-        for slicing, model in zip(slicings, models or [None] * len(slicings), strict=True)
+        for slicing, model in zip(job.slicings, models or [None] * len(job.slicings), strict=True)
     }
 
 

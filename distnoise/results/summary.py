@@ -128,7 +128,7 @@ def _overall(totals: Totals, findings: Findings) -> Summary:
 def _about_label(
     job: Job, findings: Findings, totals: LabelTotals | None, schema: pa.Schema | None, measured: Interval | None
 ) -> Summary:
-    column, kind = job.encoding.targets[job.target].column, job.encoding.targets[job.target].kind
+    column, kind = job.label.column, job.label.kind
     classes: list[Any] = job.classes
     if schema is not None and not isinstance(kind, Numbers):
         dtype = plain_type(schema.field(column).type)

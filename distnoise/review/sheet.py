@@ -10,12 +10,12 @@ import pyarrow as pa
 import xlsxwriter
 
 from distnoise.engine.data.decisions import Decision
+from distnoise.errors import shortened
 from distnoise.models.kernel import Array
 from distnoise.results.shown import (
     as_texts,
     content_first,
     kind_of_label,
-    shortened,
     text_columns,
     user_columns,
     users_title,

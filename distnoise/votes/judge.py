@@ -5,14 +5,13 @@ import numpy as np
 from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.rows import Rows
 from distnoise.engine.judging.assessment import Assessment
+from distnoise.engine.judging.calibration import REVIEW_ABOVE
 from distnoise.engine.messages import Judge
 from distnoise.engine.verdicts import CONSENSUS, KEEP, RELABEL, REVIEW, Verdicts, row_reasons
 from distnoise.methods.shared.reasons import explain, regions
 from distnoise.models.kernel import Array
 from distnoise.models.noise.overlap import ScoreScale
 from distnoise.votes.ballots import as_committee_saw
-
-REVIEW_ABOVE = 0.3
 
 
 class VoteJudge(Judge, frozen=True):

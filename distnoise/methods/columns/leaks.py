@@ -25,7 +25,7 @@ MOST_COPIES = 50
 
 
 def suspected_features(job: Job, traits: dict[str, Traits]) -> list[int]:
-    if isinstance(job.encoding.targets[job.target].kind, Numbers):
+    if isinstance(job.label.kind, Numbers):
         return _may_be_rescaled(job)
     return [
         feature
@@ -75,7 +75,7 @@ def leaking_columns(job: Job, seen: Inspection, traits: dict[str, Traits]) -> di
         codes, labels = np.divmod(counts.cells, counts.classes)
         named = codes > job.encoding.is_category[feature]
         covered = counts.counts[named].sum() / max(rows, 1)
-        if isinstance(job.encoding.targets[job.target].kind, Numbers):
+        if isinstance(job.label.kind, Numbers):
             reasons |= {name: RANKED_REASON} if covered > 0.5 and _one_run_a_class(codes[named], labels[named]) else {}
             continue
         if _may_be_recoded(job, feature):

@@ -31,7 +31,7 @@ _SHORT_CODE = re.compile(r"[A-Z]{2}")
 
 def without_markers(job: Job, traits: dict[str, Traits]) -> Target:
     """The job's label column, with those of its classes made blanks that only say that there is no label."""
-    target = job.encoding.targets[job.target]
+    target = job.label
     doubtful = _doubtful(target.classes)
     if not doubtful:
         return target

@@ -185,7 +185,7 @@ def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Compa
         else:
             jobs[0].warn(sentence)
     for job in jobs:
-        if not isinstance(job.encoding.targets[job.target].kind, Numbers):
+        if not isinstance(job.label.kind, Numbers):
             found += _classes_named_apart(job, comparison, unlike)
     if found:
         raise InputError(
@@ -196,7 +196,7 @@ def stop_at_mismatches(jobs: list[Job], columns: list[Column], comparison: Compa
 
 
 def _classes_named_apart(job: Job, comparison: Comparison, unlike: set[str]) -> list[str]:
-    column, has = job.encoding.targets[job.target].column, comparison["has_class"][str(job.target)].by_site
+    column, has = job.label.column, comparison["has_class"][str(job.target)].by_site
     found = [
         f"In the label column {column!r}, site {site!r} has other classes than {listing(job.classes)}."
         for site, own in sorted(comparison["unknown_class"].by_site.items())

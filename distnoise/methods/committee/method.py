@@ -62,14 +62,12 @@ class Committee(Method, frozen=True):
     def require_fitting(self, job: Job) -> None:
         """Raise if a parameter does not fit the kind of label."""
         for_classes = self.costs is not None or self.learner is not None or self.class_probabilities
-        if (kind := job.encoding.targets[job.target].kind).is_ordered and (
-            for_classes or job.runner.probability_classes
-        ):
+        if (kind := job.label.kind).is_ordered and (for_classes or job.runner.probability_classes):
             raise InputError(f"Costs, class probabilities and a learner are for classes. This label is a {kind.noun}.")
 
     def learn(self, job: Job) -> Findings:
         self.require_fitting(job)
-        if isinstance(job.encoding.targets[job.target].kind, Numbers):
+        if isinstance(job.label.kind, Numbers):
             return self._learn(job, 0, None, job.class_counts)
         costs = None if self.costs is None else cost_matrix(self.costs, job.classes)
         users_members = self._add_users_members(job)
@@ -89,7 +87,7 @@ class Committee(Method, frozen=True):
         return findings
 
     def _learn(self, job: Job, users_members: int, costs: Array | None, all_classes: Array) -> Findings:
-        if job.encoding.targets[job.target].kind.is_ordered:
+        if job.label.kind.is_ordered:
             from distnoise.methods.committee.numbers.learning import learn_ordered
 
             return learn_ordered(job, all_classes)

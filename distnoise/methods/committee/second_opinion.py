@@ -118,7 +118,7 @@ def _seen_without(job: Job, name: str, target: int) -> tuple[Job, View]:
 
 
 def warning_of(job: Job, hidden: HiddenNoise) -> str:
-    label = f" of {job.encoding.targets[job.target].column!r}" * (len(job.encoding.targets) > 1)
+    label = f" of {job.label.column!r}" * (len(job.encoding.targets) > 1)
     settled_by = {
         "--by": "If it says who made a label, or when, pass it as --by.",
         "--ignore": "If it was filled in from the label, leave it out with --ignore.",

@@ -79,7 +79,7 @@ def _for_batch(fact: Fact) -> Fact | None:
 
 
 def _judge_label(job: Job, model: SavedModel, method: Committee) -> Findings:
-    judge, column = model.all(Judge, job.target)[-1], job.encoding.targets[job.target].column
+    judge, column = model.all(Judge, job.target)[-1], job.label.column
     if not isinstance(judge, CommitteeJudge | MixtureJudge):
         cause = judge.reason.partition(": ")[2] if isinstance(judge, Undecided) else "it learnt nothing"
         job.warn(f"Cannot judge {column!r}, as the model's own scan could not: {cause}.")
@@ -149,7 +149,7 @@ def _assessment(job: Job, earlier: Assessment) -> Assessment:
     """The earlier one, with no change safe for a new class."""
     if earlier.safe is None:
         return earlier
-    safe = np.pad(earlier.safe, (0, len(job.encoding.targets[job.target].classes) - len(earlier.safe)))
+    safe = np.pad(earlier.safe, (0, len(job.label.classes) - len(earlier.safe)))
     return msgspec.structs.replace(earlier, origin=job.origin, safe=safe)
 
 

@@ -110,7 +110,7 @@ def assess(job: Job, request: MeasureOverlap, *, scales_scores: bool) -> NoiseRa
     proved = overlap.proved()
     low, high = overlap.noise_range(proved_share := overlap.proved_share(proved))
     scale = overlap.scale(job.origin, low, high)
-    all_classes = len(job.encoding.targets[job.target].classes)
+    all_classes = len(job.label.classes)
     safe, learnt = (
         np.zeros((all_classes, all_classes), bool),
         np.arange(all_classes) if job.learnt is None else job.learnt,
@@ -122,11 +122,11 @@ def assess(job: Job, request: MeasureOverlap, *, scales_scores: bool) -> NoiseRa
     if pairs:
         named = "; ".join(f"{job.classes[one]!r} and {job.classes[other]!r}" for one, other in pairs[:NAMED_PAIRS])
         more = f"; and {len(pairs) - NAMED_PAIRS:,} more pairs" * (len(pairs) > NAMED_PAIRS)
-        column = f" of {job.encoding.targets[job.target].column!r}" * (len(job.encoding.targets) > 1)
+        column = f" of {job.label.column!r}" * (len(job.encoding.targets) > 1)
         job.warn(f"These classes{column} cannot be told apart, so only decisions change them: {named}{more}.")
     if len(job.classes) <= MOST_PAIRED_CLASSES and _behave_like_grades(job.classes, overlap.sums.by_winner[:, 2]):
         job.warn(
-            f"The numbers in {job.encoding.targets[job.target].column!r} are mostly mistaken for their neighbours, as "
+            f"The numbers in {job.label.column!r} are mostly mistaken for their neighbours, as "
             "grades are. To suspect only those that are far off, pass --label-type ordinal."
         )
     estimate = None if job.origin is None else overlap.rate(scale.chosen)

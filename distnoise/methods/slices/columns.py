@@ -1,7 +1,6 @@
 """The rounds that agree on the cells of each `--by` column."""
 
 from collections import Counter
-from functools import reduce
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,8 +9,9 @@ from distnoise.engine.data.partition import Partition
 from distnoise.engine.data.slices import SlicedBy
 from distnoise.engine.job import Channel
 from distnoise.engine.messages import Request
-from distnoise.engine.replies import Counts, Levels, Sketch, add
+from distnoise.engine.replies import Counts, Levels, Sketch
 from distnoise.errors import InputError
+from distnoise.methods.columns.agree import pooled_traits
 from distnoise.methods.columns.classes import merge_spellings
 from distnoise.methods.columns.roles import date_format_of
 from distnoise.models.binning import sketch
@@ -97,7 +97,7 @@ def agree_on_slices(channel: Channel, date_order: str | None) -> None:
 def _kind_of(name: str, kinds: dict[str, Counts], date_order: str | None) -> Slicing:
     if "file" in kinds:
         return Slicing(name, "file")
-    traits = Traits.from_counts(reduce(add, kinds.values()).values)
+    traits = pooled_traits(kinds.values())
     if not traits.present:
         raise InputError(f"--by {name}: the column has no text, numbers or dates.")
     if "date" in kinds or max(traits.dates) >= PARSED * traits.present > traits.numbers:

@@ -89,7 +89,7 @@ def _rounded(votes: Array, labels: Array) -> tuple[Array, ...]:
 
 
 def learn_noise_by_slice(job: Job, model: NoiseModel, noise: Array) -> None:
-    slicings, classes = [fact.slicing for fact in job.facts if isinstance(fact, SlicedBy)], len(noise)
+    slicings, classes = job.slicings, len(noise)
     if slicings:
         share = min(MOST_ROWS, MOST_VOTES / classes) / job.class_counts.sum()
         counts = job.ask(CountVotesBySlice(model, float(share)))

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from distnoise.engine.data.decisions import Place
-from distnoise.errors import InputError
-from distnoise.results.shown import as_texts, is_named_in, kind_of_label, shortened, text_columns, user_columns
+from distnoise.errors import InputError, shortened
+from distnoise.results.shown import as_texts, is_named_in, kind_of_label, text_columns, user_columns
 from distnoise.results.summary import Summary
 from distnoise.review.choices import classes_of, in_full
 from distnoise.review.journal import Cells

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from distnoise.errors import shortened
 from distnoise.models.kernel import Array
 from distnoise.models.ngrams import rarity_of
-from distnoise.results.shown import as_texts, shortened
+from distnoise.results.shown import as_texts
 from distnoise.table import values
 from distnoise.table.features.texts import Texts, prose_columns
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from distnoise.errors import shortened
 from distnoise.models.trees.tree import Condition
 from distnoise.table.features.encoding import (
     FIRST_LEVEL,
@@ -64,17 +65,15 @@ def _levels_clause(column: CategoryColumn, position: int, allowed: int) -> str:
     levels = column.levels[position * LEVELS_A_FEATURE :][:LEVELS_A_FEATURE]
     excluding = allowed >> OTHER_LEVEL & 1
     named = [
-        _shortened(level.strip()) for code, level in enumerate(levels, FIRST_LEVEL) if allowed >> code & 1 != excluding
+        shortened(level.strip(), LONGEST_LEVEL)
+        for code, level in enumerate(levels, FIRST_LEVEL)
+        if allowed >> code & 1 != excluding
     ]
     if allowed & 1 != excluding:
         named.append("missing")
     if len(named) == 1:
         return f"{column.name} {'!=' if excluding else '='} {named[0]}"
     return f"{column.name} {'not in' if excluding else 'in'} ({', '.join(named)})"
-
-
-def _shortened(level: str) -> str:
-    return level if len(level) <= LONGEST_LEVEL else level[: LONGEST_LEVEL - 1] + "…"
 
 
 def _range_clause(column: NumberColumn, position: int, allowed: int) -> str:

@@ -99,7 +99,7 @@ class SumShares(Request[Sums], frozen=True):
 
 def learn_ordered(job: Job, all_classes: Array) -> Findings:
     """`all_classes` counts the labels, also of the grades that are too rare to learn."""
-    target, rows, classes = job.encoding.targets[job.target], int(job.class_counts.sum()), len(job.classes)
+    target, rows, classes = job.label, int(job.class_counts.sum()), len(job.classes)
     effort = effort_for(rows, len(job.encoding.features), classes, len(job.partitions), job.copies)
     if (plan := effort.boosting) is None:
         raise InputError(
@@ -173,7 +173,7 @@ def judge_ordered_batch(job: Job, model: SavedModel) -> Findings:
     job.publish(msgspec.structs.replace(placing, share=float(FITTED_ROWS / job.class_counts.sum())))
     weights = mixture.at_own_level(explanations.components, judge.weights, partial(_pooled_products, job))
     if weights @ mixture.doubts_of(explanations.components, weights, "judged") > 1 / 2:
-        job.warn(f"Most values of {job.encoding.targets[job.target].column!r} look wrong. Has its unit changed?")
+        job.warn(f"Most values of {job.label.column!r} look wrong. Has its unit changed?")
     return _conclude(job, explanations.components, weights, judge.error)
 
 
@@ -187,7 +187,7 @@ def _conclude(job: Job, components: Sequence[mixture.Component], weights: Array,
     rate, one_sided = float(weights @ doubts), float(weights[roles == mixture.ONE_SIDED].sum())
     if job.origin is None and one_sided > max(NOTICEABLE_SHARE, NOTICEABLE_ROWS / max(products.sum(), 1)):
         job.warn(
-            f"About {one_sided:.0%} of the values of {job.encoding.targets[job.target].column!r} are far off on one "
+            f"About {one_sided:.0%} of the values of {job.label.column!r} are far off on one "
             "side only. They may be a rarer kind of case, so they are not flagged. If they cannot be right, pass "
             "--label-origin judged."
         )
